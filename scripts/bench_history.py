@@ -16,7 +16,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from sweep.measure.placement import Placement
+from sweep.check.placement import Placement
 from sweep.results.records import BASELINE, CONTROL, Cell, Champion, Results, Run, Status, Trial
 from sweep.results.store import write_results
 from sweep.stats import Verdict

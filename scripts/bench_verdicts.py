@@ -19,12 +19,12 @@ from statistics import median
 import numpy as np
 import onnx
 
-from sweep.measure.protocol import Protocol
-from sweep.measure.session import Arm, interleave
-from sweep.measure.timer import Timer
-from sweep.measure.verdicts import BASELINE, CONTROL, measure
 from sweep.models.inputs import make_inputs
+from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
+from sweep.timing.session import Arm, interleave
+from sweep.timing.timer import Timer
+from sweep.timing.verdicts import BASELINE, CONTROL, measure
 from sweep.worker.job import Job
 
 PROTOCOL = Protocol()

@@ -18,13 +18,13 @@ import numpy as np
 import onnxruntime as ort
 
 from sweep.analysis.check_optim import check_optim
+from sweep.build.variant import build_variant
+from sweep.check.outputs import Outputs, arithmetic_of, compare_outputs
 from sweep.errors import ModelError
-from sweep.flags.build import build_variant
 from sweep.flags.parse import is_precision, parse_flags
 from sweep.flags.registry import GRAPH_FLAGS
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
-from sweep.measure.outputs import Outputs, arithmetic_of, compare_outputs
 from sweep.models.inputs import make_inputs
 from sweep.models.sources import expand, fetch
 

@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Field
 from sweep.documents import Record, parse, read_toml
 from sweep.errors import SweepError, choose, spelling
 from sweep.flags.parse import parse_flags
-from sweep.measure.protocol import Protocol, not_a_bool
-from sweep.measure.verdicts import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.models.sources import ModelRef, expand, unique_names
+from sweep.protocol import Protocol, not_a_bool
 from sweep.targets import TARGETS, get_target
+from sweep.timing.verdicts import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.workspace import PACKAGED, PathLike, Workspace
 
 MAX_CATALOG_BYTES = 4 * 2**20

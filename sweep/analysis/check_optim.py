@@ -10,14 +10,14 @@ from typing import Any
 from sweep import cache
 from sweep.analysis.optimization import Counts, Names, Optimization
 from sweep.analysis.support import Samples
+from sweep.build.bake import Baker, Edit, run_optimizers
+from sweep.build.draft import Draft
+from sweep.build.exact import pin
+from sweep.build.rewrite import rewrite
 from sweep.errors import ModelError
-from sweep.flags.bake import Baker, Step, run_optimizers
-from sweep.flags.draft import Draft
-from sweep.flags.exact import pin
 from sweep.flags.flag import GraphFlag, Rewrite
 from sweep.flags.optimizers import FOLD, OPTIMIZERS
 from sweep.flags.registry import GRAPH_FLAGS, OFF, REWRITES
-from sweep.flags.rewrite import rewrite
 from sweep.graph.diff import Changes, Diff
 from sweep.models.shapes import input_shapes
 from sweep.targets import Target
@@ -40,7 +40,7 @@ def check_optim(
     rows = [row for row in GRAPH_FLAGS.values() if not only or row.name in only]
     found, samples = [], Samples()
     with cache.scratch() as scratch:
-        for row, step in _probes(_baker(path, dims or None, scratch), rows):
+        for row, step in _probes(_baker(Draft.read(path), dims or None, scratch), rows):
             changes = step.before.changes_to(step.after)
             found.append(_describe(row.name, changes, step.notes))
             if targets:
@@ -53,14 +53,18 @@ def check_optim(
 
 
 def applicable_flags(
-    path: Path, target: Target, dims: Mapping[str, int] | None = None
+    path: Path,
+    target: Target,
+    dims: Mapping[str, int] | None = None,
+    op_libraries: Sequence[str] = (),
 ) -> list[str]:
     """The exact flags worth timing on the target: those that change what its session runs."""
     fusions = [row for row in OPTIMIZERS if row.exact and (row.portable or not target.accelerator)]
     flags = []
     # A model that cannot be loaded has no flags to try. Its baseline's trial will say why.
     with cache.scratch() as scratch, suppress(ModelError):
-        baker = _baker(path, (dims or {}) if target.needs_static_shapes else None, scratch)
+        pinned = (dims or {}) if target.needs_static_shapes else None
+        baker = _baker(Draft.read(path, op_libraries), pinned, scratch)
         if target.bakes_fusions:
             flags += [row.name for row, _ in _probes(baker, fusions)]
         else:
@@ -69,20 +73,19 @@ def applicable_flags(
     return flags
 
 
-def _baker(path: Path, dims: Mapping[str, int] | None, scratch: Path) -> Baker:
-    draft = Draft.read(path)
+def _baker(draft: Draft, dims: Mapping[str, int] | None, scratch: Path) -> Baker:
     if dims is not None:
         draft = pin(draft, input_shapes(draft.model, dims), scratch)
     return Baker(draft, scratch)
 
 
-def _probes(baker: Baker, rows: Sequence[GraphFlag]) -> Iterator[tuple[GraphFlag, Step]]:
+def _probes(baker: Baker, rows: Sequence[GraphFlag]) -> Iterator[tuple[GraphFlag, Edit]]:
     """One at a time, so that memory stays near one model."""
     prepared = baker.folded  # A model that cannot be loaded is one error, not one for each flag.
     for row in rows:
         try:
             if isinstance(row, Rewrite):
-                step: Step | None = rewrite(prepared if FOLD in row.needs else baker.draft, row)
+                step: Edit | None = rewrite(prepared if FOLD in row.needs else baker.draft, row)
             else:
                 step = baker.bake([row.name])
         except ModelError as error:

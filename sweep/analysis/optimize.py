@@ -12,10 +12,10 @@ from sweep import cache
 from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import check_optim
 from sweep.analysis.optimization import Optimized, Preview
+from sweep.build.draft import Draft, data_file
+from sweep.build.variant import Variant, build_variant
 from sweep.errors import ModelError, SweepError
 from sweep.files import replace, safe_name, writing
-from sweep.flags.build import Variant, build_variant
-from sweep.flags.draft import Draft, data_file
 from sweep.flags.parse import changes_graph, combine, parse_flags
 from sweep.flags.registry import GRAPH_FLAGS, OFF
 from sweep.flags.settings import session_settings
@@ -101,7 +101,7 @@ def _build_and_write(
     with cache.scratch() as scratch, _advising(inputs):
         inputs.save(saved := scratch / "inputs.npz")
         variant = build_variant(
-            path, flags, content=content, shapes=shapes, calibration=saved, own_inputs=bool(own)
+            path, flags, content=content, shapes=shapes, calibration=[saved], own_inputs=bool(own)
         )
         # A file that states a size of 0 runs on no inputs until it is pinned.
         if inputs.must_pin:
@@ -124,7 +124,7 @@ def _build_and_write(
 
 def _check(original: Path, variant: Variant, inputs: Path) -> float:
     """The relative error of the variant. A loss that was asked for is reported, not judged."""
-    from sweep.measure.outputs import check_same
+    from sweep.check.outputs import check_same
 
     exact = all(GRAPH_FLAGS[flag].exact for flag in variant.matched if flag in GRAPH_FLAGS)
     error = 0.0

@@ -16,9 +16,9 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto
 
 from sweep import cache
 from sweep.analysis.optimization import Support
+from sweep.build import runtime
+from sweep.build.draft import Draft
 from sweep.errors import ModelError
-from sweep.flags import runtime
-from sweep.flags.draft import Draft
 from sweep.graph import walk
 from sweep.graph.diff import Diff
 from sweep.targets import Target
@@ -75,7 +75,7 @@ class Samples:
 
     def _compile(self, target: Target, numbers: Sequence[int]) -> dict[int | None, bool]:
         """Whether the target takes each sample; nothing where it cannot be asked."""
-        from sweep.measure.placement import ask_provider
+        from sweep.check.placement import ask_provider
 
         if not numbers:
             return {}

@@ -1,1 +1,1 @@
-"""The flag registry, and building a model's variants."""
+"""The registry of flags, and its parser."""

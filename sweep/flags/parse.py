@@ -6,6 +6,7 @@ from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.flag import Rewrite
 from sweep.flags.registry import (
     GRAPH_FLAGS,
+    LOSSY_SESSION_KEYS,
     OFF,
     OPTIONS,
     ORDER,
@@ -19,6 +20,7 @@ from sweep.targets import TARGETS, Target
 _SWITCHES = {"__enable_": "", "__disable_": OFF, "enable_": "", "disable_": OFF}
 _NAMES = {spelling(name): name for row in GRAPH_FLAGS for name in (row, OFF + row)}
 _SESSION_FLAGS = {session_flag_name(key): spell for key, spell in SESSION_KEYS.items()}
+_LOSSY_SESSION_FLAGS = frozenset(map(session_flag_name, LOSSY_SESSION_KEYS))
 
 
 def parse_flags(texts: Iterable[str], target: Target | None = None) -> tuple[str, ...]:
@@ -57,6 +59,14 @@ def suits(flag: str, target: Target) -> bool:
 
 def is_precision(flag: str) -> bool:
     return flag.startswith(f"{PRECISION.name}=")
+
+
+def is_lossy(flag: str) -> bool:
+    """True for a flag that trades accuracy on purpose, so that its loss is measured, not judged."""
+    name, _, value = flag.partition("=")
+    if name in GRAPH_FLAGS:
+        return not GRAPH_FLAGS[name].exact
+    return is_precision(flag) or (name in _LOSSY_SESSION_FLAGS and value != "0")
 
 
 def changes_graph(flag: str) -> bool:

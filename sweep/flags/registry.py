@@ -13,6 +13,8 @@ from sweep.flags.values import (
 
 OFF = "no_"
 DEFAULT_CLAMP_LIMIT = 1000
+RECIPES_VERSION = 2
+"""Raise it when a precision flag builds another model: what was learned of it goes stale."""
 
 # After folding, like most: exporters compute shapes with floats, which must not be clamped.
 CLAMP = Rewrite(
@@ -112,6 +114,13 @@ SESSION_KEYS: dict[str, Speller] = {
     "optimization.enable_cast_chain_elimination": on_or_off,
     "optimization.enable_gelu_approximation": on_or_off,
 }
+LOSSY_SESSION_KEYS = (
+    "session.qdq_matmulnbits_accuracy_level",
+    "mlas.enable_gemm_fastmath_arm64_bfloat16",
+    "mlas.use_lut_gemm",
+    "optimization.enable_cast_chain_elimination",
+    "optimization.enable_gelu_approximation",
+)
 
 GRAPH_FLAGS: dict[str, GraphFlag] = {row.name: row for row in (*OPTIMIZERS, *REWRITES)}
 OPTIONS = {option.name: option for option in (OPSET, PRECISION, *SESSION_OPTIONS)}

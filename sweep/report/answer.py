@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from sweep.check.placement import Placement
 from sweep.knowledge.lessons import more_fallback
-from sweep.measure.placement import Placement
 from sweep.report.text import change
 from sweep.results.digest import FAULTS
 from sweep.results.records import (

@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from sweep.check.placement import Placement
 from sweep.documents import Record, Word
 from sweep.errors import spelling
-from sweep.measure.placement import Placement
-from sweep.measure.verdicts import BASELINE as BASELINE
-from sweep.measure.verdicts import CONTROL as CONTROL
-from sweep.measure.verdicts import SAFE_BASELINE as SAFE_BASELINE
 from sweep.stats import Verdict
 from sweep.targets.device import Device
+from sweep.timing.verdicts import BASELINE as BASELINE
+from sweep.timing.verdicts import CONTROL as CONTROL
+from sweep.timing.verdicts import SAFE_BASELINE as SAFE_BASELINE
 
 FORMAT = 1
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 from sweep.catalog import RESERVED, ModelEntry
 from sweep.errors import SweepError
 from sweep.flags.parse import parse_flags
-from sweep.measure.protocol import Protocol
 from sweep.models.sources import expand, unique_names
+from sweep.protocol import Protocol
 from sweep.report.progress import Progress
 from sweep.results.records import Results
 from sweep.runner.cell import on_bench

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from sweep.check.inspector import Inspector
 from sweep.files import safe_name, write_atomic
 from sweep.flags.settings import session_settings
-from sweep.measure.inspector import Inspector
-from sweep.measure.session import Arm
 from sweep.report.progress import Progress
 from sweep.results.records import Status, Trial
 from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER
 from sweep.runner.builder import Builder
 from sweep.runner.task import CellTask
 from sweep.targets import TARGETS
-from sweep.targets.detect import Binding, detect
+from sweep.targets.detect import Connection, detect
 from sweep.targets.device import State
+from sweep.timing.session import Arm
 from sweep.worker.job import Job
 
 _EMULATOR_RECOVERY_S = 0.2
@@ -33,7 +33,7 @@ class Checked:
     arm: Arm | None = None
     portable: Job | None = None
     """The session to ship: the arm's may load a context compiled for this device alone."""
-    binding: Binding | None = None
+    binding: Connection | None = None
     identity: str | None = None
     """Equal for two trials that would run the same graph with the same options."""
     cycles: int | None = None
@@ -42,7 +42,7 @@ class Checked:
     """For a trial that an optimizer breaks: the flags that hold it off."""
 
 
-def bind(task: CellTask, flags: Sequence[str]) -> Binding:
+def bind(task: CellTask, flags: Sequence[str]) -> Connection:
     settings = session_settings(flags)
     target = TARGETS[task.target]
     return detect(target, settings.runtime, settings.provider_options, task.options.ep_library)

@@ -84,9 +84,9 @@ class Builder:
 
 def _operations() -> Mapping[str, Callable[..., Any]]:
     def build(model: str, flags: list[str], calibration: str, **rest: Any) -> list[Any]:
-        from sweep.flags.build import build_variant
+        from sweep.build.variant import build_variant
 
-        made = build_variant(Path(model), flags, calibration=Path(calibration), **rest)
+        made = build_variant(Path(model), flags, calibration=[Path(calibration)], **rest)
         return [str(made.path), str(made.exact_path), made.notes]
 
     def applicable(model: str, target: str, dims: dict[str, int]) -> list[str]:

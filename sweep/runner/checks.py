@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from sweep.check.inspector import Inspection
+from sweep.check.outputs import MAX_TOLERANCE, Reference
+from sweep.check.placement import Part, Placement, summarize
 from sweep.flags.parse import combine
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
-from sweep.measure.inspector import Inspection
-from sweep.measure.outputs import MAX_TOLERANCE, Reference
-from sweep.measure.placement import Part, Placement, summarize
-from sweep.measure.session import Arm
 from sweep.plan import Step
 from sweep.results.records import Status, Trial
 from sweep.runner.bench import Bench, Checked, bind, with_settings
@@ -21,8 +20,9 @@ from sweep.runner.identity import before_compiling, identity_of, recipe_of
 from sweep.runner.references import expectation, model_reference
 from sweep.runner.subject import Subject
 from sweep.runner.verify import Rejected, blame, twice, verify
-from sweep.targets.detect import Binding
+from sweep.targets.detect import Connection
 from sweep.targets.device import State
+from sweep.timing.session import Arm
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault
 
@@ -69,7 +69,7 @@ class Checker:
             return False
         return True
 
-    def _check(self, trial: Trial, flags: tuple[str, ...], binding: Binding) -> Checked:
+    def _check(self, trial: Trial, flags: tuple[str, ...], binding: Connection) -> Checked:
         bench, subject = self.bench, self.subject
         self._require_same_kind(binding)
         built = self._build(flags)
@@ -96,7 +96,7 @@ class Checker:
         self.twins |= {recipe: name, identity: name}
         return checked
 
-    def _require_same_kind(self, binding: Binding) -> None:
+    def _require_same_kind(self, binding: Connection) -> None:
         if binding.device.state is not self.bench.binding.device.state:
             why = binding.device.reason or "Its device is real, and the baseline's is emulated."
             emulated = binding.device.state is State.EMULATED
@@ -127,7 +127,7 @@ class Checker:
         return expected.reference, expected.precision_loss
 
     def _run(
-        self, job: Job, binding: Binding, reference: Reference | None
+        self, job: Job, binding: Connection, reference: Reference | None
     ) -> tuple[Job, list[Part] | None, Inspection, float | None]:
         """Check the very session that will be timed. Returns its job, and what was seen."""
         if reference is None or self.subject.traits.precompiled:
@@ -149,7 +149,7 @@ class Checker:
             raise blame(self.bench, job, reference, rejected) from None
 
     def _check_compiled(
-        self, job: Job, binding: Binding, reference: Reference | None
+        self, job: Job, binding: Connection, reference: Reference | None
     ) -> tuple[Job, list[Part] | None, Inspection, float | None]:
         """Compile for the device, and run there the very file that will be timed."""
         bench, compiled = self.bench, None

@@ -5,18 +5,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from sweep import cache
+from sweep.check.inspector import Inspector
+from sweep.check.placement import Part
 from sweep.files import write_atomic
 from sweep.graph.hashing import content_hash
-from sweep.measure.inspector import Inspector
-from sweep.measure.placement import Part
-from sweep.targets.detect import Binding
+from sweep.targets.detect import Connection
 from sweep.worker.job import Job
 from sweep.worker.supervisor import FaultKind, WorkerFault
 
 _CONTEXT, _FACTS = "context.onnx", "facts.json"
 
 
-def _key(job: Job, binding: Binding) -> str:
+def _key(job: Job, binding: Connection) -> str:
     """Nothing else invalidates a context, and an older SDK rejects a newer one's."""
     late = binding.target.load_time_options
     options = {k: v for k, v in job.provider_options.items() if k not in late}
@@ -25,7 +25,9 @@ def _key(job: Job, binding: Binding) -> str:
     return cache.key(content_hash(job.model), job.provider, options, session, device)
 
 
-def compile_once(inspector: Inspector, job: Job, binding: Binding) -> tuple[Job, list[Part]] | None:
+def compile_once(
+    inspector: Inspector, job: Job, binding: Connection
+) -> tuple[Job, list[Part]] | None:
     """The job that loads the cached context, and where the source's nodes went.
 
     None where no context can be saved, as when the provider takes no node.
@@ -53,7 +55,7 @@ def compile_once(inspector: Inspector, job: Job, binding: Binding) -> tuple[Job,
     return replace(job, model=folder / _CONTEXT), parts
 
 
-def estimate_cycles(inspector: Inspector, job: Job, binding: Binding) -> int | None:
+def estimate_cycles(inspector: Inspector, job: Job, binding: Connection) -> int | None:
     estimator = binding.target.cycles
     if estimator is None:
         return None

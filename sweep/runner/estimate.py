@@ -1,6 +1,6 @@
 """About how long a cell takes, for the budget and for a dry run."""
 
-from sweep.measure.protocol import Protocol
+from sweep.protocol import Protocol
 
 _PROCESS_S = 0.4
 _CHECK_RUNS = 30

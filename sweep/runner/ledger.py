@@ -8,7 +8,7 @@ from typing import Any
 
 import sweep
 from sweep.knowledge.learn import learn, mark_stale
-from sweep.measure.protocol import Protocol
+from sweep.protocol import Protocol
 from sweep.results.records import Alarm, Cell, KnowledgeChange, Results, Run
 from sweep.results.store import new_run_id, write_results
 from sweep.runner.task import CellResult

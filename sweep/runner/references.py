@@ -8,9 +8,9 @@ import onnxruntime
 
 import sweep
 from sweep import cache
+from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
 from sweep.errors import ModelError
 from sweep.graph.hashing import content_hash
-from sweep.measure.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
 from sweep.runner.bench import Bench
 from sweep.runner.builder import Built
 from sweep.runner.subject import Subject

@@ -20,9 +20,9 @@ from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import combine, parse_flags, suits
 from sweep.flags.settings import session_settings
-from sweep.measure.protocol import Protocol
 from sweep.models.sources import ModelRef, unique_names
 from sweep.plan import COMMON_HYPOTHESES
+from sweep.protocol import Protocol
 from sweep.runner.task import CellTask, Options
 from sweep.targets import TARGETS, get_target
 from sweep.worker.runtimes import get_runtime

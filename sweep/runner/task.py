@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sweep.catalog import ModelEntry
 from sweep.documents import Record
 from sweep.knowledge.records import Finding
-from sweep.measure.protocol import Protocol
+from sweep.protocol import Protocol
 from sweep.results.records import Cell, Champion, Trial
 
 

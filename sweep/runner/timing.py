@@ -6,14 +6,14 @@ from statistics import median
 
 import numpy as np
 
-from sweep.measure.caveats import caveats
-from sweep.measure.session import Arm
-from sweep.measure.timer import BaselineLost, Timer, neighbour_effect
-from sweep.measure.verdicts import BASELINE, CONTROL, Outcome, Series, measure
 from sweep.results.records import Status, Trial
 from sweep.runner.bench import Bench, Checked
 from sweep.runner.verify import Rejected
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
+from sweep.timing.caveats import caveats
+from sweep.timing.session import Arm
+from sweep.timing.timer import BaselineLost, Timer, neighbour_effect
+from sweep.timing.verdicts import BASELINE, CONTROL, Outcome, Series, measure
 from sweep.worker.supervisor import WorkerFault
 
 CHECKS_SHARE = 0.1

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from sweep.check.bisect import culprits
+from sweep.check.inspector import Inspection
+from sweep.check.outputs import Difference, Reference
 from sweep.flags.optimizers import OPTIMIZER_NAMES
-from sweep.measure.bisect import culprits
-from sweep.measure.inspector import Inspection
-from sweep.measure.outputs import Difference, Reference
 from sweep.results.records import Status, Trial
 from sweep.runner.bench import Bench
 from sweep.worker.job import Job

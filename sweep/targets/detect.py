@@ -34,7 +34,7 @@ _problems: dict[object, str | None] = {}
 
 
 @dataclass(frozen=True)
-class Binding:
+class Connection:
     """A target, the device found for it, and how a worker reaches that."""
 
     target: Target
@@ -62,16 +62,16 @@ def detect(
     runtime: str | None = None,
     options: Mapping[str, str] | None = None,
     ep_library: str | None = None,
-) -> Binding:
+) -> Connection:
     """The target in the named runtime, or else in the best of those where it may be."""
     places = [get_runtime(runtime)] if runtime else map(find_runtime, target.runtimes)
     found = []
     for place in filter(None, places):
         chosen = place.replace(ep_library=ep_library) if ep_library and not runtime else place
-        found.append(_bind(target, chosen, options or {}))
+        found.append(_connect(target, chosen, options or {}))
         if found[-1].device.state is State.REAL:
             break
-    return min(found, key=lambda binding: list(State).index(binding.device.state))
+    return min(found, key=lambda connection: list(State).index(connection.device.state))
 
 
 def _plugin(target: Target, runtime: Runtime) -> str | None:
@@ -91,13 +91,13 @@ def ask_runtime(runtime: Runtime, provider: str, plugin: str | None = None) -> O
             return " ".join([fault.reason, *last_words]).rstrip(".") + "."
 
 
-def _bind(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Binding:
+def _connect(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Connection:
     offer = ask_runtime(runtime, target.provider, _plugin(target, runtime))
     if isinstance(offer, str):
         fix = _TRANSLATED if _is_translated(runtime) else target.how_to_get
         reason = f"Runtime '{runtime.name}': {offer} {fix}"
         absent = Device(state=State.ABSENT, runtime=runtime.name, reason=reason)
-        return Binding(target, absent, runtime)
+        return Connection(target, absent, runtime)
     seen = target.identify(offer, options)
     if seen.state is not State.ABSENT and _is_translated(runtime):
         seen = seen.replace(state=State.EMULATED, reason=_TRANSLATED)
@@ -109,11 +109,11 @@ def _bind(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Bindi
         versions=_versions(offer, seen),
         reason=seen.reason,
     )
-    binding = Binding(target, device, runtime, seen.adapter, tuple(seen.options.items()))
-    if seen.state is State.REAL and target.accelerator and (problem := _start_problem(binding)):
+    connection = Connection(target, device, runtime, seen.adapter, tuple(seen.options.items()))
+    if seen.state is State.REAL and target.accelerator and (problem := _start_problem(connection)):
         reason = f"{seen.name} is listed, but does not start: {problem} Update its driver."
-        return replace(binding, device=device.replace(state=State.ABSENT, reason=reason))
-    return binding
+        return replace(connection, device=device.replace(state=State.ABSENT, reason=reason))
+    return connection
 
 
 def _is_translated(runtime: Runtime) -> bool:
@@ -139,28 +139,28 @@ def _digest(files: list[Path]) -> str:
     return f"sha256:{digest.hexdigest()[:12]}" if files else ""
 
 
-def _start_problem(binding: Binding) -> str | None:
+def _start_problem(connection: Connection) -> str | None:
     """A device can be listed and still crash, or leave every node to the CPU."""
-    key = binding.target.name, binding.runtime, binding.adapter, binding.options
+    key = connection.target.name, connection.runtime, connection.adapter, connection.options
     if key not in _problems:
         try:
-            taken = any(_takes(binding, graph) for graph in _PROBES)
+            taken = any(_takes(connection, graph) for graph in _PROBES)
             _problems[key] = None if taken else "it takes no node of a tiny model."
         except WorkerFault as fault:
             _problems[key] = fault.reason
     return _problems[key]
 
 
-def _takes(binding: Binding, graph: str) -> bool:
+def _takes(connection: Connection, graph: str) -> bool:
     import onnx.parser
 
     from sweep.graph.traits import traits
 
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
-    if binding.target.hazard(traits(model)):
+    if connection.target.hazard(traits(model)):
         return False
-    with cache.scratch() as folder, Worker(binding.runtime, folder / "log") as worker:
+    with cache.scratch() as folder, Worker(connection.runtime, folder / "log") as worker:
         write_atomic(folder / "probe.onnx", model.SerializeToString())
-        job = binding.job(folder / "probe.onnx")
+        job = connection.job(folder / "probe.onnx")
         parts = worker.ask("load", _PROBE_TIMEOUT_S, job=job.to_json())["parts"]
-    return any(provider == binding.target.provider for provider, _ in parts or ())
+    return any(provider == connection.target.provider for provider, _ in parts or ())

@@ -64,7 +64,7 @@ def _bind_to_machine() -> None:
         kernel.SetProcessInformation(ctypes.c_void_p(-1), 4, state, ctypes.sizeof(state))
 
 
-class Session:
+class Operations:
     """The operations. One model is loaded at a time."""
 
     def __init__(self) -> None:
@@ -177,10 +177,10 @@ class Session:
             arrays = {str(name): saved[f"arr_{i}"] for i, name in enumerate(saved["names"])}
         return {k: v.astype(object) if v.dtype.kind == "U" else v for k, v in arrays.items()}
 
-    def save_outputs(self, path: str, jitter: float) -> float:
+    def save_outputs(self, path: str, jitter: float = 0, inputs: str | None = None) -> float:
         """Run once, with float inputs off by about `jitter`. Returns the run's milliseconds."""
         noise = self.np.random.default_rng(0)
-        feed = dict(self.feed)
+        feed = self._read_inputs(inputs) if inputs else dict(self.feed)
         for name, array in feed.items():
             if jitter and array.dtype.kind == "f":
                 moved = array * (1 + jitter * noise.standard_normal(array.shape))
@@ -230,4 +230,4 @@ class Session:
 
 
 if __name__ == "__main__":
-    serve(lambda: Session().operations())
+    serve(lambda: Operations().operations())

@@ -3,8 +3,8 @@ import pytest
 from sweep.analysis import check_optim as module
 from sweep.analysis.check_optim import applicable_flags, check_optim
 from sweep.analysis.optimization import Counts
+from sweep.check import placement
 from sweep.errors import ModelError
-from sweep.measure import placement
 from sweep.targets import CPU, TARGETS
 from tests.flags.graphs import CONV_RELU, GELU, GRAPHS, save
 

@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from sweep.flags.build import build_variant
-from sweep.flags.draft import Draft
+from sweep.build.draft import Draft
+from sweep.build.variant import build_variant
 from sweep.flags.optimizers import OPTIMIZER_NAMES, OPTIMIZERS
 from sweep.flags.registry import GRAPH_FLAGS
 from sweep.flags.settings import session_settings

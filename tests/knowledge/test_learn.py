@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sweep.check.placement import Placement
 from sweep.knowledge.learn import learn, mark_stale
 from sweep.knowledge.store import read_findings
-from sweep.measure.placement import Placement
 from sweep.workspace import Workspace
 from tests.knowledge.made import NEW_RUNTIME, ask, own, teach, write
 from tests.results.sample import DEVICE, EMULATOR, NO_OPT, cell, timed, trial

@@ -3,8 +3,8 @@
 import json
 import random
 
+from sweep.check.placement import Placement
 from sweep.files import safe_name
-from sweep.measure.placement import Placement
 from sweep.results.records import Alarm, Cell, Champion, KnowledgeChange, Results, Run, Trial
 from sweep.results.store import write_results
 from sweep.targets.device import Device, State

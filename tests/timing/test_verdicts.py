@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from sweep.measure.protocol import Protocol
-from sweep.measure.session import Session, Timing
-from sweep.measure.verdicts import measure
+from sweep.protocol import Protocol
+from sweep.timing.session import Session, Timing
+from sweep.timing.verdicts import measure
 
 ROUNDS = 25
 

@@ -7,19 +7,19 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 
+from sweep.build.bake import Baker, Edit
+from sweep.build.draft import Draft
+from sweep.build.rewrite import rewrite
+from sweep.build.runtime import open_session, refusing
 from sweep.errors import ModelError
-from sweep.flags.bake import Baker, Step
-from sweep.flags.draft import Draft
 from sweep.flags.flag import Optimizer
 from sweep.flags.optimizers import FOLD
 from sweep.flags.registry import GRAPH_FLAGS, OFF, OPSET, REWRITES
-from sweep.flags.rewrite import rewrite
-from sweep.flags.runtime import open_session, refusing
 from sweep.graph import walk
 from sweep.models.shapes import pin_shapes
 
 
-def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Step:
+def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
     """Apply parsed flags. Those of the session, and the precision, are not this step's."""
     values = {name: value for name, _, value in (flag.partition("=") for flag in flags)}
     held_off = [name.removeprefix(OFF) for name in values if name.startswith(OFF)]
@@ -35,7 +35,7 @@ def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Step:
         if step.matched:
             baker = Baker(step.after, scratch)
     matched = tuple(name for step in steps for name in step.matched)
-    return Step(draft, baker.draft, matched, tuple(note for step in steps for note in step.notes))
+    return Edit(draft, baker.draft, matched, tuple(note for step in steps for note in step.notes))
 
 
 def pin(draft: Draft, shapes: Mapping[str, Sequence[int]], scratch: Path) -> Draft:
@@ -47,10 +47,10 @@ def pin(draft: Draft, shapes: Mapping[str, Sequence[int]], scratch: Path) -> Dra
     return Baker(draft.with_model(model), scratch).folded
 
 
-def convert_opset(draft: Draft, opset: int) -> Step:
+def convert_opset(draft: Draft, opset: int) -> Edit:
     current = walk.opsets(draft.model).get("", opset)
     if current == opset:
-        return Step(draft, draft, ())
+        return Edit(draft, draft, ())
     if opset > (newest := onnx.defs.onnx_opset_version()):
         raise ModelError(f"There is no opset {opset} yet. Choose one up to {newest}.")
     with refusing(f"Cannot convert the model from opset {current} to {opset}"):
@@ -64,4 +64,4 @@ def convert_opset(draft: Draft, opset: int) -> Step:
         open_session(converted := draft.with_model(model))
     except ModelError as error:
         raise ModelError(f"At opset {opset}, {error}") from error
-    return Step(draft, converted, (OPSET.name,))
+    return Edit(draft, converted, (OPSET.name,))

@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
-from sweep.flags.bake import Baker, Step
-from sweep.flags.draft import Draft, unlist_weights
-from sweep.flags.exact import convert_opset
+from sweep.build.bake import Baker, Edit
+from sweep.build.draft import Draft, unlist_weights
+from sweep.build.exact import convert_opset
+from sweep.build.runtime import open_session, refusing
 from sweep.flags.registry import PRECISION
-from sweep.flags.runtime import open_session, refusing
 from sweep.graph import walk
 from sweep.graph.traits import traits
 
@@ -41,7 +41,7 @@ def reason_to_keep(model: ModelProto) -> str | None:
 
 def lower_precision(
     draft: Draft, precision: str, feeds: Feeds, scratch: Path, *, fuse_gelu: bool = True
-) -> Step:
+) -> Edit:
     """The graph's inputs and outputs keep their types. `feeds` calibrate the quantizer."""
     model = draft.copy()
     unlist_weights(model)
@@ -54,8 +54,8 @@ def lower_precision(
             prepared, notes = _prepare(folded, fuse_gelu)
             lowered = _quantize(prepared, precision, feeds)
     if reason_to_keep(lowered) is None:
-        return Step(draft, draft, (), (f"The model has nothing to convert to {precision}.",))
-    return Step(draft, folded.with_model(lowered), (PRECISION.name,), tuple(notes))
+        return Edit(draft, draft, (), (f"The model has nothing to convert to {precision}.",))
+    return Edit(draft, folded.with_model(lowered), (PRECISION.name,), tuple(notes))
 
 
 def _to_float16(draft: Draft) -> ModelProto:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from sweep.graph.load import read_graph
-from sweep.measure.protocol import Protocol
-from sweep.measure.session import Arm
-from sweep.measure.timer import Timer, heat_size, neighbour_effect
 from sweep.models.inputs import make_inputs
+from sweep.protocol import Protocol
+from sweep.timing.session import Arm
+from sweep.timing.timer import Timer, heat_size, neighbour_effect
 from sweep.worker.job import Job
 from tests.runner import rig
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from sweep.build import runtime
+from sweep.build.draft import Draft
 from sweep.errors import ModelError
-from sweep.flags import runtime
-from sweep.flags.draft import Draft
 from sweep.flags.flag import Optimizer
 from sweep.flags.optimizers import FOLD, OPTIMIZERS
 from sweep.graph import walk
@@ -21,7 +21,7 @@ _MOST_FOLDS = 50
 
 
 @dataclass(frozen=True)
-class Step:
+class Edit:
     """What some flags did. `before` is prepared like `after`, so they differ by the flags alone."""
 
     before: Draft
@@ -42,7 +42,7 @@ class Baker:
     def folded(self) -> Draft:
         return self._folding.after if self._folding else self.draft
 
-    def bake(self, flags: Sequence[str], held_off: Collection[str] = ()) -> Step | None:
+    def bake(self, flags: Sequence[str], held_off: Collection[str] = ()) -> Edit | None:
         """None where nothing matches. A flag without a match brings in nothing that it needs."""
         wanted = [flag for flag in flags if flag != FOLD and _ROWS[flag].acts_on_cpu]
         folds = (FOLD,) if FOLD in flags and self._folding else ()
@@ -55,7 +55,7 @@ class Baker:
         before, after = self._run(names & {FOLD}), self._run(names)
         self._forget(names)
         notes = (*self._side_effects(names), *filter(None, map(_caveat, wanted)))
-        return Step(before, after, (*folds, *wanted), notes)
+        return Edit(before, after, (*folds, *wanted), notes)
 
     def _matters(self, flag: str, names: frozenset[str]) -> bool:
         without = self._run(names - {flag})
@@ -82,7 +82,7 @@ class Baker:
         return self.folded if FOLD in names else self.draft, names - {FOLD}
 
     @cached_property
-    def _folding(self) -> Step | None:
+    def _folding(self) -> Edit | None:
         """ONNX Runtime gives up after ten rounds, and each round uncovers more shapes."""
         plain = folded = self._run(frozenset())
         for _ in range(_MOST_FOLDS):
@@ -94,9 +94,9 @@ class Baker:
             return None
         if _census(plain) == _census(self.draft):
             self._known[folded, frozenset()] = again
-            return Step(plain, folded, (FOLD,))
+            return Edit(plain, folded, (FOLD,))
         grafted = _graft(self.draft, folded)
-        return Step(self.draft, grafted, (FOLD,)) if self.draft.changes_to(grafted) else None
+        return Edit(self.draft, grafted, (FOLD,)) if self.draft.changes_to(grafted) else None
 
     def _side_effects(self, names: frozenset[str]) -> list[str]:
         """What ONNX Runtime does to any graph so that its CPU kernels can run it."""

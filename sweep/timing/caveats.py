@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 
-from sweep.measure.session import Session
+from sweep.timing.session import Session
 
 _DRIFT = 0.10
 _OUTSIDE_LOAD = 0.15

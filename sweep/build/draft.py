@@ -28,20 +28,22 @@ class Draft:
     model: ModelProto
     folder: Path
     """Where its external tensors are."""
+    op_libraries: tuple[str, ...] = ()
+    """The libraries of custom operators without which it does not load."""
 
     @classmethod
-    def read(cls, path: Path) -> "Draft":
+    def read(cls, path: Path, op_libraries: Iterable[str] = ()) -> "Draft":
         model = read_graph(path)
         if model.ir_version < _FIRST_IR_WITH_PLAIN_WEIGHTS:  # It had to list weights as inputs.
             model.ir_version = _FIRST_IR_WITH_PLAIN_WEIGHTS
             unlist_weights(model)
-        return cls(model, _follow_links(model, path.parent))
+        return cls(model, _follow_links(model, path.parent), tuple(op_libraries))
 
     def copy(self) -> ModelProto:
         return copy.deepcopy(self.model)
 
     def with_model(self, model: ModelProto) -> "Draft":
-        return Draft(model, self.folder)
+        return Draft(model, self.folder, self.op_libraries)
 
     def with_every_output(self) -> "Draft":
         """Every value of the main graph as an output, for ONNX Runtime to type or compute."""

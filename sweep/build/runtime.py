@@ -9,9 +9,9 @@ from typing import Any
 import onnxruntime as ort
 from onnx import ModelProto
 
+from sweep.build.draft import EMBED_UP_TO_BYTES, Draft
 from sweep.errors import MachineError, ModelError, SweepError
 from sweep.files import require_space, writing
-from sweep.flags.draft import EMBED_UP_TO_BYTES, Draft
 from sweep.flags.optimizers import OPTIMIZER_NAMES
 from sweep.graph import walk
 from sweep.worker.supervisor import one_line
@@ -69,7 +69,7 @@ def optimized(
     model = ModelProto.FromString(saved.read_bytes())
     saved.unlink()
     _drop_unused_domains(model)
-    return Draft(model, folder)
+    return Draft(model, folder, draft.op_libraries)
 
 
 def _options(draft: Draft) -> Any:
@@ -79,6 +79,9 @@ def _options(draft: Draft) -> Any:
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", str(draft.folder)
     )
+    for library in draft.op_libraries:
+        with refusing(f"Cannot load the operator library {library}"):
+            options.register_custom_ops_library(library)
     return options
 
 

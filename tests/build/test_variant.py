@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
+from sweep.build import draft, runtime
+from sweep.build.variant import build_variant
 from sweep.errors import ModelError
-from sweep.flags import draft, runtime
-from sweep.flags.build import build_variant
 from sweep.flags.parse import parse_flags
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import model_files, read_graph
@@ -145,7 +145,7 @@ def test_calibration_uses_the_given_inputs(tmp_path):
     for scale in (1, 1, 5):
         values = np.linspace(-scale, scale, 64, dtype=np.float32).reshape(2, 4, 8)
         np.savez(inputs := tmp_path / "inputs.npz", values, names=np.array(["x"]))
-        variant = build(path, "precision=w8a16", calibration=inputs, own_inputs=True)
+        variant = build(path, "precision=w8a16", calibration=[inputs], own_inputs=True)
         assert not any("generated" in note for note in variant.notes)
         paths.add(variant.path)
     assert len(paths) == 2

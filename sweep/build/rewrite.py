@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from sweep.build.bake import Edit
+from sweep.build.draft import Draft
 from sweep.errors import ModelError
-from sweep.flags.bake import Step
-from sweep.flags.draft import Draft
 from sweep.flags.flag import Rewrite
 from sweep.flags.registry import CLAMP, DEFAULT_CLAMP_LIMIT
 from sweep.graph import external, walk
@@ -17,19 +17,19 @@ from sweep.graph.limits import GraphError
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
-def rewrite(draft: Draft, row: Rewrite, value: str = "") -> Step:
+def rewrite(draft: Draft, row: Rewrite, value: str = "") -> Edit:
     """The step has matched nothing where the graph stays as it is; it may still have notes."""
     if not row.may_match(draft.operators):
-        return Step(draft, draft, ())
+        return Edit(draft, draft, ())
     if row is CLAMP and _surely_within(draft, float(value or DEFAULT_CLAMP_LIMIT)):
-        return Step(draft, draft, ())
+        return Edit(draft, draft, ())
     try:
         return _apply(draft, row, [float(value)] if value else [])
     except GraphError as error:
         raise ModelError(f"The model {error}") from error
 
 
-def _apply(draft: Draft, row: Rewrite, arguments: list[float]) -> Step:
+def _apply(draft: Draft, row: Rewrite, arguments: list[float]) -> Edit:
     import onnx_ir as ir  # This import takes longer than all the probes of a CNN.
 
     from sweep.graph import ir_files
@@ -40,7 +40,7 @@ def _apply(draft: Draft, row: Rewrite, arguments: list[float]) -> Step:
     weights = [tensor for tensor, _ in ir_files.tensors(model)]
     result = apply(model, *arguments)
     if not result.changed:
-        return Step(draft, draft, (), result.notes)
+        return Edit(draft, draft, (), result.notes)
     # A weight that is still there becomes a reference again, or serializing would read it.
     stored = (tensor for tensor, _ in ir_files.tensors(ir.serde.deserialize_model(draft.copy())))
     references = {id(weight): tensor for weight, tensor in zip(weights, stored, strict=True)}
@@ -48,7 +48,7 @@ def _apply(draft: Draft, row: Rewrite, arguments: list[float]) -> Step:
         if isinstance(reference := references.get(id(tensor)), ir.ExternalTensor):
             put(reference)
     after = draft.with_model(ir.serde.serialize_model(model))
-    return Step(draft, after, (row.name,), result.notes)
+    return Edit(draft, after, (row.name,), result.notes)
 
 
 def _surely_within(draft: Draft, limit: float) -> bool:

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.measure.bisect import culprits
-from sweep.measure.caveats import caveats
-from sweep.measure.outputs import compare
-from sweep.measure.placement import Part, summarize
-from sweep.measure.protocol import Protocol
-from sweep.measure.session import Session, Timing
+from sweep.check.bisect import culprits
+from sweep.check.outputs import compare
+from sweep.check.placement import Part, summarize
+from sweep.protocol import Protocol
+from sweep.timing.caveats import caveats
+from sweep.timing.session import Session, Timing
 
 NAMES = [f"optimizer{index:02}" for index in range(60)]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sweep import stats
-from sweep.measure.protocol import Protocol
-from sweep.measure.session import Session, Timing
+from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict
+from sweep.timing.session import Session, Timing
 
 BASELINE = "baseline"
 CONTROL = "control"

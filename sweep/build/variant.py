@@ -15,12 +15,12 @@ import onnxruntime
 
 import sweep
 from sweep import cache
+from sweep.build.bake import Edit
+from sweep.build.draft import Draft
+from sweep.build.exact import apply_flags, pin
+from sweep.build.precision import lower_precision, reason_to_keep
 from sweep.documents import Record, parse, read_json, write_json
-from sweep.flags.bake import Step
-from sweep.flags.draft import Draft
-from sweep.flags.exact import apply_flags, pin
 from sweep.flags.parse import changes_graph, is_precision
-from sweep.flags.precision import lower_precision, reason_to_keep
 from sweep.flags.registry import GRAPH_FLAGS, OFF
 from sweep.graph.load import model_files
 from sweep.models.inputs import load_saved, make_inputs
@@ -52,6 +52,7 @@ class _Outcome(Record):
 class _Stage:
     path: Path
     key: str
+    op_libraries: tuple[str, ...]
     notes: tuple[str, ...] = ()
     matched: tuple[str, ...] = ()
 
@@ -62,8 +63,10 @@ def build_variant(
     *,
     content: str,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    calibration: Path | None = None,
+    calibration: Sequence[Path] = (),
+    target: str | None = None,
     own_inputs: bool = False,
+    op_libraries: Sequence[str] = (),
 ) -> Variant:
     """Apply parsed flags to the model whose `content_hash` is `content`.
 
@@ -72,7 +75,7 @@ def build_variant(
     variant's path is the model's. Raises ModelError where a flag cannot be applied.
     """
     versions = sweep.__version__, onnxruntime.__version__, version("onnx"), version("onnx-ir")
-    stage = _Stage(model, cache.key(content, versions))
+    stage = _Stage(model, cache.key(content, versions, op_libraries), tuple(op_libraries))
     if shapes:
         sizes = {name: [int(size) for size in shape] for name, shape in shapes.items()}
         stage = _advance(stage, sizes, partial(_pin, sizes))
@@ -81,7 +84,9 @@ def build_variant(
     exact_path = stage.path
     for flag in filter(is_precision, flags):
         fuse_gelu = "no_gelu_fusion" not in flags
-        stage = _lower(stage, flag.partition("=")[2], fuse_gelu, calibration, own_inputs)
+        stage = _lower(
+            stage, flag.partition("=")[2], fuse_gelu, next(iter(calibration), None), own_inputs
+        )
     matched = tuple(flag for flag in flags if flag.partition("=")[0] in stage.matched)
     return Variant(stage.path, exact_path, stage.notes, matched)
 
@@ -94,9 +99,9 @@ def _exact_flags(flags: Sequence[str]) -> list[str]:
     return exact + [flag for flag in flags if flag in needs]
 
 
-def _pin(shapes: Mapping[str, Sequence[int]], draft: Draft, scratch: Path) -> Step:
+def _pin(shapes: Mapping[str, Sequence[int]], draft: Draft, scratch: Path) -> Edit:
     pinned = pin(draft, shapes, scratch)
-    return Step(draft, pinned, () if pinned is draft else ("shapes",))
+    return Edit(draft, pinned, () if pinned is draft else ("shapes",))
 
 
 def _lower(
@@ -104,9 +109,9 @@ def _lower(
 ) -> _Stage:
     calibrates = precision != "fp16"
 
-    def work(draft: Draft, scratch: Path) -> Step:
+    def work(draft: Draft, scratch: Path) -> Edit:
         if reason := reason_to_keep(draft.model):
-            return Step(draft, draft, (), (reason,))
+            return Edit(draft, draft, (), (reason,))
         if not calibrates:
             return lower_precision(draft, precision, {}, scratch)
         feeds = load_saved(calibration) if calibration else make_inputs(draft.model).arrays
@@ -119,10 +124,10 @@ def _lower(
     return lowered
 
 
-def _advance(stage: _Stage, recipe: object, work: Callable[[Draft, Path], Step]) -> _Stage:
+def _advance(stage: _Stage, recipe: object, work: Callable[[Draft, Path], Edit]) -> _Stage:
     def make(folder: Path) -> None:
         with cache.scratch() as scratch:
-            step = work(Draft.read(stage.path), scratch)
+            step = work(Draft.read(stage.path, stage.op_libraries), scratch)
             if step.matched:
                 # Stored as the baseline is, so that a trial differs from it by its flags alone.
                 step.after.save(folder / _MODEL, external_data=len(model_files(stage.path)) > 1)
@@ -134,4 +139,5 @@ def _advance(stage: _Stage, recipe: object, work: Callable[[Draft, Path], Step])
     notes = (*stage.notes, *outcome.notes)
     if not outcome.matched:
         return replace(stage, notes=notes)
-    return _Stage(folder / _MODEL, key, notes, (*stage.matched, *outcome.matched))
+    matched = (*stage.matched, *outcome.matched)
+    return replace(stage, path=folder / _MODEL, key=key, notes=notes, matched=matched)

@@ -11,7 +11,7 @@ from statistics import median
 
 import psutil
 
-from sweep.measure.protocol import Protocol, lead_in
+from sweep.protocol import Protocol, lead_in
 from sweep.worker import system
 from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.supervisor import FaultKind, Worker, WorkerFault

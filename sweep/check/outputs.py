@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep import cache
+from sweep.check.inspector import Inspector, read_outputs
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
-from sweep.measure.inspector import Inspector, read_outputs
 from sweep.models import npz
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault

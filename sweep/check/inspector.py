@@ -1,6 +1,6 @@
 """Loading a configuration once, untimed, to see its graph, its placement and its outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,8 @@ import psutil
 from numpy.typing import NDArray
 
 from sweep import cache
+from sweep.check.placement import Part, read_parts
 from sweep.files import require_space
-from sweep.measure.placement import Part, read_parts
 from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.runtimes import Runtime
 from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
@@ -61,6 +61,15 @@ class Inspector:
         placed = None if parts is None else read_parts(parts, job.provider)
         return Inspection(placed, outputs, min(runs_ms, default=0), memory)
 
+    def outputs_on(self, job: Job, samples: Iterable[Path]) -> Generator[dict[str, NDArray[Any]]]:
+        """The outputs for each saved sample, from one session. Close it to stop early."""
+        with cache.scratch() as folder, self._worker(job) as worker:
+            worker.ask("load", self.timeout_s, job=job.to_json())
+            file = folder / "outputs.npz"
+            for sample in samples:
+                worker.ask("save_outputs", self.timeout_s, path=str(file), inputs=str(sample))
+                yield read_outputs(file)
+
     @contextmanager
     def _worker(self, job: Job) -> Iterator[Worker]:
         # An accelerator's provider keeps memory and state for as long as its process lives, and
@@ -72,6 +81,9 @@ class Inspector:
         try:
             yield worker
             healthy = True
+        except GeneratorExit:
+            healthy = True
+            raise
         except WorkerFault as fault:
             healthy = fault.kind is FaultKind.FAILED
             require_space(cache.root(), _MIN_FREE_BYTES)  # A full disk is no fault of the model.

@@ -10,8 +10,8 @@ from statistics import median
 
 import psutil
 
-from sweep.measure.protocol import Protocol, lead_in
-from sweep.measure.session import Arm, ArmFault, Session, interleave, seat
+from sweep.protocol import Protocol, lead_in
+from sweep.timing.session import Arm, ArmFault, Session, interleave, seat
 from sweep.worker.supervisor import WorkerFault
 
 _MAX_HEAT = 12

@@ -56,10 +56,10 @@ def summarize(parts: Sequence[Part], compiles: bool, inputs: int, outputs: int) 
 
 def ask_provider(target: Target, model: Path) -> list[Part] | None:
     """Compile a model as it is with the real provider. None where that cannot be asked here."""
-    binding = detect(target)
-    if binding.device.state is State.ABSENT:
+    connection = detect(target)
+    if connection.device.state is State.ABSENT:
         return None
-    job = replace(binding.job(model), opt_level="disable")
+    job = replace(connection.job(model), opt_level="disable")
     with cache.scratch() as folder:
         try:
             with Worker(job.runtime, folder / "log") as worker:

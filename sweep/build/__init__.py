@@ -1,0 +1,1 @@
+"""From flags to a variant: the model file that a hypothesis describes."""

@@ -1,0 +1,1 @@
+"""Whether a configuration may be timed: its outputs, accuracy and placement."""

@@ -1,1 +1,0 @@
-"""The interleaved protocol, and the checks of outputs and placement."""

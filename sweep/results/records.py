@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from sweep.check.origin import Origin
 from sweep.check.placement import Placement
 from sweep.documents import Record, Word
 from sweep.errors import spelling
@@ -42,6 +43,8 @@ class Trial(Record):
     """The hypothesis's own, on top of the cell's `baseline_flags`."""
     status: Status
     reason: str | None = None
+    origin: Origin | None = None
+    """Whose fault a failure or a wrong output was."""
     session_medians_ms: tuple[float, ...] = ()
     extra_medians_ms: tuple[float, ...] = ()
     """Those of the fresh sessions that were run to confirm a difference."""
@@ -104,6 +107,8 @@ class Cell(Record):
     """`interleaved` or `alternating` (whole sessions); null where nothing was timed."""
     void: bool = False
     """The control read as different from the baseline, so no verdict of this cell stands."""
+    disturbed: bool = False
+    """Outside load was warned of, or the device or the machine failed at some moment."""
     error: str | None = None
     """Why the model could not be swept here."""
     left_by_budget: tuple[str, ...] = ()

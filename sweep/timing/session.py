@@ -91,7 +91,7 @@ class Seat:
             providers = {provider for provider, _ in loaded["parts"] or ()}
             if job.provider != CPU_PROVIDER and job.provider not in providers:
                 reason = f"{job.provider} took no node in a timed session."
-                raise WorkerFault(FaultKind.FAILED, reason, loading=True)
+                raise WorkerFault(FaultKind.FAILED, reason, operation="load")
         self.timing.create_ms = loaded["create_ms"]
         count = max(1, self.protocol.warmup)
         limit_s = 0.5 + _CRAWLING * pace_ms * count / 1000 if pace_ms else _UNLIMITED_S

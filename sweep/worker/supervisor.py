@@ -17,9 +17,11 @@ from typing import IO, Any, Self
 
 import psutil
 
+from sweep import cache
 from sweep.errors import MachineError
 from sweep.files import writing
 from sweep.worker import standalone, system
+from sweep.worker.deadline import OutOfTime, time_left_s
 from sweep.worker.runtimes import Runtime
 
 _START_TIMEOUT_S = 180.0
@@ -40,9 +42,18 @@ class FaultKind(StrEnum):
 
 
 class WorkerFault(Exception):
-    def __init__(self, kind: FaultKind, reason: str, log_tail: str = "", loading: bool = False):
+    def __init__(self, kind: FaultKind, reason: str, log_tail: str = "", operation: str = ""):
         super().__init__(reason)
-        self.kind, self.reason, self.log_tail, self.loading = kind, reason, log_tail, loading
+        self.kind, self.reason, self.log_tail, self.operation = kind, reason, log_tail, operation
+
+    @property
+    def starting(self) -> bool:
+        """The worker had not been told what to load."""
+        return self.operation == "starting"
+
+    @property
+    def loading(self) -> bool:
+        return self.operation in ("starting", "load")
 
 
 class Worker:
@@ -53,6 +64,7 @@ class Worker:
         self.slept = False
         """The clock jumped while we waited for it, as when the machine sleeps."""
         self._process: psutil.Process | None = None
+        self._files: list[Path] = []
         self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         with writing(log):
             log.parent.mkdir(parents=True, exist_ok=True)
@@ -81,6 +93,8 @@ class Worker:
 
     def ask(self, operation: str, timeout_s: float, **arguments: Any) -> Any:
         self.ready()
+        if job := arguments.get("job"):
+            self._files = [Path(file) for file in (job["model"], job["inputs"]) if file]
         line = json.dumps({"operation": operation, "arguments": arguments}) + "\n"
         assert self._child.stdin
         with suppress(OSError):  # A dead worker shows in the missing reply.
@@ -121,6 +135,9 @@ class Worker:
     def _reply(self, operation: str, timeout_s: float) -> Any:
         # Counting ticks, not reading a clock: a machine that slept has not hung.
         for _ in range(int(timeout_s / _TICK_S) + 1):
+            if time_left_s() <= 0:
+                self.close()
+                raise OutOfTime
             before = time.time()
             try:
                 reply = self._replies.get(timeout=_TICK_S)
@@ -149,13 +166,14 @@ class Worker:
         return self._fault(FaultKind.CRASHED, reason, operation)
 
     def _fault(self, kind: FaultKind, reason: str, operation: str) -> WorkerFault:
+        cache.require_whole(*self._files)  # Or a model would be blamed for a file that we lost.
         tail = b""
         with suppress(OSError), self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - _TAIL_BYTES))
             tail = log.read()
         # DirectML's build logs in UTF-16 and Python in UTF-8, to the same file.
         text = re.sub(r"\x1b\[[0-9;]*m|\r", "", tail.replace(b"\0", b"").decode("utf-8", "replace"))
-        return WorkerFault(kind, reason, text.strip(), operation in ("starting", "load"))
+        return WorkerFault(kind, reason, text.strip(), operation)
 
 
 def _spawn(runtime: Runtime, program: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":
@@ -178,7 +196,7 @@ def _spawn(runtime: Runtime, program: Sequence[str], log: IO[bytes]) -> "subproc
         )
     except OSError as error:
         reason = f"Cannot start {runtime.python}: {error.strerror}."
-        raise WorkerFault(FaultKind.FAILED, reason, loading=True) from error
+        raise WorkerFault(FaultKind.FAILED, reason, operation="starting") from error
     system.end_with_us(child.pid)
     return child
 

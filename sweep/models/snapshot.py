@@ -1,0 +1,83 @@
+"""An unchanging copy of a model, so that what is hashed is what is built, checked and timed."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from sweep import cache
+from sweep.errors import ModelError
+from sweep.files import require_space, writing
+from sweep.graph.hashing import content_hash
+from sweep.graph.load import model_files
+
+_KIND, _FOLDER, _NAME = "snapshot", "model", "name"
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    path: Path
+    content: str
+    """The hash of its files."""
+
+
+class _Replaced(Exception):
+    """The model changed between being hashed and being copied."""
+
+
+def snapshot(path: Path) -> Snapshot:
+    for _ in range(_TRIES):
+        content = content_hash(path)
+        if cache.holds(path):
+            return Snapshot(path, content)
+        with suppress(_Replaced):
+            key = f"{content}-{cache.key(path.name)[:8]}"
+            folder = cache.entry(_KIND, key, partial(_fill, path, content))
+            return Snapshot(folder / _FOLDER / path.name, content)
+    raise ModelError(f"{path} keeps changing while it is read. Wait until it is written.")
+
+
+def find_snapshot(content: str) -> Path | None:
+    """The model with this hash, if the cache still has it."""
+    for found in cache.root().glob(f"entries/{_KIND}-{content}-*"):
+        if folder := cache.lookup(_KIND, found.name.removeprefix(f"{_KIND}-")):
+            return folder / _FOLDER / os.fsdecode((folder / _NAME).read_bytes())
+    return None
+
+
+def _fill(path: Path, content: str, folder: Path) -> None:
+    require_space(folder, model_bytes(path))
+    try:
+        if content_hash(copy_model(path, folder / _FOLDER)) != content:
+            raise _Replaced
+    except ModelError as error:  # It was whole a moment ago.
+        raise _Replaced from error
+    with writing(folder):
+        (folder / _NAME).write_bytes(os.fsencode(path.name))
+
+
+def model_bytes(path: Path) -> int:
+    return sum(file.stat().st_size for file in model_files(path))
+
+
+def copy_model(model: Path, folder: Path) -> Path:
+    """Copy a model with its external data. What lies in our cache never changes, and is linked."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for file in model_files(model):
+        copy = folder / file.relative_to(model.parent)
+        with writing(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if not (cache.holds(file) and _linked(file, copy)):
+                shutil.copyfile(file, copy)
+    return folder / model.name
+
+
+def _linked(file: Path, copy: Path) -> bool:
+    try:
+        os.link(file, copy)
+    except OSError:
+        return False
+    return True

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from sweep.workspace import Workspace
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -39,3 +41,8 @@ def cli(capsys, monkeypatch, tmp_path):
         return (stop.value.code or 0, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def space(tmp_path):
+    return Workspace.at(tmp_path)

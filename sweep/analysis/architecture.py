@@ -1,7 +1,7 @@
 """The class of a model, and the advice that goes with it."""
 
-from sweep.analysis.records import Architecture
 from sweep.analysis.survey import Survey
+from sweep.graph.architecture import Architecture
 from sweep.graph.operators import CONVOLUTIONS
 from sweep.graph.scope import Scope
 

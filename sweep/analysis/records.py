@@ -4,15 +4,9 @@ from pydantic import Field
 
 from sweep.analysis.optimization import Optimization
 from sweep.documents import Record, Word
+from sweep.graph.architecture import Architecture
 
 FORMAT = 1
-
-
-class Architecture(Word):
-    HYBRID = "hybrid"
-    TRANSFORMER = "transformer"
-    CNN = "cnn"
-    OTHER = "other"
 
 
 class Risk(Word):
@@ -37,7 +31,7 @@ class FusionCandidate(Record):
     """How often the pattern occurs."""
 
 
-class Counts(Record):
+class GraphCounts(Record):
     nodes: int = 0
     transposes: int = 0
     gemm_reshape_transpose: int = 0
@@ -54,7 +48,7 @@ class Analysis(Record):
     architecture: Architecture
     unfold_blocks: int | None
     """None where it cannot be told; a warning then says why."""
-    counts: Counts = Counts()
+    counts: GraphCounts = GraphCounts()
     candidates: tuple[FusionCandidate, ...] = ()
     skip_sets: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For each target, the flags not to try, with their reasons."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx.inliner
 from onnx import ModelProto
 
-from sweep.analysis.records import Counts
+from sweep.analysis.records import GraphCounts
 from sweep.graph import chains, shapes, walk
 from sweep.graph.attention import attention_layers
 from sweep.graph.operators import CONVOLUTIONS
@@ -23,7 +23,7 @@ from sweep.models.uses import Uses
 class Survey:
     scopes: list[Scope]
     """The main graph and every subgraph."""
-    counts: Counts
+    counts: GraphCounts
     unfold_blocks: int | None
     dynamic_inputs: int
     open_axes: tuple[str, ...]
@@ -81,9 +81,9 @@ def _inlined(model: ModelProto) -> ModelProto:
     return model
 
 
-def _counts(scopes: list[Scope], attention_layers: int) -> Counts:
+def _counts(scopes: list[Scope], attention_layers: int) -> GraphCounts:
     operators = [node.op_type for scope in scopes for node in scope.nodes]
-    return Counts(
+    return GraphCounts(
         nodes=len(operators),
         transposes=operators.count("Transpose"),
         gemm_reshape_transpose=sum(map(chains.gemm_reshape_transpose, scopes)),

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto
 
@@ -17,7 +16,6 @@ from sweep.graph.limits import SMALL_TENSOR_BYTES
 from sweep.graph.load import read_graph
 
 EMBED_UP_TO_BYTES = 1536 * 2**20  # A protobuf message ends at 2 GiB.
-_PAGE_BYTES = 4096
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 
@@ -104,7 +102,7 @@ class Draft:
                 for tensor in large:
                     place = external.extent(tensor)
                     chunks = place.chunks(self.folder) if place else [tensor.raw_data]
-                    _append(tensor, chunks, file, path.name)
+                    external.append(tensor, chunks, file)
         return model
 
 
@@ -117,18 +115,6 @@ def unlist_weights(model: ModelProto) -> None:
     fed = copy.deepcopy(walk.fed_inputs(model.graph))
     model.graph.ClearField("input")
     model.graph.input.extend(fed)
-
-
-def _append(tensor: TensorProto, chunks: Iterable[bytes], file: BinaryIO, location: str) -> None:
-    file.write(bytes(-file.tell() % _PAGE_BYTES))  # So that the runtime can map it.
-    offset = file.tell()
-    file.writelines(chunks)
-    tensor.ClearField("raw_data")
-    tensor.ClearField("external_data")
-    tensor.data_location = TensorProto.EXTERNAL
-    place = {"location": location, "offset": offset, "length": file.tell() - offset}
-    for key, value in place.items():
-        tensor.external_data.add(key=key, value=str(value))
 
 
 def _follow_links(model: ModelProto, folder: Path) -> Path:

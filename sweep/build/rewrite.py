@@ -42,12 +42,12 @@ def _apply(draft: Draft, row: Rewrite, arguments: list[float]) -> Edit:
     if not result.changed:
         return Edit(draft, draft, (), result.notes)
     # A weight that is still there becomes a reference again, or serializing would read it.
-    stored = (tensor for tensor, _ in ir_files.tensors(ir.serde.deserialize_model(draft.copy())))
+    stored = (tensor for tensor, _ in ir_files.tensors(ir_files.from_proto(draft.copy())))
     references = {id(weight): tensor for weight, tensor in zip(weights, stored, strict=True)}
     for tensor, put in ir_files.tensors(model):
         if isinstance(reference := references.get(id(tensor)), ir.ExternalTensor):
             put(reference)
-    after = draft.with_model(ir.serde.serialize_model(model))
+    after = draft.with_model(ir_files.to_proto(model))
     return Edit(draft, after, (row.name,), result.notes)
 
 

@@ -132,14 +132,14 @@ def add(
     from sweep.analysis.analyze import analyze
     from sweep.documents import parse
     from sweep.knowledge import curate
-    from sweep.knowledge.records import Scope
+    from sweep.knowledge.records import ModelScope
 
     keys = {
         "fingerprint": model and analyze(model).fingerprint,
         "tag": tag and choose("tag", tag, _tags()),
         "architecture": architecture,
     }
-    scope = parse(Scope, keys, "The scope")
+    scope = parse(ModelScope, keys, "The scope")
     [name] = _names([target])
     claim = {"effect": effect, "action": action or "", "summary": summary, "source": source}
     finding = curate.add(Workspace.at(workspace), name, flags=flags, scope=scope, **claim)
@@ -200,7 +200,7 @@ def import_files(
     as_json: JsonOption = False,
 ) -> None:
     """Take in the knowledge files of winml-cli's autoconfig tool, as `reported`."""
-    from sweep.knowledge.autoconfig import import_knowledge
+    from sweep.autoconfig.knowledge import import_knowledge
 
     _print_merged(import_knowledge(Workspace.at(workspace), path, target), as_json)
 

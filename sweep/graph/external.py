@@ -3,9 +3,10 @@
 import math
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
 
 import onnx
 from onnx import TensorProto
@@ -14,6 +15,7 @@ from sweep.graph.limits import GraphError
 
 _LFS_POINTER = b"version https://git-lfs"
 _CHUNK_BYTES = 2**20
+_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,23 @@ def extent(tensor: TensorProto) -> Extent | None:
         return Extent(os.fsdecode(entries["location"]), offset, needed)
     except (KeyError, ValueError) as error:
         raise misfit(tensor) from error
+
+
+def locate(tensor: TensorProto, place: Extent) -> None:
+    """Make the tensor refer to these bytes in place of its own."""
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in asdict(place).items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def append(tensor: TensorProto, chunks: Iterable[bytes | memoryview], file: BinaryIO) -> None:
+    """Write a tensor's bytes at the end of a data file that lies beside its model."""
+    file.write(bytes(-file.tell() % _PAGE_BYTES))  # So that the runtime can map it.
+    offset = file.tell()
+    file.writelines(chunks)
+    locate(tensor, Extent(Path(file.name).name, offset, file.tell() - offset))
 
 
 def holds_its_size(tensor: TensorProto) -> bool:

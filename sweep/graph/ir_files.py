@@ -1,4 +1,4 @@
-"""Between files and onnx-ir's models. Use it through `load.load_ir` and `load.save_ir`."""
+"""Between light models and onnx-ir's. A weight is read when it is used, and no file stays open."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,15 +9,22 @@ import onnx
 import onnx_ir as ir
 
 from sweep.errors import ModelError
-from sweep.files import writing
-from sweep.graph.limits import SMALL_TENSOR_BYTES, GraphError
+from sweep.graph.limits import GraphError
 
-EMBED_UP_TO_BYTES = 512 * 2**20
 _MAP_TYPES = "sweep.map_types"
 Setter = Callable[[ir.TensorProtocol], None]
 
 
 def from_light_model(light: onnx.ModelProto, folder: Path) -> ir.Model:
+    model = from_proto(light)
+    for tensor, put in tensors(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            put(_lazy(tensor, folder.absolute()))
+    return model
+
+
+def from_proto(light: onnx.ModelProto) -> ir.Model:
+    """Its external tensors stay references."""
     if light.graph.sparse_initializer:
         raise GraphError("has sparse initializers, which cannot be rewritten. Make them dense.")
     maps = _take_map_types(light.graph)
@@ -26,24 +33,17 @@ def from_light_model(light: onnx.ModelProto, folder: Path) -> ir.Model:
     except ir.serde.SerdeError as error:
         raise GraphError(f"cannot be rewritten: {_first_cause(error)}") from error
     model.meta[_MAP_TYPES] = maps
-    for tensor, put in tensors(model):
-        if isinstance(tensor, ir.ExternalTensor):
-            put(_lazy(tensor, folder.absolute()))
     return model
 
 
-def save(model: ir.Model, path: Path) -> None:
-    large = sum(size_bytes(tensor) for tensor, _ in tensors(model)) > EMBED_UP_TO_BYTES
-    with writing(path), serializing():
-        ir.save(
-            model,
-            path,
-            format="protobuf",
-            external_data=f"{path.name}.data" if large else None,
-            size_threshold_bytes=SMALL_TENSOR_BYTES,
-        )
-        if maps := model.meta.get(_MAP_TYPES):
-            _restore_map_types(path, maps)
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    with serializing():
+        proto = ir.serde.serialize_model(model)
+    maps = model.meta.get(_MAP_TYPES, {})
+    for value in (*proto.graph.input, *proto.graph.output):
+        if value.name in maps:
+            value.type.ParseFromString(maps[value.name])
+    return proto
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
 
 
 def _take_map_types(graph: onnx.GraphProto) -> dict[str, bytes]:
-    """onnx-ir has no map type, which classifiers return. Set those aside until saving."""
+    """onnx-ir has no map type, which classifiers return. Set those aside for `to_proto`."""
     taken = {}
     for value in (*graph.input, *graph.output, *graph.value_info):
         if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField(
@@ -84,14 +84,6 @@ def _take_map_types(graph: onnx.GraphProto) -> dict[str, bytes]:
             taken[value.name] = value.type.SerializeToString()
             value.ClearField("type")
     return taken
-
-
-def _restore_map_types(path: Path, types: dict[str, bytes]) -> None:
-    saved = onnx.ModelProto.FromString(path.read_bytes())
-    for value in (*saved.graph.input, *saved.graph.output):
-        if value.name in types:
-            value.type.ParseFromString(types[value.name])
-    path.write_bytes(saved.SerializeToString())
 
 
 def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:

@@ -1,13 +1,10 @@
-"""Reading and writing model files. Weights stay on disk until something needs them."""
-
-from __future__ import annotations
+"""Reading model files. Weights stay on disk until something needs them."""
 
 import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
@@ -16,9 +13,6 @@ from sweep.errors import ModelError
 from sweep.graph import external, limits, walk, wire
 from sweep.graph.limits import GraphError
 from sweep.graph.validate import validate
-
-if TYPE_CHECKING:
-    import onnx_ir as ir
 
 _FIRST_BYTE = b"\x08"  # Every writer starts with field 1, ir_version.
 
@@ -45,21 +39,6 @@ def model_files(path: Path) -> list[Path]:
     """The file, then its external data and the context files of a precompiled model."""
     with reading(path):
         return list(dict.fromkeys([path, *_data_files(_parse(path), path)]))
-
-
-def load_ir(path: Path) -> ir.Model:
-    """The model for rewriting. A weight is read each time it is used, and no file stays open."""
-    from sweep.graph import ir_files  # onnx-ir is slow to import, and analysis needs none of it.
-
-    with reading(path):
-        return ir_files.from_light_model(read_graph(path), path.parent)
-
-
-def save_ir(model: ir.Model, path: Path) -> None:
-    """Write the model with all its weights; large ones go to `<file name>.data` beside it."""
-    from sweep.graph import ir_files
-
-    ir_files.save(model, path)
 
 
 @contextmanager

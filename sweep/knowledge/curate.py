@@ -7,7 +7,7 @@ from pathlib import Path
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import parse_flags
-from sweep.knowledge.records import Action, Effect, Evidence, Finding, Note, Scope, Standing
+from sweep.knowledge.records import Action, Effect, Evidence, Finding, ModelScope, Note, Standing
 from sweep.knowledge.store import new_id, now, read_file, read_findings, read_layer, update
 from sweep.targets import TARGETS, get_target
 from sweep.workspace import Workspace
@@ -42,7 +42,7 @@ def add(
     *,
     flags: Sequence[str],
     effect: str,
-    scope: Scope,
+    scope: ModelScope,
     summary: str,
     source: str,
     action: str | None = None,

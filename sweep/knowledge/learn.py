@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sweep.knowledge.lessons import Lesson, lessons
 from sweep.knowledge.matching import decide, on_device, relevant, version_changes
+from sweep.knowledge.observations import Observation, observe
 from sweep.knowledge.records import (
     Action,
     Binding,
     Effect,
     Evidence,
     Finding,
-    Scope,
+    ModelScope,
     Standing,
     Subject,
 )
@@ -27,7 +27,7 @@ def learn(
     """Write what a finished cell has shown. A model speaks for its own fingerprint alone."""
     if cell.fingerprint is None or cell.device is None:
         return []
-    learner = _Learner(run_id, cell, cell.device, tuple(lessons(cell, trials)))
+    learner = _Learner(run_id, cell, cell.device, tuple(observe(cell, trials)))
     return _as_changes(cell.target, update(workspace, cell.target, learner.changes))
 
 
@@ -71,19 +71,19 @@ class _Learner:
     run_id: str
     cell: Cell
     device: Device
-    lessons: tuple[Lesson, ...]
+    observations: tuple[Observation, ...]
 
     def changes(self, findings: Iterable[Finding]) -> Iterable[Finding]:
         known = {finding.id: finding for finding in relevant(findings, self.cell)}
         changed: dict[str, Finding] = {}
-        for lesson in self.lessons:
-            revised = {f.id: f for f in self._revise(tuple(known.values()), lesson)}
+        for observation in self.observations:
+            revised = {f.id: f for f in self._revise(tuple(known.values()), observation)}
             known |= revised
             changed |= revised
         return changed.values()
 
-    def _revise(self, known: Sequence[Finding], lesson: Lesson) -> Iterator[Finding]:
-        trial = lesson.trial
+    def _revise(self, known: Sequence[Finding], observation: Observation) -> Iterator[Finding]:
+        trial = observation.trial
         own = [
             finding
             for finding in known
@@ -92,24 +92,24 @@ class _Learner:
         ]
         if any(self._is_from(trial, event) for finding in own for event in finding.evidence):
             return
-        for finding in own + list(self._new_claims(known, own, lesson)):
-            status = _next_status(finding, lesson)
+        for finding in own + list(self._new_claims(known, own, observation)):
+            status = _next_status(finding, observation)
             if status and self._is_news(finding, status, trial):
-                yield self._record(finding, status, lesson)
+                yield self._record(finding, status, observation)
 
     def _new_claims(
-        self, known: Sequence[Finding], own: Sequence[Finding], lesson: Lesson
+        self, known: Sequence[Finding], own: Sequence[Finding], observation: Observation
     ) -> Iterator[Finding]:
         """What the trial showed, and this model's copy of a wider claim that it disproved."""
-        if lesson.shows and lesson.shows not in {finding.effect for finding in own}:
-            yield self._claim(lesson.shows, lesson.trial)
-        if lesson.clears and not any(finding.effect.bad for finding in own):
-            decision = decide(known, self.cell, lesson.trial.flags)
+        if observation.shows and observation.shows not in {finding.effect for finding in own}:
+            yield self._claim(observation.shows, observation.trial)
+        if observation.clears and not any(finding.effect.bad for finding in own):
+            decision = decide(known, self.cell, observation.trial.flags)
             feared = decision.finding if decision.skip or decision.retest else None
             if feared and feared.effect.bad:
-                yield self._claim(feared.effect, lesson.trial)
-            elif lesson.trial.forced:
-                yield self._claim(Effect.SLOWER, lesson.trial)
+                yield self._claim(feared.effect, observation.trial)
+            elif observation.trial.forced:
+                yield self._claim(Effect.SLOWER, observation.trial)
 
     def _is_from(self, trial: Trial, event: Evidence) -> bool:
         origin = (self.run_id, self.cell.model, trial.hypothesis)
@@ -132,17 +132,17 @@ class _Learner:
             effect=effect,
             action=Action.NONE if idle else action,
             flags=trial.flags,
-            scope=Scope(fingerprint=cell.fingerprint),
+            scope=ModelScope(fingerprint=cell.fingerprint),
             summary=f"Feared for {cell.model} {_with(trial)}: {effect}.",
             source=f"run {self.run_id}",
             model=Subject(name=cell.model, architecture=cell.architecture, tags=cell.tags),
         )
 
-    def _record(self, finding: Finding, status: Standing, lesson: Lesson) -> Finding:
-        trial = lesson.trial
-        seen = f"{self.cell.model} {lesson.seen} {_with(trial)}."
+    def _record(self, finding: Finding, status: Standing, observation: Observation) -> Finding:
+        trial = observation.trial
+        seen = f"{self.cell.model} {observation.seen} {_with(trial)}."
         against = f" Forced against {trial.pruned_by}." if trial.forced and trial.pruned_by else ""
-        detail = f" {trial.reason}" if trial.reason and lesson.shows else ""
+        detail = f" {trial.reason}" if trial.reason and observation.shows else ""
         event = Evidence(
             date=now(),
             status=status,
@@ -155,7 +155,7 @@ class _Learner:
             **({} if self.device.state is State.EMULATED or self.cell.void else _figures(trial)),
         )
         return finding.after(event).replace(
-            summary=seen if finding.effect is lesson.shows else finding.summary,
+            summary=seen if finding.effect is observation.shows else finding.summary,
             bound_to=self._binding(finding.effect, trial),
         )
 
@@ -174,13 +174,15 @@ class _Learner:
         )
 
 
-def _next_status(finding: Finding, lesson: Lesson) -> Standing | None:
-    if finding.effect is not lesson.shows:
-        disproved = finding.effect in lesson.rules_out or (lesson.clears and finding.effect.bad)
+def _next_status(finding: Finding, observation: Observation) -> Standing | None:
+    if finding.effect is not observation.shows:
+        disproved = finding.effect in observation.rules_out or (
+            observation.clears and finding.effect.bad
+        )
         return Standing.REFUTED if disproved else None
     # A compiler is deterministic, so a second run reproduces its fallback.
-    again = lesson.shows is Effect.FALLBACK and finding.evidence
-    if lesson.trial.confirmed or again or finding.status is Standing.CONFIRMED:
+    again = observation.shows is Effect.FALLBACK and finding.evidence
+    if observation.trial.confirmed or again or finding.status is Standing.CONFIRMED:
         return Standing.CONFIRMED
     return Standing.OBSERVED
 

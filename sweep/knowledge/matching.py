@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import spelling
-from sweep.knowledge.records import Binding, Finding, Scope, Standing
+from sweep.knowledge.records import Binding, Finding, ModelScope, Standing
 from sweep.results.records import Cell
 from sweep.targets.device import Device, State
 
@@ -20,7 +20,7 @@ class Decision:
     reason: str | None = None
 
 
-def in_scope(scope: Scope, cell: Cell) -> bool:
+def in_scope(scope: ModelScope, cell: Cell) -> bool:
     if scope.fingerprint:
         return scope.fingerprint == cell.fingerprint
     if scope.tag:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import SweepError, spelling
+from sweep.graph.architecture import Architecture
 from sweep.knowledge.matching import in_scope, version_changes
 from sweep.knowledge.records import (
     Action,
-    Architecture,
     Binding,
     Evidence,
     Finding,
-    Scope,
+    ModelScope,
     Standing,
 )
 from sweep.knowledge.store import new_id, now, read_findings, update
@@ -73,7 +73,7 @@ def _apply(workspace: Workspace, proposal: Proposal) -> None:
 
 
 def _agreed(target: str, findings: Sequence[Finding]) -> Iterator[Proposal]:
-    groups: dict[tuple[Scope, tuple[str, ...], str], list[Finding]] = defaultdict(list)
+    groups: dict[tuple[ModelScope, tuple[str, ...], str], list[Finding]] = defaultdict(list)
     settled = set()
     for finding in findings:
         if not finding.bound_to or finding.emulated or finding.action is Action.NONE:
@@ -95,15 +95,17 @@ def _widened(binding: Binding) -> Binding:
     )
 
 
-def _wider_scopes(finding: Finding) -> list[Scope]:
+def _wider_scopes(finding: Finding) -> list[ModelScope]:
     if finding.model is None:
         return []
     # `other` is what is left over: its models have nothing in common.
     kinds = [kind for kind in Architecture if kind == finding.model.architecture != "other"]
-    return [Scope(tag=tag) for tag in finding.model.tags] + [Scope(architecture=k) for k in kinds]
+    return [ModelScope(tag=tag) for tag in finding.model.tags] + [
+        ModelScope(architecture=k) for k in kinds
+    ]
 
 
-def _propose(target: str, scope: Scope, group: Sequence[Finding]) -> Iterator[Proposal]:
+def _propose(target: str, scope: ModelScope, group: Sequence[Finding]) -> Iterator[Proposal]:
     members = [finding for finding in group if finding.status is Standing.CONFIRMED]
     graphs = {finding.scope.fingerprint for finding in members}
     if len(graphs) < MODELS_NEEDED or not (first := members[0]).bound_to:

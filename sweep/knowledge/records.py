@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from sweep.documents import Record, Word
 from sweep.errors import SweepError, spelling
 from sweep.flags.parse import parse_flags
+from sweep.graph.architecture import Architecture
 from sweep.results.records import Interval, TargetName
 
 FORMAT = 1
@@ -44,13 +45,6 @@ class Action(Word):
     NONE = "none"
 
 
-class Architecture(Word):
-    HYBRID = "hybrid"
-    TRANSFORMER = "transformer"
-    CNN = "cnn"
-    OTHER = "other"
-
-
 @lru_cache(maxsize=4096)
 def _canonical(flags: tuple[str, ...]) -> tuple[str, ...]:
     try:
@@ -72,7 +66,7 @@ Flags = Annotated[tuple[str, ...], AfterValidator(_canonical)]
 Name = Annotated[str, Field(min_length=1)]
 
 
-class Scope(Record):
+class ModelScope(Record):
     """The models that a finding speaks of. With no key, all of them."""
 
     fingerprint: Annotated[Name, AfterValidator(str.lower)] | None = None
@@ -153,7 +147,7 @@ class Finding(Record):
     effect: Effect
     action: Action
     flags: Flags
-    scope: Scope
+    scope: ModelScope
     summary: str = ""
     source: str = ""
     model: Subject | None = None

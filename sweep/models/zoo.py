@@ -15,13 +15,13 @@ import onnx
 from sweep import cache
 from sweep.errors import ModelError, spelling, unknown
 from sweep.files import writing
+from sweep.graph import external
 from sweep.workspace import PACKAGED
 
 FOLDER = PACKAGED / "catalog" / "zoo"
 SUFFIX = ".onnx.gz"
 ABSENT = "weights.absent"
 STATISTICS = ("mean", "std", "min", "max")
-_ALIGNMENT_BYTES = 4096  # Runtimes map external data straight into memory.
 
 
 def names() -> list[str]:
@@ -49,9 +49,7 @@ def write_seeded(model: onnx.ModelProto, path: Path) -> None:
     data = path.with_name(f"{path.name}.data")
     with data.open("wb") as file:
         for tensor in _absent(model):
-            offset = file.seek(-(-file.tell() // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES)
-            file.write(_draw(tensor, rng).data)
-            _locate(tensor, data, offset)
+            external.append(tensor, [_draw(tensor, rng).data], file)
     path.write_bytes(model.SerializeToString())
 
 
@@ -59,9 +57,9 @@ def _write_blank(model: onnx.ModelProto, path: Path) -> None:
     data = path.with_name(f"{path.name}.data")
     weights = _absent(model)
     with data.open("wb") as file:
-        file.truncate(max(map(_size_bytes, weights)))
+        file.truncate(max(map(external.size_bytes, weights)))
     for tensor in weights:
-        _locate(tensor, data, offset=0)
+        external.locate(tensor, external.Extent(data.name, 0, external.size_bytes(tensor)))
     path.write_bytes(model.SerializeToString())
 
 
@@ -87,20 +85,9 @@ def _info(tensor: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _size_bytes(tensor: onnx.TensorProto) -> int:
-    return math.prod(tensor.dims) * np.dtype(np.float32).itemsize
-
-
 def _draw(tensor: onnx.TensorProto, rng: np.random.Generator) -> np.ndarray:
     mean, std, low, high = (float(_info(tensor)[key]) for key in STATISTICS)
     values = rng.standard_normal(math.prod(tensor.dims), np.float32)
     values *= std
     values += mean
     return np.clip(values, low, high, out=values)  # Keeps variances positive.
-
-
-def _locate(tensor: onnx.TensorProto, data: Path, offset: int) -> None:
-    del tensor.external_data[:]
-    place = {"location": data.name, "offset": offset, "length": _size_bytes(tensor)}
-    for key, value in place.items():
-        tensor.external_data.add(key=key, value=str(value))

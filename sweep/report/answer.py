@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sweep.check.placement import Placement
-from sweep.knowledge.lessons import more_fallback
+from sweep.knowledge.observations import more_fallback
 from sweep.report.text import change
 from sweep.results.digest import FAULTS
 from sweep.results.records import (

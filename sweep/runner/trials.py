@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sweep.flags.parse import combine
-from sweep.knowledge.lessons import more_fallback
+from sweep.knowledge.observations import more_fallback
 from sweep.plan import Step, opset_alone
 from sweep.results.records import BASELINE, SAFE_BASELINE, Status, Trial
 from sweep.runner.bench import Bench, Checked

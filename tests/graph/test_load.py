@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from sweep.analysis.analyze import analyze_graph
+from sweep.build.draft import Draft
+from sweep.build.rewrite import rewrite
 from sweep.errors import ModelError
-from sweep.graph import external, ir_files, limits, walk
+from sweep.flags.registry import CLAMP
+from sweep.graph import external, limits, walk
 from sweep.graph.hashing import computation_hash
-from sweep.graph.load import load_ir, model_files, read_graph, save_ir
+from sweep.graph.load import model_files, read_graph
 from sweep.graph.wire import _delimited
 from tests.graph.build import mobilevit, parse, run, save
 
@@ -129,7 +132,7 @@ def test_the_links_of_the_hub_cache_work(tmp_path):
     path = save(dense(), tmp_path / "snapshot" / "m.onnx", **SEPARATE)
     for file, blob in zip(model_files(path), "ab", strict=True):
         link(file, os.path.relpath(file.rename(tmp_path / "blobs" / blob), path.parent))
-    save_ir(load_ir(path), tmp_path / "copy.onnx")
+    Draft.read(path).save(tmp_path / "copy.onnx")
     assert computation_hash(tmp_path / "copy.onnx") == computation_hash(path)
 
 
@@ -180,10 +183,10 @@ def test_a_damaged_file_is_analyzed_or_refused(tmp_path_factory, data):
 
 @pytest.mark.parametrize("large", [False, True])
 def test_saving_keeps_the_weights(tmp_path, monkeypatch, large):
-    monkeypatch.setattr(ir_files, "EMBED_UP_TO_BYTES", 100 if large else 10**6)
+    monkeypatch.setattr("sweep.build.draft.EMBED_UP_TO_BYTES", 100 if large else 10**6)
     original = save(dense(), tmp_path / "m.onnx")
     (tmp_path / "out").mkdir()
-    save_ir(load_ir(original), saved := tmp_path / "out" / "m.onnx")
+    Draft.read(original).save(saved := tmp_path / "out" / "m.onnx")
     original.unlink()  # Windows refuses this while the file is mapped.
     assert [file.name for file in model_files(saved)] == ["m.onnx", "m.onnx.data"][: 1 + large]
     np.testing.assert_array_equal(run(onnx.load(saved)), run(dense()))
@@ -191,7 +194,11 @@ def test_saving_keeps_the_weights(tmp_path, monkeypatch, large):
 
 def test_a_classifier_keeps_its_map_output(tmp_path):
     text = """g (float[1,2] x) => (seq(map(int64, float)) y) {
-        y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(x) }"""
-    model = parse(text)
-    save_ir(load_ir(save(model, tmp_path / "m.onnx")), tmp_path / "copy.onnx")
+        masked = Add(x, mask)
+        scores = Softmax(masked)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(scores) }"""
+    model = parse(text, mask=np.float32([0, -3e38]))
+    edit = rewrite(Draft.read(save(model, tmp_path / "m.onnx")), CLAMP)
+    assert edit.matched
+    edit.after.save(tmp_path / "copy.onnx")
     assert read_graph(tmp_path / "copy.onnx").graph.output == model.graph.output

@@ -14,7 +14,7 @@ from sweep.catalog import find_catalog, read_catalog
 from sweep.errors import SweepError, choose
 from sweep.files import writing
 from sweep.nightly.schedule import systemd, windows
-from sweep.nightly.schedule.scheduler import Job, Scheduler
+from sweep.nightly.schedule.scheduler import ScheduledJob, Scheduler
 from sweep.runner.request import parse_budget
 from sweep.workspace import PACKAGED, Workspace
 
@@ -52,7 +52,7 @@ def nightly_job(
     catalog: str | None = None,
     budget: str | None = None,
     logged_on: bool = False,
-) -> Job:
+) -> ScheduledJob:
     """Every path is absolute, since a scheduler starts its jobs in a folder of its own."""
     parse_budget(budget)  # A mistake should show now, and not at night.
     options = {
@@ -62,10 +62,14 @@ def nightly_job(
         "--log": log_file(workspace),
     }
     arguments = [str(part) for pair in options.items() if pair[1] for part in pair]
-    return Job(job_name(workspace), (*_SWEEP, "nightly", *arguments), _time_of_day(at), logged_on)
+    return ScheduledJob(
+        job_name(workspace), (*_SWEEP, "nightly", *arguments), _time_of_day(at), logged_on
+    )
 
 
-def run_doctor(scheduler: Scheduler, job: Job, workspace: Workspace, wait_s: float) -> Path | None:
+def run_doctor(
+    scheduler: Scheduler, job: ScheduledJob, workspace: Workspace, wait_s: float
+) -> Path | None:
     """Run `sweep doctor` as the job would run. Returns its JSON file, if that came in time."""
     output = workspace.results / "scheduled-doctor.json"
     with writing(output):

@@ -14,7 +14,7 @@ _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
-class Job:
+class ScheduledJob:
     name: str
     command: tuple[str, ...]
     at: datetime.time | None  # None: it runs only when started.
@@ -28,10 +28,10 @@ class Job:
 class Scheduler(Protocol):
     """A module with these functions."""
 
-    def render(self, job: Job) -> str:
+    def render(self, job: ScheduledJob) -> str:
         """The job's entry, as text to read or to install by hand."""
 
-    def register(self, job: Job) -> tuple[str, ...]:
+    def register(self, job: ScheduledJob) -> tuple[str, ...]:
         """Add the job, or replace one of its name. Returns what the user should know."""
 
     def start(self, name: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sweep.errors import SweepError
 from sweep.files import write_atomic, writing
-from sweep.nightly.schedule.scheduler import Job, attempt, call
+from sweep.nightly.schedule.scheduler import ScheduledJob, attempt, call
 
 _SYSTEMCTL = ("systemctl", "--user", "--no-pager")
 _FIX = "Log in to a session with systemd, or use --print and add the job by hand."
@@ -34,7 +34,7 @@ WantedBy=timers.target
 """
 
 
-def units(job: Job) -> dict[str, str]:
+def units(job: ScheduledJob) -> dict[str, str]:
     """The text of each unit, by file name."""
     program = Path(job.command[0]).as_posix()
     if re.search(r"""["'\\]""", program):
@@ -46,11 +46,11 @@ def units(job: Job) -> dict[str, str]:
     return service if job.at is None else service | {f"{job.name}.timer": _TIMER.format(at=job.at)}
 
 
-def render(job: Job) -> str:
+def render(job: ScheduledJob) -> str:
     return "\n".join(f"# {name}\n{text}" for name, text in units(job).items())
 
 
-def register(job: Job) -> tuple[str, ...]:
+def register(job: ScheduledJob) -> tuple[str, ...]:
     files = units(job)
     call(*_SYSTEMCTL, "daemon-reload", fix=_FIX)  # Without a manager, leave no files behind.
     for name, text in files.items():

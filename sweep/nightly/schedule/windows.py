@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from sweep import cache
 from sweep.errors import SweepError
 from sweep.files import write_atomic
-from sweep.nightly.schedule.scheduler import Job, attempt, call
+from sweep.nightly.schedule.scheduler import ScheduledJob, attempt, call
 
 _NAMESPACE = "http://schemas.microsoft.com/windows/2004/02/mit/task"
 _LONGEST_COMMAND = 260
@@ -26,12 +26,12 @@ _LOOK = "Look at the task in Task Scheduler."
 Tree = dict[str, "str | Tree"]
 
 
-def render(job: Job) -> str:
+def render(job: ScheduledJob) -> str:
     """ASCII without a declaration, which stays valid in whatever encoding a shell saves it."""
     return ElementTree.tostring(_task(job)).decode("ascii") + "\n"
 
 
-def register(job: Job) -> tuple[str, ...]:
+def register(job: ScheduledJob) -> tuple[str, ...]:
     fix = _LOOK if job.logged_on else "Use an administrator's terminal, or add --logged-on."
     with cache.scratch() as folder:
         write_atomic(file := folder / "task.xml", ElementTree.tostring(_task(job), "UTF-16"))
@@ -71,7 +71,7 @@ def _in_quotes(text: str) -> str:
     return '"' + doubled.replace('"', '\\"') + '"'
 
 
-def _task(job: Job) -> ElementTree.Element:
+def _task(job: ScheduledJob) -> ElementTree.Element:
     task = ElementTree.Element("Task", xmlns=_NAMESPACE, version="1.3")
     _grow(
         task,
@@ -99,7 +99,7 @@ def _triggers(at: datetime.time | None) -> Tree:
     return {"CalendarTrigger": {"StartBoundary": first.isoformat(), "ScheduleByDay": daily}}
 
 
-def _principal(job: Job) -> Tree:
+def _principal(job: ScheduledJob) -> Tree:
     """S4U runs while the user is logged off, and stores no password."""
     account = [os.environ.get(name) for name in ("USERDOMAIN", "USERNAME")]
     user: Tree = {"UserId": "\\".join(filter(None, account))} if all(account) else {}
@@ -107,7 +107,7 @@ def _principal(job: Job) -> Tree:
     return {**user, "LogonType": logon, "RunLevel": "LeastPrivilege"}
 
 
-def _action(job: Job) -> Tree:
+def _action(job: ScheduledJob) -> Tree:
     program, *arguments = job.command
     if re.search(r"%.*%|\$\(", program) or len(program) + 2 > _LONGEST_COMMAND:
         raise SweepError(

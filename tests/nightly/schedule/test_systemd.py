@@ -9,7 +9,7 @@ import pytest
 
 from sweep.errors import SweepError
 from sweep.nightly.schedule import systemd
-from sweep.nightly.schedule.scheduler import Job
+from sweep.nightly.schedule.scheduler import ScheduledJob
 
 AWKWARD = ["/a b/größe", "%h 100%", "${HOME}", "$HOME", 'it\'s "so"', "back\\n\\", ";", "#x"]
 
@@ -17,7 +17,9 @@ AWKWARD = ["/a b/größe", "%h 100%", "${HOME}", "$HOME", 'it\'s "so"', "back\\n
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_takes_the_units_and_reads_the_arguments_unchanged(tmp_path):
     program = shutil.copy(shutil.which("true"), tmp_path / "my 100% $python")
-    units = systemd.units(Job("night", (str(program), *AWKWARD), datetime.time(2, 30), False))
+    units = systemd.units(
+        ScheduledJob("night", (str(program), *AWKWARD), datetime.time(2, 30), False)
+    )
     for name, text in units.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
 
@@ -38,4 +40,4 @@ def test_systemd_takes_the_units_and_reads_the_arguments_unchanged(tmp_path):
 @pytest.mark.parametrize("command", [("/it's/python",), ("/python", "a\nExecStart=/bin/evil")])
 def test_what_a_unit_cannot_hold_is_refused(command):
     with pytest.raises(SweepError):
-        systemd.units(Job("night", command, None, False))
+        systemd.units(ScheduledJob("night", command, None, False))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from sweep.errors import SweepError
 from sweep.nightly.schedule import windows
-from sweep.nightly.schedule.scheduler import Job
+from sweep.nightly.schedule.scheduler import ScheduledJob
 
 AWKWARD = [
     "C:\\größe 出力\\",
@@ -29,7 +29,7 @@ AWKWARD = [
 
 
 def job(*arguments, program="C:\\Program Files\\python.exe", logged_on=False):
-    return Job("night", (program, *arguments), datetime.time(2, 30), logged_on)
+    return ScheduledJob("night", (program, *arguments), datetime.time(2, 30), logged_on)
 
 
 def text_of(xml, tag):

@@ -20,7 +20,7 @@ _BROKEN = frozenset(_FAULTS.values())
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Observation:
     trial: Trial
     seen: str
     """What happened, in words that follow the model's name."""
@@ -33,7 +33,7 @@ class Lesson:
         return Effect.SLOWER in self.rules_out
 
 
-def lessons(cell: Cell, trials: Sequence[Trial]) -> Iterator[Lesson]:
+def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
     named = {trial.hypothesis: trial for trial in trials}
     baseline = named.get(SAFE_BASELINE) or named.get(BASELINE)
     # Where a hypothesis stands in for a broken baseline, a ratio is not about one's own flags.
@@ -43,18 +43,18 @@ def lessons(cell: Cell, trials: Sequence[Trial]) -> Iterator[Lesson]:
             continue
         emulated = trial.emulated or (cell.device and cell.device.state is State.EMULATED)
         if trial.status in _FAULTS:
-            lesson = _fault(trial, baseline, bool(emulated))
+            observation = _fault(trial, baseline, bool(emulated))
         elif trial.status is Status.NO_OP:
-            lesson = None if emulated else _no_op(trial, trials)
+            observation = None if emulated else _no_op(trial, trials)
         elif trial.status in _RAN:
-            lesson = _placed(trial, baseline) if emulated else _timed(trial, comparable)
+            observation = _placed(trial, baseline) if emulated else _timed(trial, comparable)
         else:
-            lesson = None
-        if lesson:
-            yield lesson
+            observation = None
+        if observation:
+            yield observation
 
 
-def _fault(trial: Trial, baseline: Trial | None, emulated: bool) -> Lesson | None:
+def _fault(trial: Trial, baseline: Trial | None, emulated: bool) -> Observation | None:
     inherited = trial.hypothesis != BASELINE and baseline and baseline.status in _FAULTS
     merely_slow = emulated and trial.status is Status.TIMEOUT
     if not trial.confirmed or inherited or merely_slow:
@@ -62,15 +62,15 @@ def _fault(trial: Trial, baseline: Trial | None, emulated: bool) -> Lesson | Non
     effect = _FAULTS[trial.status]
     verb = {Effect.WRONG_OUTPUT: "gives wrong outputs", Effect.HANGS: "hangs"}.get(effect, "fails")
     cause = f" because of {', '.join(trial.culprits)}" if trial.culprits else ""
-    return Lesson(trial, verb + cause, effect)
+    return Observation(trial, verb + cause, effect)
 
 
-def _no_op(trial: Trial, trials: Sequence[Trial]) -> Lesson | None:
+def _no_op(trial: Trial, trials: Sequence[Trial]) -> Observation | None:
     """A trial that merely equals another one may be as bad as was feared, or as good."""
     twin = next((other for other in trials if other.hypothesis == trial.same_as), None)
     if twin and twin.flags and twin.verdict is not Verdict.SAME:
         return None
-    return Lesson(trial, "is unchanged", rules_out=frozenset(Effect))
+    return Observation(trial, "is unchanged", rules_out=frozenset(Effect))
 
 
 def more_fallback(trial: Trial, baseline: Trial | None) -> bool:
@@ -81,25 +81,27 @@ def more_fallback(trial: Trial, baseline: Trial | None) -> bool:
     return any(count > before.get(op, 0) for op, count in trial.placement.fallback_ops.items())
 
 
-def _placed(trial: Trial, baseline: Trial | None) -> Lesson:
+def _placed(trial: Trial, baseline: Trial | None) -> Observation:
     """An emulator shows where nodes run, and nothing about their speed."""
     if not (trial.placement and baseline and baseline.placement):
-        return Lesson(trial, "runs", rules_out=_BROKEN)
+        return Observation(trial, "runs", rules_out=_BROKEN)
     if not more_fallback(trial, baseline):
-        return Lesson(trial, "runs with no more fallback", rules_out=_BROKEN | {Effect.FALLBACK})
+        return Observation(
+            trial, "runs with no more fallback", rules_out=_BROKEN | {Effect.FALLBACK}
+        )
     before, after = baseline.placement.fallback_ops, trial.placement.fallback_ops
     more = ", ".join(f"{n} {op}" for op, n in after.items() if n > before.get(op, 0))
-    return Lesson(trial, f"falls back to the CPU ({more})", Effect.FALLBACK, _BROKEN)
+    return Observation(trial, f"falls back to the CPU ({more})", Effect.FALLBACK, _BROKEN)
 
 
-def _timed(trial: Trial, comparable: bool) -> Lesson:
+def _timed(trial: Trial, comparable: bool) -> Observation:
     verdict = trial.verdict if comparable and trial.hypothesis != BASELINE else None
     if verdict is Verdict.SAME:
-        return Lesson(trial, "is as fast as its baseline", rules_out=_BROKEN | _LATENCY)
+        return Observation(trial, "is as fast as its baseline", rules_out=_BROKEN | _LATENCY)
     if verdict not in (Verdict.SLOWER, Verdict.FASTER):
-        return Lesson(trial, "runs with correct outputs", rules_out=_BROKEN)
+        return Observation(trial, "runs with correct outputs", rules_out=_BROKEN)
     effect = Effect(verdict.value)
-    return Lesson(
+    return Observation(
         trial, f"is {_size(trial.ratio)}{effect}", effect, (_BROKEN | _LATENCY) - {effect}
     )
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+from sweep.autoconfig.layouts import Entry, Sweep, has_key, json_files, read_sweep, target_of
 from sweep.documents import read_json
 from sweep.errors import SweepError
-from sweep.results.autoconfig import Entry, Sweep, has_key, json_files, read_sweep, target_of
 from sweep.results.merging import copy_run
 from sweep.results.records import BASELINE, Cell, Results, Run, Status, Trial
 from sweep.results.store import RESULTS_FILE, write_results

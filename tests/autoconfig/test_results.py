@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sweep.autoconfig.results import import_results
 from sweep.errors import SweepError
-from sweep.results.importing import import_results
 from sweep.results.store import read_results, run_folders
 from sweep.workspace import Workspace
 from tests.results.sample import run, store

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from sweep.autoconfig.layouts import Foreign, has_key, json_files, our_flag, target_of
 from sweep.documents import parse, read_json
 from sweep.errors import SweepError
 from sweep.flags.parse import parse_flags
@@ -19,12 +20,11 @@ from sweep.knowledge.records import (
     Evidence,
     Finding,
     Knowledge,
+    ModelScope,
     Note,
-    Scope,
     Standing,
 )
 from sweep.knowledge.store import read_file
-from sweep.results.autoconfig import Foreign, has_key, json_files, our_flag, target_of
 from sweep.workspace import Workspace
 
 _EFFECTS = {
@@ -86,7 +86,7 @@ def _entry(claim: _Claim, source: str) -> Finding | Note:
     flags, effect = _flags_in(claim.title), _effect_in(claim.title)
     if not flags or effect is None:
         return Note(id=name, summary=claim.title, source=source)
-    parts = {"Scope": claim.scope, "Confidence": claim.confidence, "Seen": claim.observation}
+    parts = {"ModelScope": claim.scope, "Confidence": claim.confidence, "Seen": claim.observation}
     details = " ".join(f"{label}: {text}" for label, text in parts.items() if text)
     return Finding(
         id=name,
@@ -94,7 +94,7 @@ def _entry(claim: _Claim, source: str) -> Finding | Note:
         effect=effect,
         action=Action.NONE,
         flags=flags,
-        scope=Scope(),
+        scope=ModelScope(),
         summary=claim.title,
         source=source,
         former_ids=(claim.id,),

@@ -1,6 +1,6 @@
 import json
 
-from sweep.knowledge.autoconfig import import_knowledge
+from sweep.autoconfig.knowledge import import_knowledge
 from sweep.knowledge.curate import all_findings, all_notes, check, find
 
 

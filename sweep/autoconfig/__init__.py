@@ -1,0 +1,1 @@
+"""Importing the results and the knowledge of winml-cli's autoconfig tool."""

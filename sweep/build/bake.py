@@ -28,6 +28,8 @@ class Edit:
     after: Draft
     matched: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What may make the model wrong, or not what was asked for."""
 
 
 class Baker:

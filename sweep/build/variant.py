@@ -5,9 +5,9 @@ pinned shapes -> exact flags -> precision
 A stage that changes nothing hands on its input, so the trials of a cell share what they can.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,15 +18,19 @@ from sweep import cache
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.exact import apply_flags, pin
-from sweep.build.precision import lower_precision, reason_to_keep
+from sweep.build.precision.calibration import Calibration
+from sweep.build.precision.lowering import lower_precision
 from sweep.documents import Record, parse, read_json, write_json
-from sweep.flags.parse import changes_graph, is_precision
+from sweep.files import read_text
+from sweep.flags.parse import changes_graph, is_of_recipe
+from sweep.flags.quant import PRECISION
+from sweep.flags.recipe import Recipe, idle_options, recipe_of
 from sweep.flags.registry import GRAPH_FLAGS, OFF
 from sweep.graph.load import model_files
-from sweep.models.inputs import load_saved, make_inputs
-from sweep.models.npz import digest
+from sweep.targets import get_target
 
 _MODEL, _OUTCOME = "model.onnx", "outcome.json"
+_BUILDER_SOURCES = ("build/**/*.py", "flags/**/*.py", "graph/**/*.py", "models/shapes.py")
 _GENERATED = (
     "Calibrated on generated inputs, which is enough for timing but understates the loss. "
     "For a model to deploy, give real ones with --inputs."
@@ -41,11 +45,14 @@ class Variant:
     notes: tuple[str, ...] = ()
     matched: tuple[str, ...] = ()
     """The flags that changed the graph."""
+    warnings: tuple[str, ...] = ()
+    """What may make the model wrong, or not what was asked for."""
 
 
 class _Outcome(Record):
     matched: tuple[str, ...]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class _Stage:
     op_libraries: tuple[str, ...]
     notes: tuple[str, ...] = ()
     matched: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def build_variant(
@@ -74,26 +82,37 @@ def build_variant(
     `own_inputs`. Where nothing changes, the
     variant's path is the model's. Raises ModelError where a flag cannot be applied.
     """
-    versions = sweep.__version__, onnxruntime.__version__, version("onnx"), version("onnx-ir")
+    versions = builder_key(), onnxruntime.__version__, version("onnx"), version("onnx-ir")
     stage = _Stage(model, cache.key(content, versions, op_libraries), tuple(op_libraries))
     if shapes:
         sizes = {name: [int(size) for size in shape] for name, shape in shapes.items()}
-        stage = _advance(stage, sizes, partial(_pin, sizes))
+        stage = _advance(stage, sizes, functools.partial(_pin, sizes))
     if exact := _exact_flags(flags):
         stage = _advance(stage, exact, lambda draft, scratch: apply_flags(draft, exact, scratch))
     exact_path = stage.path
-    for flag in filter(is_precision, flags):
-        fuse_gelu = "no_gelu_fusion" not in flags
-        stage = _lower(
-            stage, flag.partition("=")[2], fuse_gelu, next(iter(calibration), None), own_inputs
-        )
-    matched = tuple(flag for flag in flags if flag.partition("=")[0] in stage.matched)
-    return Variant(stage.path, exact_path, stage.notes, matched)
+    if recipe := recipe_of(flags, get_target(target) if target else None):
+        stage = _lower(stage, recipe, Calibration(tuple(calibration)), own_inputs)
+    idle = idle_options(flags)
+    acted = (flag for flag in flags if flag not in idle)
+    matched = tuple(flag for flag in acted if _step_of(flag) in stage.matched)
+    return Variant(stage.path, exact_path, (*stage.notes, *idle.values()), matched, stage.warnings)
+
+
+@functools.cache
+def builder_key() -> str:
+    """A digest of the code that builds variants, so that a changed builder reuses nothing."""
+    package = Path(sweep.__file__).parent
+    files = sorted(file for pattern in _BUILDER_SOURCES for file in package.glob(pattern))
+    return cache.key([read_text(file) for file in files])
+
+
+def _step_of(flag: str) -> str:
+    return PRECISION.name if is_of_recipe(flag) else flag.partition("=")[0]
 
 
 def _exact_flags(flags: Sequence[str]) -> list[str]:
     """The flags of the second stage, with the `no_` flags that keep out something they need."""
-    exact = [flag for flag in flags if changes_graph(flag) and not is_precision(flag)]
+    exact = [flag for flag in flags if changes_graph(flag) and not is_of_recipe(flag)]
     rows = filter(None, (GRAPH_FLAGS.get(flag.partition("=")[0]) for flag in exact))
     needs = {OFF + need for row in rows for need in row.needs}
     return exact + [flag for flag in flags if flag in needs]
@@ -104,22 +123,12 @@ def _pin(shapes: Mapping[str, Sequence[int]], draft: Draft, scratch: Path) -> Ed
     return Edit(draft, pinned, () if pinned is draft else ("shapes",))
 
 
-def _lower(
-    stage: _Stage, precision: str, fuse_gelu: bool, calibration: Path | None, own_inputs: bool
-) -> _Stage:
-    calibrates = precision != "fp16"
-
+def _lower(stage: _Stage, recipe: Recipe, calibration: Calibration, own_inputs: bool) -> _Stage:
     def work(draft: Draft, scratch: Path) -> Edit:
-        if reason := reason_to_keep(draft.model):
-            return Edit(draft, draft, (), (reason,))
-        if not calibrates:
-            return lower_precision(draft, precision, {}, scratch)
-        feeds = load_saved(calibration) if calibration else make_inputs(draft.model).arrays
-        return lower_precision(draft, precision, feeds, scratch, fuse_gelu=fuse_gelu)
+        return lower_precision(draft, recipe, calibration, scratch)
 
-    inputs = digest(load_saved(calibration)) if calibration and calibrates else None
-    lowered = _advance(stage, (precision, inputs, fuse_gelu), work)
-    if calibrates and lowered.path != stage.path and not own_inputs:
+    lowered = _advance(stage, (asdict(recipe), calibration.key), work)
+    if recipe.calibrates and lowered.path != stage.path and not own_inputs:
         return replace(lowered, notes=(*lowered.notes, _GENERATED))
     return lowered
 
@@ -131,13 +140,15 @@ def _advance(stage: _Stage, recipe: object, work: Callable[[Draft, Path], Edit])
             if step.matched:
                 # Stored as the baseline is, so that a trial differs from it by its flags alone.
                 step.after.save(folder / _MODEL, external_data=len(model_files(stage.path)) > 1)
-        write_json(folder / _OUTCOME, _Outcome(matched=step.matched, notes=step.notes))
+        outcome = _Outcome(matched=step.matched, notes=step.notes, warnings=step.warnings)
+        write_json(folder / _OUTCOME, outcome)
 
     key = cache.key(stage.key, recipe)
     folder = cache.entry("variant", key, make)
     outcome = parse(_Outcome, read_json(folder / _OUTCOME), folder)
-    notes = (*stage.notes, *outcome.notes)
+    notes, warnings = (*stage.notes, *outcome.notes), (*stage.warnings, *outcome.warnings)
+    stage = replace(stage, notes=notes, warnings=warnings)
     if not outcome.matched:
-        return replace(stage, notes=notes)
+        return stage
     matched = (*stage.matched, *outcome.matched)
-    return replace(stage, path=folder / _MODEL, key=key, notes=notes, matched=matched)
+    return replace(stage, path=folder / _MODEL, key=key, matched=matched)

@@ -57,3 +57,5 @@ class Option:
     placeholder: str
     spell: Callable[[str], str]
     """Gives a value's one spelling, or raises SweepError."""
+    repeats: bool = False
+    """It may be given several times, with different values."""

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.flag import Rewrite
+from sweep.flags.quant import PRECISION, PREFIX
 from sweep.flags.registry import (
     GRAPH_FLAGS,
     LOSSY_SESSION_KEYS,
     OFF,
     OPTIONS,
     ORDER,
-    PRECISION,
     SESSION_KEYS,
     session_flag_name,
 )
@@ -61,6 +61,11 @@ def is_precision(flag: str) -> bool:
     return flag.startswith(f"{PRECISION.name}=")
 
 
+def is_of_recipe(flag: str) -> bool:
+    """True for `precision=` and for its `quant.` options."""
+    return is_precision(flag) or flag.startswith(PREFIX)
+
+
 def is_lossy(flag: str) -> bool:
     """True for a flag that trades accuracy on purpose, so that its loss is measured, not judged."""
     name, _, value = flag.partition("=")
@@ -71,13 +76,13 @@ def is_lossy(flag: str) -> bool:
 
 def changes_graph(flag: str) -> bool:
     """True for a flag that acts on the file, false for one that acts on the session."""
-    return flag.partition("=")[0] in (*GRAPH_FLAGS, "opset", PRECISION.name)
+    return flag.partition("=")[0] in (*GRAPH_FLAGS, "opset") or is_of_recipe(flag)
 
 
 def _subject(flag: str) -> str:
     """What a flag decides. Two flags with one subject conflict."""
     name = flag.partition("=")[0]
-    return flag if name == "disable" else name.removeprefix(OFF)
+    return flag if name in OPTIONS and OPTIONS[name].repeats else name.removeprefix(OFF)
 
 
 def _position(flag: str) -> tuple[int, str]:

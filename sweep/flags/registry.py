@@ -3,6 +3,7 @@
 from sweep.errors import choose
 from sweep.flags.flag import GraphFlag, Option, Rewrite
 from sweep.flags.optimizers import OPTIMIZER_NAMES, OPTIMIZERS
+from sweep.flags.quant import PRECISION, QUANT_OPTIONS
 from sweep.flags.values import (
     Speller,
     matching,
@@ -13,7 +14,7 @@ from sweep.flags.values import (
 
 OFF = "no_"
 DEFAULT_CLAMP_LIMIT = 1000
-RECIPES_VERSION = 2
+RECIPES_VERSION = 3
 """Raise it when a precision flag builds another model: what was learned of it goes stale."""
 
 # After folding, like most: exporters compute shapes with floats, which must not be clamped.
@@ -53,13 +54,6 @@ REWRITES = (
 )
 
 OPSET = Option("opset", "model", "Convert to another ONNX opset", "N", whole_number(7, 99))
-PRECISION = Option(
-    "precision",
-    "model",
-    "fp16, w8a8 or w8a16; inputs and outputs stay float",
-    "P",
-    one_of("fp16", "w8a8", "w8a16"),
-)
 SESSION_OPTIONS = (
     Option(
         "opt_level",
@@ -75,6 +69,7 @@ SESSION_OPTIONS = (
         "Hold off an optimizer by ONNX Runtime's own name",
         "NAME",
         lambda text: choose("optimizer", text, OPTIMIZER_NAMES),
+        repeats=True,
     ),
     Option(
         "runtime",
@@ -123,8 +118,8 @@ LOSSY_SESSION_KEYS = (
 )
 
 GRAPH_FLAGS: dict[str, GraphFlag] = {row.name: row for row in (*OPTIMIZERS, *REWRITES)}
-OPTIONS = {option.name: option for option in (OPSET, PRECISION, *SESSION_OPTIONS)}
-ORDER = (OPSET.name, *GRAPH_FLAGS, PRECISION.name, *(option.name for option in SESSION_OPTIONS))
+OPTIONS = {option.name: option for option in (OPSET, PRECISION, *QUANT_OPTIONS, *SESSION_OPTIONS)}
+ORDER = (OPSET.name, *GRAPH_FLAGS, *(name for name in OPTIONS if name != OPSET.name))
 
 
 def session_flag_name(key: str) -> str:

@@ -1,15 +1,22 @@
 """ONNX Runtime's own CPU provider."""
 
+import importlib
 from collections.abc import Mapping
 
 from sweep.targets.device import Offer, Sighting, State
-from sweep.targets.target import Target
+from sweep.targets.target import Arithmetic, Target
 from sweep.worker import system
 from sweep.worker.job import CPU_PROVIDER
 
 
 def _identify(_offer: Offer, _options: Mapping[str, str]) -> Sighting:
     return Sighting(state=State.REAL, name=system.processor_name())
+
+
+def _saturates() -> bool:
+    """Without VNNI, x86 adds each pair of products in 16 bits."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return bool(features.get("SSE2") and not features.get("AVX512VNNI"))
 
 
 CPU = Target(
@@ -22,6 +29,7 @@ CPU = Target(
     identify=_identify,
     optimize_defaults=("transpose_to_reshape", "gemm_transpose_fusion"),
     default_hypotheses={"h_no_opt": ("opt_level=disable",), "h_one_thread": ("threads=1",)},
+    arithmetic=Arithmetic(("int8_dynamic", "w8a8", "w8", "w4"), saturates=_saturates),
     accelerator=False,
     recovery_s=0.2,
 )

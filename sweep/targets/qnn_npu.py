@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sweep.targets import qnn
 from sweep.targets.device import Adapter, Offer, Sighting, State
-from sweep.targets.target import CycleEstimator, Target
+from sweep.targets.target import Arithmetic, CycleEstimator, Target
 
 _X_ELITE = "60"
 _ESTIMATING_SOC = "52"  # The compiler writes no estimate for the X Elite.
@@ -96,6 +96,7 @@ QNN_NPU = Target(
         "h_w8a16": ("precision=w8a16",),
         "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
     },
+    arithmetic=Arithmetic(("w8a8", "w8a16"), whole_graph=True),
     bakes_fusions=True,
     needs_static_shapes=True,
     caches_context=True,

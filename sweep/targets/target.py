@@ -20,6 +20,18 @@ class CycleEstimator:
     read: Callable[[Path], int | None]
 
 
+@dataclass(frozen=True)
+class Arithmetic:
+    """What it gains from lower precision, and how it wants a model quantized."""
+
+    precisions: tuple[str, ...] = ("fp16",)
+    """Those that it has kernels for."""
+    whole_graph: bool = False
+    """A node left in float costs it more than that node's own time."""
+    saturates: Callable[[], bool] = lambda: False
+    """Whether its sums of uint8 × int8 products overflow, on this machine."""
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
@@ -46,6 +58,7 @@ class Target:
     """Our rewrites that `sweep optimize` applies when given no flag."""
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Tried on every model that has no catalog, beside the flags that change its graph."""
+    arithmetic: Arithmetic = Arithmetic()
     bakes_fusions: bool = False
     """It takes its nodes before ONNX Runtime's later fusions run, so those matter baked in."""
     needs_static_shapes: bool = False

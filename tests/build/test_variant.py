@@ -89,7 +89,7 @@ def test_weights_listed_as_inputs_by_an_old_file_are_constants(tmp_path):
     variant = build(path, "conv_mul_fusion")
     assert operators(variant.path) == ["Conv"]
     assert_same_outputs(variant.path, path)
-    assert "from opset 8 to 11" in build(path, "precision=w8a8").notes[0]
+    assert "from opset 8 to 13" in build(path, "precision=w8a8").notes[0]
 
 
 def test_pinning_folds_the_shape_computations(tmp_path):

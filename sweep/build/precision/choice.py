@@ -1,0 +1,101 @@
+"""Which nodes a recipe converts."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from onnx import ModelProto, NodeProto, TensorProto
+
+from sweep.errors import ModelError, unknown
+from sweep.flags.recipe import Recipe
+from sweep.graph import walk
+
+LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+"""The operators that multiply by weights, and so do most of a model's arithmetic."""
+
+_MEASURES = frozenset({"Shape", "Size"})
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+_STEERING_INPUTS = {
+    "Dropout": slice(1, None),
+    "NonMaxSuppression": slice(3, None),
+    "OneHot": slice(0, 2),
+    "Range": slice(0, None),
+    "Resize": slice(1, None),
+    "Upsample": slice(1, None),
+}
+"""Inputs that may be floats, yet hold sizes or settings."""
+_ARITHMETIC = (
+    "Abs Add Cast Ceil Clip Concat Div Exp Expand Flatten Floor Gather Identity Log Max Min Mod "
+    "Mul Neg Pow Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Reshape Round Slice Split "
+    "Sqrt Squeeze Sub Tile Transpose Unsqueeze Where"
+)
+_PLAIN_ARITHMETIC = frozenset(_ARITHMETIC.split())
+
+
+def layer_name(node: NodeProto) -> str:
+    """What `quant.keep_float=` calls the node."""
+    return node.name.strip() or node.output[0].strip()
+
+
+def is_named(node: NodeProto, names: Collection[str]) -> bool:
+    return node.op_type in names or layer_name(node) in names
+
+
+def chosen_nodes(model: ModelProto, recipe: Recipe) -> list[NodeProto]:
+    """The nodes that the recipe may convert, in subgraphs too. Their types are not checked."""
+    spared = bookkeeping(model)
+    return [
+        node
+        for node in walk.nested(model.graph.node)
+        if (not recipe.ops or node.op_type in recipe.ops)
+        and not is_named(node, recipe.keep_float)
+        and spared.isdisjoint(node.output)
+    ]
+
+
+def bookkeeping(model: ModelProto) -> set[str]:
+    """The computed tensors that hold sizes or indices, which rounding would break."""
+    nodes = list(walk.nested(model.graph.node))
+    return _from_sizes(model, nodes) | _only_steering(model, nodes)
+
+
+def check_names(recipe: Recipe, model: ModelProto) -> None:
+    nodes = list(walk.nested(model.graph.node))
+    known = {*map(layer_name, nodes), *(node.op_type for node in nodes)}
+    for name in (*recipe.keep_float, *recipe.keep_16bit):
+        if name not in known:
+            raise ModelError(unknown("node or operator type", name, sorted(known)))
+
+
+def _from_sizes(model: ModelProto, nodes: list[NodeProto]) -> set[str]:
+    """What is computed from shapes and constants alone."""
+    graphs = [model.graph, *(graph for node in nodes for graph in walk.subgraphs(node))]
+    constants = {"", *(tensor.name for graph in graphs for tensor in graph.initializer)}
+    found: set[str] = set()
+    for node in nodes:
+        given = [name for name in node.input if name not in constants]
+        derived = given and found.issuperset(given) and node.op_type not in LAYERS
+        if node.op_type in _MEASURES or (derived and not any(walk.subgraphs(node))):
+            found.update(filter(None, node.output))
+    return found
+
+
+def _only_steering(model: ModelProto, nodes: list[NodeProto]) -> set[str]:
+    """Plain arithmetic that ends nowhere but in integers and sizes."""
+    graphs = [model.graph, *(graph for node in nodes for graph in walk.subgraphs(node))]
+    steers: dict[str, list[bool]] = defaultdict(list)
+    for value in (value for graph in graphs for value in graph.output):
+        steers[value.name].append(False)
+    found: set[str] = set()
+    for node in reversed(nodes):
+        uses = [use for name in node.output for use in steers[name]]
+        spared = node.op_type in _PLAIN_ARITHMETIC and bool(uses) and all(uses)
+        if spared := spared or _makes_integers(node):
+            found.update(filter(None, node.output))
+        steering = range(len(node.input))[_STEERING_INPUTS.get(node.op_type, slice(0))]
+        for index, name in enumerate(node.input if node.op_type not in _MEASURES else ()):
+            steers[name].append(spared or index in steering)
+    return found
+
+
+def _makes_integers(node: NodeProto) -> bool:
+    return node.op_type == "Cast" and walk.attribute(node, "to") not in _FLOATS

@@ -1,0 +1,56 @@
+"""From a recipe to the file that carries it out."""
+
+import importlib
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from sweep.build.bake import Edit
+from sweep.build.draft import Draft
+from sweep.build.precision.calibration import Calibration
+from sweep.build.precision.choice import check_names
+from sweep.build.precision.prepare import prepare, quiet
+from sweep.build.runtime import refusing
+from sweep.flags.recipe import Recipe
+from sweep.graph.traits import traits
+
+_MODULES = {
+    "fp16": "half",
+    "w8a8": "static",
+    "w8a16": "static",
+    "int8_dynamic": "dynamic",
+    "w4": "blocks",
+    "w8": "blocks",
+}
+"""Each has `lower(draft, recipe, calibration, scratch) -> Edit`, and gets a prepared draft.
+
+The edit's `matched` is `("precision",)`, or empty where there was nothing to convert.
+"""
+
+
+def reason_to_keep(model: ModelProto) -> str | None:
+    """Why this model's precision is left as it is."""
+    found = traits(model)
+    if found.precompiled:
+        return "The model is precompiled, so its precision is left as it is."
+    if found.quantized:
+        return "The model is already quantized, so its precision is left as it is."
+    if found.half_precision:
+        return "The model is already in half precision, so its precision is left as it is."
+    return None
+
+
+def lower_precision(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
+    """The graph's inputs and outputs keep their types."""
+    if reason := reason_to_keep(draft.model):
+        return Edit(draft, draft, (), (reason,))
+    module = importlib.import_module(f"{__package__}.{_MODULES[recipe.precision]}")
+    with quiet(), refusing(f"Cannot convert the model to {recipe.precision}"):
+        prepared = prepare(draft, recipe, scratch)
+        check_names(recipe, prepared.after.model)
+        edit: Edit = module.lower(prepared.after, recipe, calibration, scratch)
+    if not edit.matched:
+        nothing = f"The model has nothing to convert to {recipe.precision}."
+        return replace(edit, before=draft, after=draft, notes=(nothing, *edit.notes))
+    return replace(edit, before=draft, notes=(*prepared.notes, *edit.notes))

@@ -1,0 +1,107 @@
+"""What every recipe does first, and the chores that they share."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+
+from sweep.build.bake import Baker, Edit
+from sweep.build.draft import Draft, unlist_weights
+from sweep.build.exact import convert_opset
+from sweep.flags.quant import STATIC
+from sweep.flags.recipe import Recipe
+from sweep.graph import walk
+
+_FIRST_OPSET_WITH_QUANTIZATION = 11
+_FIRST_OPSET_WITH_AXIS = 13
+
+
+def prepare(draft: Draft, recipe: Recipe, scratch: Path) -> Edit:
+    """No local functions, an opset that suffices, and every weight an initializer."""
+    model = draft.copy()
+    unlist_weights(model)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    prepared, notes = draft.with_model(model), []
+    needed = _oldest_opset(recipe)
+    if (opset := walk.opsets(model).get("", needed)) < needed:
+        prepared = convert_opset(prepared, needed).after
+        notes.append(f"Quantization moved the model from opset {opset} to {needed}.")
+    # Unfolded, a weight behind an Identity or a Transpose would be taken for an activation.
+    folded = Baker(prepared, scratch).folded
+    model = folded.copy()
+    for graph in graphs(model):
+        _lift_constants(graph)
+    return Edit(draft, folded.with_model(in_order(model)), (), tuple(notes))
+
+
+def graphs(model: ModelProto) -> list[GraphProto]:
+    """The main graph, then its subgraphs, outer ones first."""
+    nodes = walk.nested(model.graph.node)
+    return [model.graph, *(graph for node in nodes for graph in walk.subgraphs(node))]
+
+
+def weights(model: ModelProto) -> dict[str, TensorProto]:
+    """The initializers of every graph, by name."""
+    return {tensor.name: tensor for graph in graphs(model) for tensor in graph.initializer}
+
+
+def values_of(draft: Draft, tensor: TensorProto) -> np.ndarray:
+    """A weight's values, wherever they are stored. The array is read-only."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return np.frombuffer(draft.content(tensor), dtype).reshape(tuple(tensor.dims))
+
+
+def typed(draft: Draft) -> Draft:
+    return draft.with_model(onnx.shape_inference.infer_shapes(draft.model))
+
+
+def in_order(model: ModelProto) -> ModelProto:
+    """Sort every graph's nodes in place, so that new ones may simply be appended."""
+    for graph in graphs(model):
+        _sort_nodes(graph)
+    return model
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """The converters log to the root logger, a line for each tensor that they leave alone."""
+    previous = logging.root.manager.disable
+    silent = logging.NullHandler()  # Or `logging.warning` installs a handler for good.
+    logging.root.addHandler(silent)
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previous)
+        logging.root.removeHandler(silent)
+
+
+def _oldest_opset(recipe: Recipe) -> int:
+    if recipe.precision in STATIC:
+        return _FIRST_OPSET_WITH_AXIS
+    return _FIRST_OPSET_WITH_QUANTIZATION if recipe.precision == "int8_dynamic" else 0
+
+
+def _lift_constants(graph: GraphProto) -> None:
+    outputs = {value.name for value in graph.output}
+    for index in reversed(range(len(graph.node))):
+        tensor = walk.constant_tensor(node := graph.node[index])
+        if tensor is not None and node.output[0] not in outputs:
+            graph.initializer.append(tensor)
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[index]
+
+
+def _sort_nodes(graph: GraphProto) -> None:
+    order = {tuple(node.output): index for index, node in enumerate(walk.in_order(graph.node))}
+    graph.node.sort(key=lambda node: order[tuple(node.output)])

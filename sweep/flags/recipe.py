@@ -1,0 +1,121 @@
+"""A precision with every option resolved. Imports nothing heavy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sweep.flags.parse import combine
+from sweep.flags.quant import BLOCKS, INTEGER, PRECISION, PRECISIONS, PREFIX, STATIC
+from sweep.targets import CPU, TARGETS, Target
+
+_BYTE_KERNELS = ("w8a8", "int8_dynamic")
+_READ_BY = {
+    "per_channel": (*STATIC, "int8_dynamic"),
+    "signed": INTEGER,
+    "reduce_range": (*STATIC, "int8_dynamic"),
+    "calibration": STATIC,
+    "block_size": BLOCKS,
+    "ops": PRECISIONS,
+    "whole_graph": STATIC,
+    "bias_correction": STATIC,
+    "error_feedback": STATIC,
+    "smooth": (*STATIC, "int8_dynamic"),
+    "keep_float": PRECISIONS,
+    "keep_16bit": ("w8a8",),
+}
+"""The precisions on which each option acts."""
+_BY_TARGET = ("reduce_range", "whole_graph")
+"""The options whose default depends on the target or the processor."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A field for each `quant.` option, under its name."""
+
+    precision: str
+    per_channel: bool = True
+    signed: bool = True
+    reduce_range: bool = False
+    calibration: str = "minmax"
+    block_size: int = 32
+    ops: tuple[str, ...] = ()
+    """Empty for all that the recipe can convert."""
+    whole_graph: bool = False
+    bias_correction: bool = False
+    error_feedback: bool = False
+    smooth: float = 0.0
+    keep_float: tuple[str, ...] = ()
+    keep_16bit: tuple[str, ...] = ()
+    fuse_gelu: bool = True
+    """False under `no_gelu_fusion`."""
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether the model that it builds depends on the samples."""
+        return self.precision in STATIC or self.smooth > 0
+
+
+def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | None:
+    """What parsed flags ask for. No target means the first that runs the precision, CPU first."""
+    precision = _precision(flags)
+    if precision is None:
+        return None
+    given = _given(flag for flag in flags if _acts(flag, precision))
+    arithmetic = (target or _usual_target(precision)).arithmetic
+    default = Recipe(
+        precision,
+        # Only the kernels for unsigned activations and signed weights saturate.
+        reduce_range=precision in _BYTE_KERNELS
+        and given.get("signed", True)
+        and arithmetic.saturates(),
+        whole_graph=precision in STATIC and arithmetic.whole_graph,
+        fuse_gelu="no_gelu_fusion" not in flags,
+    )
+    return replace(default, **given)
+
+
+def spelled_out(flags: Sequence[str], target: Target | None = None) -> tuple[str, ...]:
+    """The flags that build the same model on any machine, with any target or none."""
+    recipe = recipe_of(flags, target)
+    if recipe is None:
+        return tuple(flags)
+    names = [name for name in _BY_TARGET if recipe.precision in _READ_BY[name]]
+    return combine([f"{PREFIX}{name}={getattr(recipe, name):d}" for name in names], flags)
+
+
+def idle_options(flags: Sequence[str]) -> dict[str, str]:
+    """The `quant.` flags that cannot act, each with a note that says why."""
+    precision = _precision(flags)
+    why = f"with precision={precision}" if precision else "without a precision flag"
+    idle = (flag for flag in flags if flag.startswith(PREFIX) and not _acts(flag, precision))
+    return {flag: f"{flag} does nothing {why}." for flag in idle}
+
+
+def _precision(flags: Sequence[str]) -> str | None:
+    pairs = (flag.partition("=") for flag in flags)
+    return next((value for name, _, value in pairs if name == PRECISION.name), None)
+
+
+def _acts(flag: str, precision: str | None) -> bool:
+    name = flag.partition("=")[0]
+    return name.startswith(PREFIX) and precision in _READ_BY[name.removeprefix(PREFIX)]
+
+
+def _usual_target(precision: str) -> Target:
+    return next((t for t in (CPU, *TARGETS.values()) if precision in t.arithmetic.precisions), CPU)
+
+
+def _given(options: Iterable[str]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for name, _, text in (flag.removeprefix(PREFIX).partition("=") for flag in options):
+        match getattr(Recipe, name):
+            case bool():
+                given[name] = text == "1"
+            case tuple():
+                given[name] = (
+                    *given.get(name, ()),
+                    *(text.split(",") if name == "ops" else [text]),
+                )
+            case default:
+                given[name] = type(default)(text)
+    return given

@@ -63,10 +63,16 @@ def make_inputs(
     dims: Mapping[str, int] = MappingProxyType({}),
     inputs_file: Path | None = None,
     seed: int = 0,
+    *,
+    given: Mapping[str, np.ndarray] = MappingProxyType({}),
 ) -> Inputs:
-    """Raises ModelError, naming the option to give, where the model cannot be fed without it."""
+    """`given` is arrays already read; they are checked like the file's, and go before them.
+
+    Raises ModelError, naming the option to give, where the model cannot be fed without it.
+    """
     wanted = {value.name: value for value in needed_inputs(model)}
-    given, given_dims = _from_file(inputs_file, wanted) if inputs_file else ({}, {})
+    saved = load_saved(inputs_file) if inputs_file else {}
+    given, given_dims = _fitted({**saved, **given}, wanted, f"{inputs_file}: " if saved else "")
     uses = Uses(model)
     sizes = choose_sizes(model, {**dims, **given_dims}, uses)
     _require_agreement(choose_sizes(model, dims, uses) if given_dims else sizes, given_dims)
@@ -82,22 +88,22 @@ def make_inputs(
     return Inputs(
         arrays={name: arrays[name] for name in wanted},
         dims=sizes.dims,
-        notes=_notes(sizes, slots if inputs_file else []),
+        notes=_notes(sizes, slots if inputs_file or given else []),
         guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
         must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes),
     )
 
 
-def _from_file(
-    path: Path, wanted: Mapping[str, onnx.ValueInfoProto]
+def _fitted(
+    given: Mapping[str, np.ndarray], wanted: Mapping[str, onnx.ValueInfoProto], origin: str
 ) -> tuple[dict[str, np.ndarray], dict[str, int]]:
     """The user's arrays, and the sizes that they give to dynamic axes."""
     arrays: dict[str, np.ndarray] = {}
     dims: dict[str, int] = {}
-    for name, array in load_saved(path).items():
+    for name, array in given.items():
         if name not in wanted:
-            raise ModelError(f"{path}: {unknown('input', name, wanted)}")
-        what = f"{path}: '{name}'"
+            raise ModelError(f"{origin}{unknown('input', name, wanted)}")
+        what = f"{origin}'{name}'"
         arrays[name] = npz.convert(array, _dtype(wanted[name]), what)
         if (axes := axes_of(wanted[name])) is not None:
             dims.update(npz.open_sizes(array, axes, what))

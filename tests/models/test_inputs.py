@@ -162,3 +162,13 @@ def ask(path):
     except (Fail, RuntimeException):
         return inputs.advice()
     return None
+
+
+def test_arrays_already_read_are_taken_like_a_file(text_model, npz):
+    ids = np.ones((2, 5), np.int32)
+    read = make_inputs(text_model, given={"ids": ids})
+    saved = make_inputs(text_model, inputs_file=npz(ids=ids))
+    assert (read.dims, read.notes) == (saved.dims, saved.notes)
+    np.testing.assert_equal(read.arrays, saved.arrays)
+    with pytest.raises(ModelError, match="'ids' has the shape"):
+        make_inputs(text_model, given={"ids": ids[0]})

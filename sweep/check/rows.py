@@ -1,0 +1,169 @@
+"""Pairing the rows of two lists of detections, which rounding may reorder, lengthen or shorten."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Outputs = Mapping[str, Array]
+Indices = NDArray[np.intp]
+
+_WIDEST = 8  # Wider rows, such as masks, are paired by this many sums, and hold no score.
+_PAIRS_TRIED = 2**18  # Short lists try every pair, and long ones each row's neighbours.
+_LEAST_REACH = 4
+_CHOICES = 4
+_SAME_ROW = (1e-5, 0.25)  # Bounds on how far a row may move, as a share of each column's peak.
+_TIMES_USUAL = 10
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Some outputs that list the same things, with the rows that both sides have."""
+
+    got: Outputs
+    want: Outputs
+    """The paired rows, in one order, along the first axis."""
+    came: int
+    went: int
+    changed: float
+    """The share of the rows that came or went."""
+    rounding: float
+    """The relative change of the scores that would explain the order, and what came or went."""
+
+
+def matchings(got: Outputs, want: Outputs, thresholds: Sequence[float] = ()) -> Iterator[Matching]:
+    """One for each axis that may be a list's. `thresholds` are scores at which a list may end."""
+    both = [n for n in want if n in got and got[n].ndim == want[n].ndim]
+    both = [n for n in both if want[n].dtype.kind in "biuf" and got[n].dtype.kind in "biuf"]
+    resized: dict[tuple[int, int], dict[str, int]] = {}
+    for name in both:
+        pairs = list(zip(got[name].shape, want[name].shape, strict=True))
+        if len(axes := [axis for axis, (a, b) in enumerate(pairs) if a != b]) == 1:
+            resized.setdefault(pairs[axes[0]], {})[name] = axes[0]
+    for group in resized.values():
+        new, old = ({n: np.moveaxis(s[n], a, 0) for n, a in group.items()} for s in (got, want))
+        yield _matching(new, old, 1, thresholds)
+    alike = {n: want[n].shape for n in both if got[n].shape == want[n].shape and want[n].size}
+    starts = {s[: axis + 1] for s in alike.values() for axis in range(len(s)) if s[axis] > 1}
+    for start in sorted(starts):
+        rests = {n: s[len(start) :] for n, s in alike.items() if s[: len(start)] == start}
+        new, old = ({n: s[n].reshape(-1, *r) for n, r in rests.items()} for s in (got, want))
+        yield _matching(new, old, math.prod(start[:-1]), thresholds)
+
+
+def match_rows(got: Sequence[Array], want: Sequence[Array]) -> tuple[Indices, Indices]:
+    """Which rows of `got` are which of `want`, in the order of `got`. Others came or went.
+
+    A side is arrays with a row each along the first axis, such as boxes, scores and labels.
+    Whole-number types must be equal. The cost is near linear.
+    """
+    if not len(got[0]) or not len(want[0]):
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    columns = [_scaled(new, old) for new, old in zip(got, want, strict=True)]
+    new, old = (np.hstack(side) for side in zip(*columns, strict=True))
+    choices, distances = _nearest(new, old)
+    limit = np.clip(_TIMES_USUAL * np.median(distances[:, 0]), *_SAME_ROW)
+    rows, ranks = np.nonzero(distances <= limit)
+    order = np.lexsort((ranks, distances[rows, ranks]))
+    partners, taken = [-1] * len(new), set()
+    for row, choice in zip(rows[order].tolist(), choices[rows, ranks][order].tolist(), strict=True):
+        if partners[row] < 0 and choice not in taken:
+            partners[row] = choice
+            taken.add(choice)
+    found = np.array(partners, np.intp)
+    return np.flatnonzero(found >= 0), found[found >= 0]
+
+
+def _table(array: Array) -> Array:
+    flat = array.reshape(len(array), math.prod(array.shape[1:])).astype(np.float64)
+    return np.nan_to_num(flat, posinf=0, neginf=0)
+
+
+def _scaled(got: Array, want: Array) -> tuple[Array, Array]:
+    new, old = _table(got), _table(want)
+    if is_wide := old.shape[1] > _WIDEST:
+        edges = np.arange(_WIDEST) * old.shape[1] // _WIDEST
+        new, old = np.add.reduceat(new, edges, 1), np.add.reduceat(old, edges, 1)
+    if want.dtype.kind != "f" and not is_wide:
+        return new, old
+    peaks = np.maximum(np.abs(old).max(0), 1e-6)
+    return new / peaks, old / peaks
+
+
+def _nearest(new: Array, old: Array) -> tuple[Indices, Array]:
+    """The few nearest rows of `old` for each of `new`, among its neighbours along one direction."""
+    direction = np.random.default_rng(0).uniform(0.5, 1.5, old.shape[1])
+    keys, old_keys = (new * direction).sum(1), (old * direction).sum(1)
+    own_order, order = np.argsort(keys, kind="stable"), np.argsort(old_keys, kind="stable")
+    # Equal rows, such as padding, must not all ask for the same partner.
+    repeat = np.argsort(own_order) - np.searchsorted(keys[own_order], keys)
+    centres = np.searchsorted(old_keys[order], keys) + repeat
+    reach = min(len(old), max(_LEAST_REACH, _PAIRS_TRIED // len(new)))
+    steps = np.array(sorted(range(-reach, reach + 1), key=abs))[: len(old)]
+    candidates = order[(centres[:, None] + steps) % len(old)]
+    distances = np.zeros(candidates.shape)
+    for ours, theirs in zip(new.T, old.T, strict=True):
+        np.maximum(distances, np.abs(ours[:, None] - theirs[candidates]), out=distances)
+    best = np.argsort(distances, axis=1, kind="stable")[:, :_CHOICES]
+    return np.take_along_axis(candidates, best, 1), np.take_along_axis(distances, best, 1)
+
+
+@dataclass(frozen=True)
+class _Side:
+    lists: Indices  # Which list of a batch each row is in.
+    paired: Indices
+    alone: Indices
+
+
+def _matching(got: Outputs, want: Outputs, lists: int, thresholds: Sequence[float]) -> Matching:
+    counts = [len(next(iter(side.values()))) for side in (got, want)]
+    owners = [np.repeat(np.arange(lists), count // lists) for count in counts]
+    pairs = match_rows([owners[0], *got.values()], [owners[1], *want.values()])
+    new, old = (
+        _Side(owner, paired, np.delete(np.arange(len(owner)), paired))
+        for owner, paired in zip(owners, pairs, strict=True)
+    )
+    roundings = (_rounding(a, b, new, old, thresholds) for a, b in _scores(got, want))
+    moved = float(np.count_nonzero(np.sort(old.paired) != old.paired)) / max(counts)
+    changed = max(len(new.alone), len(old.alone)) / max(counts)
+    return Matching(
+        {name: array[new.paired] for name, array in got.items()},
+        {name: array[old.paired] for name, array in want.items()},
+        came=len(new.alone),
+        went=len(old.alone),
+        changed=changed,
+        rounding=min([moved + changed, *roundings]),
+    )
+
+
+def _scores(got: Outputs, want: Outputs) -> Iterator[tuple[Array, Array]]:
+    """The columns that may be what the rows were chosen by."""
+    for name, array in want.items():
+        if array.dtype.kind == "f" and math.prod(array.shape[1:]) <= _WIDEST:
+            for new, old in zip(_table(got[name]).T, _table(array).T, strict=True):
+                if (new % 1).any() or (old % 1).any():
+                    yield new, old
+
+
+def _rounding(
+    got: Array, want: Array, new: _Side, old: _Side, thresholds: Sequence[float]
+) -> float:
+    """Rows may swap where their scores tie, and come or go where their score is at a cut."""
+    swapped = np.abs(want[old.paired] - want[np.sort(old.paired)]).max(initial=0)
+    scores = np.concatenate([got[new.alone], want[old.alone]])
+    lists = np.concatenate([new.lists[new.alone], old.lists[old.alone]])
+    cuts: list[float | Array] = list(thresholds)
+    # Where most rows are others, tied scores are no excuse.
+    if 2 * len(old.paired) >= max(len(got), len(want)):
+        if len(got) == len(want):  # The best so many: each side ends at the cut.
+            ends = want.reshape(old.lists[-1] + 1, -1)
+            cuts += [ends[lists, -1], ends.min(1)[lists]]
+        elif not thresholds:
+            cuts.append(min(got.min(), want.min()))
+    gaps = np.min([np.full(len(scores), np.inf), *(np.abs(scores - cut) for cut in cuts)], axis=0)
+    peak = max(np.abs(got).max(initial=0), np.abs(want).max(initial=0))
+    return float(max(swapped, gaps.max(initial=0)) / peak)

@@ -1,0 +1,63 @@
+"""Values of one output that must not be measured together: masks, and parts of another scale."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Where = NDArray[np.bool_]
+
+_LEAST_MASK = 512.0
+_MASK_GAP_OCTAVES = 6
+_LEAST_LARGE = 8.0  # Below it lie probabilities, whose small values are rightly small.
+_PART_GAP = 8.0
+_NEGLIGIBLE = 1e-4
+
+
+def unmasked(want: NDArray[Any]) -> Where:
+    """Where the values are finite, and no mask: a huge value, such as -1e4, far from the rest."""
+    finite: Where = np.isfinite(want)
+    sizes = np.abs(np.where(finite, want, 0), dtype=np.float64)
+    if sizes.max(initial=0) < _LEAST_MASK:
+        return finite
+    exponents = np.frexp(sizes[sizes > 0])[1]
+    octaves = np.flatnonzero(np.bincount(exponents - exponents.min())) + exponents.min()
+    starts = np.ldexp(0.5, octaves[1:][np.diff(octaves) > _MASK_GAP_OCTAVES])
+    kept: Where = finite & (sizes < starts[starts >= _LEAST_MASK].min(initial=np.inf))
+    return kept
+
+
+def parts(want: NDArray[Any]) -> dict[str, Where]:
+    """The slices of an axis that share a scale, such as scores beside pixel boxes, by their place.
+
+    Empty where the output has one scale. Masked values are in no part. Parts may overlap.
+    """
+    kept = unmasked(want)
+    sizes = np.abs(np.where(kept, want, 0), dtype=np.float64)
+    if sizes.max(initial=0) < _LEAST_LARGE:
+        return {}
+    found = {}
+    for axis in (axis for axis, length in enumerate(want.shape) if length > 1):
+        peaks = sizes.max(tuple(a for a in range(want.ndim) if a != axis), keepdims=True)
+        for band in _bands(peaks):
+            found[_place(axis, np.flatnonzero(band))] = band & kept
+    return found
+
+
+def _bands(peaks: NDArray[np.float64]) -> list[Where]:
+    ordered = np.unique(peaks[peaks > _NEGLIGIBLE])
+    lower, upper = ordered[:-1], ordered[1:]
+    tops = lower[(upper >= _LEAST_LARGE) & (upper >= _PART_GAP * lower)]
+    if not tops.size:
+        return []
+    # A column of small class numbers must not hide the scores beside it.
+    edges = np.unique([_NEGLIGIBLE, 1.0, *tops, np.inf])
+    band = np.searchsorted(edges, peaks)
+    return [band == index for index in np.unique(band) if index]
+
+
+def _place(axis: int, indices: NDArray[np.intp]) -> str:
+    first, last = indices[0], indices[-1]
+    if last - first >= len(indices):
+        return f"{len(indices)} slices of axis {axis}, from {first} on"
+    return f"index {first} of axis {axis}" if first == last else f"{first} to {last} of axis {axis}"

@@ -8,12 +8,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from sweep.errors import SweepError, spelling, unknown
-from sweep.files import MAX_TEXT_BYTES, read_text, write_atomic
+from sweep.errors import SweepError, is_typo, spelling, unknown
+from sweep.files import MAX_TEXT_BYTES, encodable, read_text, write_atomic
+
+STORED = "stored"
+"""The context in which to validate a file that a later release may have written."""
+_MAX_DEPTH = 100
+_MAX_TOML_BITS = 64
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class Word(StrEnum):
@@ -25,32 +31,79 @@ class Word(StrEnum):
 
 
 class Record(BaseModel):
-    """A frozen record. Keys may be spelled loosely; an unknown one names the nearest."""
+    """A frozen record. Keys may be spelled loosely; an unknown one names the nearest.
+
+    In the context `STORED` an unknown key is kept instead, and is written out again.
+    """
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", str_strip_whitespace=True, allow_inf_nan=False
+        frozen=True, extra="allow", str_strip_whitespace=True, allow_inf_nan=False
     )
+
+    decisive_keys: ClassVar[tuple[str, ...]] = ()
+    """The optional keys that must not get lost to a typo, even in a stored file."""
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_keys(cls, data: Any) -> Any:
-        fields = cls.__pydantic_fields__
-        if not isinstance(data, Mapping) or data.keys() <= fields.keys():
+    def _spell_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        fields, stored = cls.__pydantic_fields__, info.context == STORED
+        if not isinstance(data, Mapping):
             return data
-        spelled = {}
+        if not stored:
+            data = _writable(data)
+        if data.keys() <= fields.keys():
+            return data
+        spelled, others = {}, {}
         for key, value in data.items():
             name = spelling(str(key))
-            if name == "$schema":
-                continue
-            if name not in fields:
-                raise ValueError(unknown("key", str(key), fields))
             if name in spelled:
                 raise ValueError(f"The key '{name}' is given twice. Keep one.")
-            spelled[name] = value
-        return spelled
+            if name in fields:
+                spelled[name] = value
+            elif name != "$schema":
+                others[key] = value
+        for key in map(str, others):
+            if not stored:
+                raise ValueError(unknown("key", key, fields))
+            if meant := [name for name in cls._missed(spelled) if is_typo(key, name)]:
+                raise ValueError(unknown("key", key, meant))
+        return spelled | _writable(others)
+
+    @classmethod
+    def _missed(cls, given: Mapping[str, Any]) -> Iterator[str]:
+        for name, field in cls.__pydantic_fields__.items():
+            if name not in given and (field.is_required() or name in cls.decisive_keys):
+                yield name
 
     def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        """A copy with these fields changed. Only they are validated, however large the rest."""
+        fields = self.__pydantic_fields__
+        for name in changes.keys() - fields.keys():
+            raise TypeError(unknown("field", name, fields))
+        changes = _writable(changes)
+        copy = self.model_copy(update=changes)
+        for name, value in changes.items():
+            self.__pydantic_validator__.validate_assignment(copy, name, value, context=STORED)
+        return copy
+
+    def with_unknown_of(self, *others: "Record") -> Self:
+        """For joining records: a copy that also has the unknown keys that only the others have."""
+        records: list[Record] = [*others, self]
+        kept = {k: v for one in records for k, v in (one.model_extra or {}).items()}
+        return self.model_copy(update=kept)
+
+
+def _writable(data: Any, depth: int = 0) -> Any:
+    """The same data, in a form that a UTF-8 file of JSON can hold."""
+    if type(data) is str:
+        return data if data.isascii() else encodable(data)
+    if depth > _MAX_DEPTH:
+        raise ValueError("This is nested too deeply to be a file of sweep's.")
+    if type(data) is dict:
+        return {_writable(key): _writable(value, depth + 1) for key, value in data.items()}
+    if type(data) in (list, tuple):
+        return type(data)([_writable(item, depth + 1) for item in data])
+    return data
 
 
 R = TypeVar("R", bound=BaseModel)
@@ -69,13 +122,15 @@ def in_bulk() -> Iterator[None]:
 
 
 @in_bulk()
-def parse(kind: type[R], data: Any, origin: Path | str) -> R:
+def parse(
+    kind: type[R], data: Any, origin: Path | str, context: str | None = None, at: str = ""
+) -> R:
     """Validate `data`; the error names the file and the place in it."""
     try:
-        return kind.model_validate(data)
+        return kind.model_validate(data, context=context)
     except ValidationError as error:
         first = error.errors()[0]
-        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
+        place = at + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
         problem = first["msg"].removeprefix("Value error, ")
         if first["type"] not in ("value_error", "missing"):
             problem += f", not {str(first['input'])[:60]!r}."
@@ -83,10 +138,15 @@ def parse(kind: type[R], data: Any, origin: Path | str) -> R:
         raise SweepError(f"{where}: {problem}") from error
 
 
-@in_bulk()
 def read_json(path: Path) -> Any:
+    return _from_json(read_text(path), path)
+
+
+@in_bulk()
+def _from_json(text: str, path: Path) -> Any:
     try:
-        return json.loads(read_text(path), object_pairs_hook=_unique_keys)
+        data = json.loads(text, object_pairs_hook=_unique_keys)
+        return _writable(data) if _SURROGATE.search(text) else data
     except json.JSONDecodeError as error:
         raise SweepError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON "
@@ -103,6 +163,7 @@ def _json_hint(error: json.JSONDecodeError) -> str:
     hints = {
         "The file is empty. Restore or delete it.": not before and not rest,
         "The file ends too early. Restore it.": not rest,
+        "That is a merge conflict. Keep one side of it.": rest.startswith("<<<<<<<"),
         "Write \\\\ or / in paths.": "escape" in error.msg,
         "JSON takes no comments. Remove this one.": rest.startswith(("//", "/*", "#")),
         "Remove the ``` lines around it.": rest.startswith("```"),
@@ -124,8 +185,12 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """Read a JSON document that has a `format`, and refuse one from a newer release."""
-    data = read_json(path)
+    return from_versioned(read_text(path), path, newest)
+
+
+def from_versioned(text: str, path: Path, newest: int) -> dict[str, Any]:
+    """Parse a JSON document that has a `format`, and refuse one from a newer release."""
+    data = _from_json(text, path)
     if not isinstance(data, dict):
         raise SweepError(f"{path} holds no JSON object, so it is not a file of sweep's.")
     found = next((str(v).strip() for k, v in data.items() if spelling(k) == "format"), "")
@@ -143,9 +208,12 @@ def read_toml(path: Path, limit_bytes: int = MAX_TEXT_BYTES) -> dict[str, Any]:
     hint = "A backslash in double quotes is an escape: write paths in single quotes, or with /."
     try:
         data = tomllib.loads(source := read_text(path, limit_bytes))
-        # "models\new.onnx" is valid TOML, and means something else.
-        if (text := _with_control_character(data)) is not None:
-            raise SweepError(f"{path}: {text!r} holds a control character. {hint}")
+        for place, value in _leaves(data):
+            # "models\new.onnx" is valid TOML, and means something else.
+            if isinstance(value, str) and re.search(r"[\x00-\x1f]", value.strip(" \t")):
+                raise SweepError(f"{path}: {value!r} holds a control character. {hint}")
+            if isinstance(value, int) and value.bit_length() > _MAX_TOML_BITS:
+                raise SweepError(f"{path}, at {place}: the number is over 64 bits. Lower it.")
     except tomllib.TOMLDecodeError as error:
         escaped = re.search(r"Unescaped|hex value|Escaped", str(error))
         advice = hint if escaped else _line_at_fault(source, str(error))
@@ -164,11 +232,15 @@ def _line_at_fault(source: str, message: str) -> str:
     return f"The line reads {line[:80]!a}."
 
 
-def _with_control_character(data: Any) -> str | None:
-    if isinstance(data, str):
-        return data if re.search(r"[\x00-\x1f]", data.strip(" \t")) else None
-    children = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
-    return next((found for child in children if (found := _with_control_character(child))), None)
+def _leaves(data: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _leaves(value, f"{place}.{key}" if place else key)
+    elif isinstance(data, list):
+        for index, value in enumerate(data):
+            yield from _leaves(value, f"{place}[{index}]")
+    else:
+        yield place, data
 
 
 def to_json(record: Record) -> str:

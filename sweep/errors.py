@@ -1,6 +1,7 @@
 """Errors that reach the user as one line, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -31,6 +32,19 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     nearest = names[difflib.get_close_matches(name[:200].lower(), names, n=1, cutoff=0)[0]]
     choices = f" Choose from: {', '.join(names.values())}." if 1 < len(names) <= 8 else ""
     return f"{problem} Did you mean '{nearest}'?{choices}"
+
+
+def is_typo(name: str, known: str) -> bool:
+    """Whether `name` is a slip of the finger for `known`, and not some other word."""
+    name, known = spelling(name), spelling(known)
+    similar = difflib.SequenceMatcher(None, name, known).ratio
+    return abs(len(name) - len(known)) <= 1 and similar() >= 0.8
+
+
+def tells_of_typo(message: str) -> bool:
+    """Whether a message made by `unknown` is about a slip of the finger."""
+    found = re.search(r"Unknown [^']*'(.*?)'\. Did you mean '(.*?)'\?", message)
+    return found is not None and is_typo(found[1], found[2])
 
 
 def spelling(name: str) -> str:

@@ -1,8 +1,8 @@
 """Reading the text that users write, and writing files that survive a kill."""
 
-import codecs
 import errno
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -16,12 +16,6 @@ from sweep.errors import MachineError, SweepError
 
 MAX_TEXT_BYTES = 256 * 2**20
 _REPLACE_TRIES = 50
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -34,7 +28,7 @@ def read_text(path: Path, limit_bytes: int = MAX_TEXT_BYTES) -> str:
     except OSError as error:
         raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     try:
-        text = raw.decode(_encoding(raw))
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         raise SweepError(
             f"{path} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8."
@@ -42,14 +36,9 @@ def read_text(path: Path, limit_bytes: int = MAX_TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(raw: bytes) -> str:
-    for bom, name in _BOMS:
-        if raw.startswith(bom):
-            return name
-    # Without a mark, UTF-16 shows in the zero byte of its first, ASCII character.
-    if len(raw) > 1 and 0 in raw[:2]:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def encodable(text: str) -> str:
+    """Spell out what UTF-8 cannot hold, such as the bytes of a file name that is not UTF-8."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
 @contextmanager

@@ -38,6 +38,11 @@ class Workspace:
     def results(self) -> Path:
         return self.root / "results"
 
+    @property
+    def knowledge_lock(self) -> Path:
+        """In the workspace, where all its users find it, but not among what they commit."""
+        return self.results / ".knowledge.lock"
+
     def require_writable(self) -> None:
         """Find a read-only or full disk before the work, not after it."""
         for folder in (self.results, self.knowledge):

@@ -68,15 +68,17 @@ def list_findings(
     as_json: JsonOption = False,
 ) -> None:
     """List the findings, and the wider scopes that they support."""
-    from sweep.knowledge.curate import all_findings, all_notes
+    from sweep.knowledge.curate import all_findings, all_notes, unused
     from sweep.knowledge.promotion import proposals
     from sweep.knowledge.records import Standing
+    from sweep.report.history import warn
     from sweep.report.knowledge import print_findings, print_notes, print_proposals
 
     space, names = Workspace.at(workspace), _names(targets)
     wanted = status and choose("status", status, Standing)
     found = [(t, f) for t, f in all_findings(space, names) if not wanted or f.status == wanted]
     proposed, remarks = proposals(space, names), all_notes(space, names)
+    warn(unused(space, names))
     if as_json:
         return print_json(
             {

@@ -7,10 +7,21 @@ from pathlib import Path
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import parse_flags
-from sweep.knowledge.records import Action, Effect, Evidence, Finding, ModelScope, Note, Standing
+from sweep.knowledge.records import (
+    Action,
+    Effect,
+    Evidence,
+    Finding,
+    ModelScope,
+    Note,
+    SetAside,
+    Standing,
+)
 from sweep.knowledge.store import new_id, now, read_file, read_findings, read_layer, update
 from sweep.targets import TARGETS, get_target
 from sweep.workspace import Workspace
+
+_UNUSED = "{} is not used: this release does not know its {}. Correct it, or upgrade sweep."
 
 
 def all_findings(workspace: Workspace, targets: Sequence[str] = ()) -> list[tuple[str, Finding]]:
@@ -109,12 +120,31 @@ def check(file: Path, tags: Sequence[str] = ()) -> list[str]:
         for index, finding in enumerate(knowledge.findings)
         if (problem := _doubt(finding, knowledge.target, tags))
     ]
+    problems += [f"{file}: {_why_aside(each)}" for each in knowledge.set_aside]
     if file.parent.name == "ep_knowledge" and file.stem != knowledge.target:
         problems.append(f"{file} is never read. Merge it into {knowledge.target}.json.")
     return problems
 
 
+def unused(workspace: Workspace, targets: Sequence[str] = ()) -> list[str]:
+    """A line for each finding that takes a later release to use."""
+    files = [read_layer(workspace, name) for name in targets or TARGETS]
+    narrowed = [f for file in files for f in file.findings if f.unknown_conditions]
+    aside = [_why_aside(each) for file in files for each in file.set_aside]
+    return aside + [_why_narrowed(finding) for finding in narrowed]
+
+
+def _why_aside(aside: SetAside) -> str:
+    return _UNUSED.format(aside.id, aside.reason)
+
+
+def _why_narrowed(finding: Finding) -> str:
+    return _UNUSED.format(finding.id, f"condition '{finding.unknown_conditions[0]}'")
+
+
 def _doubt(finding: Finding, target: str, tags: Sequence[str] = ()) -> str | None:
+    if finding.unknown_conditions:
+        return _why_narrowed(finding)
     if finding.action is (Action.TRY_FIRST if finding.effect.bad else Action.SKIP):
         return f"The action '{finding.action}' contradicts the effect '{finding.effect}'."
     if finding.prunes and not finding.flags:

@@ -3,8 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sweep.knowledge.matching import decide, on_device, relevant, version_changes
-from sweep.knowledge.observations import Observation, observe
+from sweep.knowledge.index import Findings
+from sweep.knowledge.matching import (
+    decide,
+    on_device,
+    recipe_changes,
+    recipe_versions,
+    relevant,
+    version_changes,
+)
+from sweep.knowledge.observations import Observation, is_too_inaccurate, observe
 from sweep.knowledge.records import (
     Action,
     Binding,
@@ -32,26 +40,25 @@ def learn(
 
 
 def mark_stale(workspace: Workspace, target: str, device: Device) -> list[KnowledgeChange]:
-    """Retire what was measured on this device under another runtime, provider or driver."""
+    """Retire what was measured on this device under another runtime, provider, driver or recipe."""
 
-    def outdated(findings: Iterable[Finding]) -> Iterator[Finding]:
-        for finding in findings:
-            if changes := _outdated_by(finding, device):
-                note = f"To be tested again: {', '.join(changes)}."
-                yield finding.after(Evidence(date=now(), status=Standing.STALE, note=note))
+    def outdated(findings: Findings) -> Iterator[Finding]:
+        for finding in findings.live_where(lambda each: _outdated_by(each, device)):
+            note = f"To be tested again: {', '.join(_outdated_by(finding, device))}."
+            yield finding.after(Evidence(date=now(), status=Standing.STALE, note=note))
 
     return _as_changes(target, update(workspace, target, outdated))
 
 
 def _outdated_by(finding: Finding, device: Device) -> list[str]:
     binding = finding.bound_to
-    live = finding.status in (Standing.OBSERVED, Standing.CONFIRMED)
-    if not live or binding is None or not on_device(binding, device):
+    if binding is None or not on_device(binding, device):
         return []
     if binding.other_versions and f"runtime={device.runtime}" in finding.flags:
-        return version_changes(binding.other_versions, device.versions)
-    same_runtime = binding.runtime == device.runtime
-    return version_changes(binding.versions, device.versions) if same_runtime else []
+        then = binding.other_versions
+    else:
+        then = binding.versions if binding.runtime == device.runtime else {}
+    return version_changes(then, device.versions) + recipe_changes(finding)
 
 
 def _as_changes(target: str, findings: Iterable[Finding]) -> list[KnowledgeChange]:
@@ -118,7 +125,8 @@ class _Learner:
     def _is_news(self, finding: Finding, status: Standing, trial: Trial) -> bool:
         """A win that every night repeats must not make every night write."""
         rebound = finding.bound_to != self._binding(finding.effect, trial)
-        return status is not finding.status or not finding.evidence or trial.forced or rebound
+        changed = (status, _action(finding, trial)) != (finding.status, finding.action)
+        return changed or not finding.evidence or trial.forced or rebound
 
     def _claim(self, effect: Effect, trial: Trial) -> Finding:
         cell = self.cell
@@ -127,7 +135,7 @@ class _Learner:
         idle = not trial.flags or trial.versions is not None
         origin = (self.run_id, self.device.machine, cell.model, trial.hypothesis, str(effect))
         return Finding(
-            id=new_id(cell.target, *origin),
+            id=new_id(cell.target, *origin, cell.dims),
             status=Standing.OBSERVED,
             effect=effect,
             action=Action.NONE if idle else action,
@@ -156,6 +164,7 @@ class _Learner:
         )
         return finding.after(event).replace(
             summary=seen if finding.effect is observation.shows else finding.summary,
+            action=_action(finding, trial),
             bound_to=self._binding(finding.effect, trial),
         )
 
@@ -164,12 +173,12 @@ class _Learner:
             device=self.device.name,
             emulated=trial.emulated or self.device.state is State.EMULATED,
             runtime=self.device.runtime,
-            versions=self.device.versions,
+            versions=self.device.versions | recipe_versions(self.cell.baseline_flags + trial.flags),
             other_versions=trial.versions,
             baseline_flags=self.cell.baseline_flags,
             dims=self.cell.dims,
-            content=self.cell.content if effect is Effect.WRONG_OUTPUT else None,
-            inputs=self.cell.inputs if effect is Effect.WRONG_OUTPUT else None,
+            content=self.cell.content if effect.is_fault else None,
+            inputs=self.cell.inputs if effect.is_fault else None,
             timeout_s=self.cell.timeout_s if effect is Effect.HANGS else None,
         )
 
@@ -180,11 +189,18 @@ def _next_status(finding: Finding, observation: Observation) -> Standing | None:
             observation.clears and finding.effect.bad
         )
         return Standing.REFUTED if disproved else None
+    if observation.doubtful:
+        return None if finding.evidence else Standing.OBSERVED
     # A compiler is deterministic, so a second run reproduces its fallback.
     again = observation.shows is Effect.FALLBACK and finding.evidence
-    if observation.trial.confirmed or again or finding.status is Standing.CONFIRMED:
+    if observation.reproduced or again or finding.status is Standing.CONFIRMED:
         return Standing.CONFIRMED
     return Standing.OBSERVED
+
+
+def _action(finding: Finding, trial: Trial) -> Action:
+    unfit = finding.action is Action.TRY_FIRST and is_too_inaccurate(trial)
+    return Action.NONE if unfit else finding.action
 
 
 def _with(trial: Trial) -> str:

@@ -5,7 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import spelling
-from sweep.knowledge.records import Binding, Finding, ModelScope, Standing
+from sweep.flags import registry
+from sweep.flags.parse import is_precision
+from sweep.knowledge.index import Findings
+from sweep.knowledge.records import RECIPES, Binding, Finding, ModelScope, Standing
 from sweep.results.records import Cell
 from sweep.targets.device import Device, State
 
@@ -52,20 +55,37 @@ def version_changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str
     return [f"{key} {old} -> {now[key]}" for key, old in then.items() if now.get(key, old) != old]
 
 
+def recipe_versions(flags: Iterable[str]) -> dict[str, str]:
+    """What a measurement with these flags depends on beside the device's versions."""
+    return {RECIPES: str(registry.RECIPES_VERSION)} if any(map(is_precision, flags)) else {}
+
+
+def recipe_changes(finding: Finding) -> list[str]:
+    """The first release recorded no version of its recipes."""
+    if not (bound := finding.bound_to):
+        return []
+    now = recipe_versions((*bound.baseline_flags, *finding.flags))
+    return version_changes({key: bound.versions.get(key, "none") for key in now}, now)
+
+
 def relevant(findings: Iterable[Finding], cell: Cell) -> tuple[Finding, ...]:
     """The findings that speak of this cell; those measured in other versions come back stale."""
+    if isinstance(findings, Findings):
+        findings = findings.for_graph(cell.fingerprint)
     return tuple(
         finding.replace(status=Standing.STALE) if _outdated(finding, cell) else finding
         for finding in findings
         if in_scope(finding.scope, cell)
         and (finding.bound_to is None or holds_in(finding.bound_to, cell))
+        and not finding.unknown_conditions
     )
 
 
 def _outdated(finding: Finding, cell: Cell) -> bool:
     if finding.bound_to is None or cell.device is None:
         return False
-    return bool(version_changes(finding.bound_to.versions, cell.device.versions))
+    changes = version_changes(finding.bound_to.versions, cell.device.versions)
+    return bool(changes or recipe_changes(finding))
 
 
 def decide(

@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from sweep.errors import spelling
+from sweep.files import read_text, write_atomic
 from sweep.knowledge.curate import knowledge_files
 from sweep.knowledge.records import Evidence, Finding, Knowledge, Standing
-from sweep.knowledge.store import new_id, read_file, read_findings, update
+from sweep.knowledge.store import locked, new_id, read_findings, renamed, update, with_findings
+from sweep.knowledge.text import has_conflict, sides, to_text
 from sweep.workspace import Workspace
 
 
@@ -21,21 +23,50 @@ class Merged:
 
 
 def merge(workspace: Workspace, paths: Sequence[Path]) -> list[Merged]:
-    return absorb(workspace, [read_file(file) for file in knowledge_files(paths)])
+    """A file with a merge conflict gives both its sides. If it is ours, that resolves it."""
+    files = knowledge_files(paths)
+    own = [file for file in files if file.resolve().parent == workspace.knowledge.resolve()]
+    conflicted = [file for file in own if has_conflict(read_text(file))]
+    theirs = [s for file in files if file not in conflicted for s in sides(read_text(file), file)]
+    return [_resolve(workspace, file) for file in conflicted] + absorb(workspace, theirs)
+
+
+def _resolve(workspace: Workspace, file: Path) -> Merged:
+    with locked(workspace):
+        versions = sides(read_text(file), file)
+        ours, theirs = versions[0], versions[-1]
+        changed = tuple(_joined(theirs, ours.findings))
+        write_atomic(file, to_text(with_findings(_with_rest(theirs, ours), changed)))
+    return Merged(ours.target, changed, len(theirs.notes or ()))
 
 
 def absorb(workspace: Workspace, files: Sequence[Knowledge]) -> list[Merged]:
     """Absorbing the same files again changes nothing."""
     for file in files:  # A damaged file of ours stops the merge before it starts.
         read_findings(workspace, file.target)
-    return [
-        Merged(
-            file.target,
-            tuple(update(workspace, file.target, partial(_joined, file), file.notes or ())),
-            len(file.notes or ()),
-        )
-        for file in files
+    return [_absorb(workspace, file) for file in files]
+
+
+def _absorb(workspace: Workspace, file: Knowledge) -> Merged:
+    changed = update(workspace, file.target, partial(_joined, file), partial(_with_rest, file))
+    return Merged(file.target, tuple(changed), len(file.notes or ()))
+
+
+def _with_rest(theirs: Knowledge, ours: Knowledge) -> Knowledge:
+    """Ours, with their notes and with what only a later release can read."""
+    notes = tuple(dict.fromkeys((*(ours.notes or ()), *(theirs.notes or ())))) or None
+    taken = {spelling(finding.id) for finding in ours.findings}
+    taken |= {spelling(each.id) for each in ours.set_aside}
+    aside = [
+        renamed(each, ours.target) if spelling(each.id) in taken else each
+        for each in theirs.set_aside
+        if each not in ours.set_aside
     ]
+    aside = [each for each in aside if each not in ours.set_aside]
+    joined = ours.with_unknown_of(theirs)
+    if not aside and (notes, joined.model_extra) == (ours.notes or None, ours.model_extra):
+        return ours
+    return joined.replace(notes=notes, set_aside=(*ours.set_aside, *aside))
 
 
 def _claim(finding: Finding) -> str:
@@ -76,7 +107,10 @@ def _join(ours: Finding, theirs: Finding) -> Finding:
         both = " ".join(f"{f.id}: {f.summary} ({f.source})" for f in (ours, theirs))
         added.append(Evidence(note=f"Joined in a merge. {both}"))
     evidence = sorted([*ours.evidence, *added], key=lambda event: event.date or "")
-    return max(ours, theirs, key=_weight).replace(
+    latest = max(ours, theirs, key=_weight).with_unknown_of(ours, theirs)
+    if latest.model and ours.model and theirs.model:
+        latest = latest.replace(model=latest.model.with_unknown_of(ours.model, theirs.model))
+    return latest.replace(
         id=ours.id,
         former_ids=(*(ours.former_ids or ()), *newly_known) or None,
         evidence=tuple(evidence) if added else ours.evidence,

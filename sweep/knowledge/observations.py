@@ -1,13 +1,18 @@
 """What one trial shows, and what it may not be taken to show. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sweep.check.origin import Origin
+from sweep.flags.parse import is_lossy
 from sweep.knowledge.records import Effect
-from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, Cell, Status, Trial
-from sweep.stats import Verdict
+from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, Cell, Interval, Status, Trial
+from sweep.stats import Verdict, is_beyond
 from sweep.targets.device import State
 
+THRESHOLD = 0.03
+"""The smallest change that is learned, whatever a run's `--threshold` calls a verdict."""
+_RUINOUS_LOSS = 0.25
 _FAULTS = {
     Status.WRONG_OUTPUT: Effect.WRONG_OUTPUT,
     Status.FAILED: Effect.FAILS,
@@ -26,6 +31,10 @@ class Observation:
     """What happened, in words that follow the model's name."""
     shows: Effect | None = None
     rules_out: frozenset[Effect] = frozenset()
+    reproduced: bool = False
+    """Fresh sessions showed it again."""
+    doubtful: bool = False
+    """Something other than the flags may have caused it. It changes no standing."""
 
     @property
     def clears(self) -> bool:
@@ -51,24 +60,54 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
         else:
             observation = None
         if observation:
-            yield observation
+            yield _under_load(observation) if cell.disturbed else observation
+
+
+def _under_load(observation: Observation) -> Observation:
+    return replace(observation, doubtful=True, rules_out=observation.rules_out - _LATENCY)
+
+
+def reading(
+    verdict: Verdict | None, ratio: float | None, ci: Interval | None, corrected: Interval | None
+) -> Verdict | None:
+    """What a trial's figures show at `THRESHOLD`, or None where they settle nothing."""
+    if verdict is None or ratio is None or ci is None:
+        return None
+    if not any(is_beyond(end, THRESHOLD) for end in ci):
+        return Verdict.SAME
+    low, high = corrected or ci
+    # Figures that look clear are `inconclusive` where fresh sessions did not bear them out.
+    if verdict is Verdict.INCONCLUSIVE or low <= 1 <= high or not is_beyond(ratio, THRESHOLD):
+        return None
+    return Verdict.SLOWER if ratio > 1 else Verdict.FASTER
+
+
+def _reading(trial: Trial) -> Verdict | None:
+    return reading(trial.verdict, trial.ratio, trial.ratio_ci, trial.ratio_ci_corrected)
+
+
+def is_too_inaccurate(trial: Trial) -> bool:
+    """Whether its gain, however real, is none to recommend to other runs."""
+    ruined = (trial.precision_loss or 0) > _RUINOUS_LOSS
+    return ruined and any(map(is_lossy, trial.flags))
 
 
 def _fault(trial: Trial, baseline: Trial | None, emulated: bool) -> Observation | None:
     inherited = trial.hypothesis != BASELINE and baseline and baseline.status in _FAULTS
     merely_slow = emulated and trial.status is Status.TIMEOUT
-    if not trial.confirmed or inherited or merely_slow:
+    to_blame = Origin.MODEL if trial.hypothesis == BASELINE else Origin.FLAG
+    if not trial.confirmed or inherited or merely_slow or trial.origin not in (to_blame, None):
         return None
     effect = _FAULTS[trial.status]
     verb = {Effect.WRONG_OUTPUT: "gives wrong outputs", Effect.HANGS: "hangs"}.get(effect, "fails")
     cause = f" because of {', '.join(trial.culprits)}" if trial.culprits else ""
-    return Observation(trial, verb + cause, effect)
+    return Observation(trial, verb + cause, effect, reproduced=True, doubtful=trial.origin is None)
 
 
 def _no_op(trial: Trial, trials: Sequence[Trial]) -> Observation | None:
     """A trial that merely equals another one may be as bad as was feared, or as good."""
     twin = next((other for other in trials if other.hypothesis == trial.same_as), None)
-    if twin and twin.flags and twin.verdict is not Verdict.SAME:
+    if twin and twin.flags and _reading(twin) is not Verdict.SAME:
         return None
     return Observation(trial, "is unchanged", rules_out=frozenset(Effect))
 
@@ -91,19 +130,22 @@ def _placed(trial: Trial, baseline: Trial | None) -> Observation:
         )
     before, after = baseline.placement.fallback_ops, trial.placement.fallback_ops
     more = ", ".join(f"{n} {op}" for op, n in after.items() if n > before.get(op, 0))
-    return Observation(trial, f"falls back to the CPU ({more})", Effect.FALLBACK, _BROKEN)
+    return Observation(
+        trial, f"falls back to the CPU ({more})", Effect.FALLBACK, _BROKEN, trial.confirmed
+    )
 
 
 def _timed(trial: Trial, comparable: bool) -> Observation:
-    verdict = trial.verdict if comparable and trial.hypothesis != BASELINE else None
+    verdict = _reading(trial) if comparable and trial.hypothesis != BASELINE else None
     if verdict is Verdict.SAME:
         return Observation(trial, "is as fast as its baseline", rules_out=_BROKEN | _LATENCY)
     if verdict not in (Verdict.SLOWER, Verdict.FASTER):
         return Observation(trial, "runs with correct outputs", rules_out=_BROKEN)
     effect = Effect(verdict.value)
-    return Observation(
-        trial, f"is {_size(trial.ratio)}{effect}", effect, (_BROKEN | _LATENCY) - {effect}
-    )
+    # Under a lower threshold, `confirmed` asks less of the fresh sessions than learning does.
+    clear = all(is_beyond(end, THRESHOLD / 2) for end in trial.ratio_ci or ())
+    seen, others = f"is {_size(trial.ratio)}{effect}", (_BROKEN | _LATENCY) - {effect}
+    return Observation(trial, seen, effect, others, reproduced=trial.confirmed and clear)
 
 
 def _size(ratio: float | None) -> str:

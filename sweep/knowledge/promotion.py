@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from sweep.errors import SweepError, spelling
 from sweep.graph.architecture import Architecture
-from sweep.knowledge.matching import in_scope, version_changes
+from sweep.knowledge.matching import in_scope, recipe_changes, version_changes
+from sweep.knowledge.observations import reading
 from sweep.knowledge.records import (
     Action,
     Binding,
@@ -20,13 +21,11 @@ from sweep.results.digest import CellDigest, TrialDigest, read_digest
 from sweep.results.history import read_each
 from sweep.results.records import Cell
 from sweep.results.store import run_folders
-from sweep.stats import Verdict
 from sweep.targets import TARGETS
 from sweep.targets.device import State
 from sweep.workspace import Workspace
 
 MODELS_NEEDED = 3
-_CLEAR_VERDICTS = (Verdict.SAME, Verdict.FASTER, Verdict.SLOWER)
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,8 @@ def _agreed(target: str, findings: Sequence[Finding]) -> Iterator[Proposal]:
     settled = set()
     for finding in findings:
         if not finding.bound_to or finding.emulated or finding.action is Action.NONE:
+            continue
+        if finding.unknown_conditions or recipe_changes(finding):
             continue
         conditions = _widened(finding.bound_to)
         if finding.scope.fingerprint:
@@ -138,10 +139,13 @@ def _measured_otherwise(proposal: Proposal, cell: CellDigest, trial: TrialDigest
     if trial["flags"] != finding.flags or trial["target"] != proposal.target or not device:
         return False
     model = Cell(model="", target="", architecture=cell["architecture"], tags=cell["tags"])
+    shown = reading(
+        trial["verdict"], trial["ratio"], trial["ratio_ci"], trial["ratio_ci_corrected"]
+    )
     return (
-        trial["verdict"] in _CLEAR_VERDICTS
-        and str(trial["verdict"]) != str(finding.effect)
-        and not cell["void"]
+        shown is not None
+        and str(shown) != str(finding.effect)
+        and not (cell["void"] or cell.get("disturbed"))
         and (device["state"], device["name"]) == (State.REAL, binding.device)
         and not version_changes(binding.versions, device["versions"])
         and set(cell["baseline_flags"]) == set(binding.baseline_flags)

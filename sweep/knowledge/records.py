@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from sweep.documents import Record, Word
 from sweep.errors import SweepError, spelling
@@ -14,6 +15,8 @@ from sweep.graph.architecture import Architecture
 from sweep.results.records import Interval, TargetName
 
 FORMAT = 1
+RECIPES = "precision_recipes"
+"""The key of `RECIPES_VERSION` among a binding's versions."""
 
 
 class Standing(Word):
@@ -37,6 +40,11 @@ class Effect(Word):
     @property
     def bad(self) -> bool:
         return self is not Effect.FASTER
+
+    @property
+    def is_fault(self) -> bool:
+        """One that other weights or other inputs might not have."""
+        return self in (Effect.WRONG_OUTPUT, Effect.FAILS, Effect.HANGS)
 
 
 class Action(Word):
@@ -69,6 +77,8 @@ Name = Annotated[str, Field(min_length=1)]
 class ModelScope(Record):
     """The models that a finding speaks of. With no key, all of them."""
 
+    decisive_keys = ("fingerprint", "tag", "architecture")
+
     fingerprint: Annotated[Name, AfterValidator(str.lower)] | None = None
     tag: Name | None = None
     architecture: Architecture | None = None
@@ -94,10 +104,13 @@ class ModelScope(Record):
 class Binding(Record):
     """The conditions under which a finding was measured, and outside which it says nothing."""
 
+    decisive_keys = ("emulated", "baseline_flags", "dims", "content", "inputs", "versions")
+
     device: str
     emulated: bool = False
     runtime: str = "default"
     versions: dict[str, str] = Field(default_factory=dict)
+    """The device's, and with a precision flag that of sweep's recipes."""
     other_versions: dict[str, str] | None = None
     """Those of the runtime that a `runtime=NAME` flag picked."""
     baseline_flags: Flags = ()
@@ -142,6 +155,8 @@ def _text_as_note(entry: Any) -> Any:
 class Finding(Record):
     """These flags, on this target, within this scope, have this effect."""
 
+    decisive_keys = ("bound_to",)
+
     id: Name
     status: Standing
     effect: Effect
@@ -155,6 +170,12 @@ class Finding(Record):
     former_ids: tuple[str, ...] | None = None
     """What it was called in the files that it was merged or imported from."""
     evidence: tuple[Annotated[Evidence, BeforeValidator(_text_as_note)], ...] = ()
+
+    @property
+    def unknown_conditions(self) -> list[str]:
+        """The keys by which a later release narrowed it. Nothing is known to meet those."""
+        parts = filter(None, (self.scope, self.bound_to))
+        return [k for part in parts for k, v in (part.model_extra or {}).items() if v is not None]
 
     @property
     def prunes(self) -> bool:
@@ -183,11 +204,26 @@ class Note(Record):
     source: str = ""
 
 
+class SetAside(Record):
+    """A finding with a word or a flag that only a later release knows. It is kept as written."""
+
+    entry: dict[str, Any]
+    reason: str
+
+    @property
+    def id(self) -> str:
+        return str(self.entry.get("id"))
+
+
 class Knowledge(Record):
+    decisive_keys = ("findings",)
+
     format: int = FORMAT
     target: TargetName
     findings: tuple[Finding, ...] = ()
     notes: tuple[Note, ...] | None = None
+    set_aside: SkipJsonSchema[tuple[SetAside, ...]] = Field(default=(), exclude=True)
+    """In the file, these stand among the findings."""
 
     @model_validator(mode="after")
     def _unique_ids(self) -> Self:

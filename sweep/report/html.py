@@ -15,7 +15,7 @@ from sweep.knowledge.promotion import Proposal, proposals
 from sweep.report import answer, html_figures
 from sweep.report.answer import CellView
 from sweep.report.text import change, duration
-from sweep.results.digest import Digest, read_digest
+from sweep.results.digest import digest_of, read_digest
 from sweep.results.history import read_each, refuse_stored
 from sweep.results.records import Results
 from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders
@@ -96,7 +96,7 @@ def _trends(
     results: Results, views: Sequence[CellView], workspace: Workspace, unread: list[str]
 ) -> list[tuple[CellView, html_figures.Figure]]:
     earlier = [folder for folder in run_folders(workspace) if folder.name < results.run.id]
-    latest = Digest.model_validate_json(results.model_dump_json())
+    latest = digest_of(results)
     found = trends(read_each(earlier[-TREND_RUNS:], read_digest, unread), latest)
     return [
         (view, html_figures.trend(points))

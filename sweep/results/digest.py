@@ -2,14 +2,15 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NotRequired
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
+from sweep.documents import STORED
 from sweep.files import read_text
 from sweep.results.history import read_each
-from sweep.results.records import Alarm, Run, Status
+from sweep.results.records import Alarm, Interval, Results, Run, Status
 from sweep.results.store import RESULTS_FILE, read_results, run_folders
 from sweep.stats import Verdict
 from sweep.targets.device import State
@@ -28,6 +29,9 @@ class TrialDigest(InCell):
     flags: tuple[str, ...]
     status: Status
     verdict: Verdict | None
+    ratio: float | None
+    ratio_ci: Interval | None
+    ratio_ci_corrected: Interval | None
     median_ms: float | None
 
 
@@ -50,10 +54,11 @@ class CellDigest(InCell):
     baseline_flags: tuple[str, ...]
     device: DeviceDigest | None
     void: bool
+    disturbed: NotRequired[bool]
 
 
 class Digest(BaseModel):
-    """Every key is required, so that a file which spells one loosely is never half read."""
+    """The first release's keys are required, so that one spelled loosely is never missed."""
 
     format: Literal[1]
     run: Run
@@ -65,9 +70,13 @@ class Digest(BaseModel):
 
 def read_digest(folder: Path) -> Digest:
     try:
-        return Digest.model_validate_json(read_text(folder / RESULTS_FILE))
+        return Digest.model_validate_json(read_text(folder / RESULTS_FILE), context=STORED)
     except ValidationError:  # Edited or damaged: the full reader takes it, or says what is wrong.
-        return Digest.model_validate_json(read_results(folder).model_dump_json())
+        return digest_of(read_results(folder))
+
+
+def digest_of(results: Results) -> Digest:
+    return Digest.model_validate_json(results.model_dump_json(), context=STORED)
 
 
 class Overview(BaseModel):

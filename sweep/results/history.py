@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
-COLUMNS = ("run", "started", *Trial.model_fields, "device", "seeded_weights", "void")
+_FIELDS = tuple(Trial.model_fields)
+COLUMNS = ("run", "started", *_FIELDS, "device", "seeded_weights", "void", "disturbed")
 
 
 def find_run(workspace: Workspace, name: str | None) -> Path:
@@ -121,9 +122,11 @@ def _rows(results: Results) -> Iterator[tuple[object, ...]]:
             cell.device and cell.device.name,
             cell.seeded_weights,
             cell.void,
+            cell.disturbed,
         )
         for cell in results.cells
     }
     for trial in results.model_dump(mode="json", include={"trials"})["trials"]:
-        cell = cells.get((trial["model"], trial["target"]), (None, False, False))
-        yield (run.id, run.started, *trial.values(), *cell)
+        cell = cells.get((trial["model"], trial["target"]), (None, False, False, False))
+        trial["confirmed"] &= not cell[-1]  # What a disturbed cell saw is not proven.
+        yield (run.id, run.started, *(trial[name] for name in _FIELDS), *cell)

@@ -31,7 +31,7 @@ def merge_runs(workspace: Workspace, paths: Sequence[Path]) -> tuple[Path, Resul
         cells=tuple(cell for part in parts for cell in part.cells),
         learned=tuple(change for part in parts for change in part.learned),
         alarms=tuple(alarm for part in parts for alarm in part.alarms),
-    )
+    ).with_unknown_of(*parts)
     return _store(workspace, merged, by_path), merged
 
 
@@ -60,16 +60,20 @@ def _joint_run(runs: Sequence[Run]) -> Run:
     if any((run.catalog, run.protocol) != (runs[0].catalog, runs[0].protocol) for run in runs):
         warnings.append("The merged runs differ in catalog or protocol; the first one's is shown.")
     digest = hashlib.sha256(repr(runs).encode("utf-8", "replace")).hexdigest()[:4]
-    return runs[0].replace(
-        id=f"{ids[-1]}-{digest}",  # Sorts just after its last shard.
-        kind="merge",
-        complete=all(run.complete for run in runs) and not missing,
-        shard=None,
-        request=None,
-        host=runs[0].host | {"merged": {run.id: run.host for run in runs}},
-        wall_s=sum(run.wall_s for run in runs),
-        timed_s=sum(run.timed_s for run in runs),
-        warnings=tuple(dict.fromkeys(warnings)),
+    return (
+        runs[0]
+        .with_unknown_of(*runs)
+        .replace(
+            id=f"{ids[-1]}-{digest}",  # Sorts just after its last shard.
+            kind="merge",
+            complete=all(run.complete for run in runs) and not missing,
+            shard=None,
+            request=None,
+            host=runs[0].host | {"merged": {run.id: run.host for run in runs}},
+            wall_s=sum(run.wall_s for run in runs),
+            timed_s=sum(run.timed_s for run in runs),
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
     )
 
 

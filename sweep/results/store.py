@@ -4,7 +4,7 @@ import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sweep.documents import parse, read_versioned, write_json
+from sweep.documents import STORED, parse, read_versioned, write_json
 from sweep.results.records import FORMAT, Results
 from sweep.workspace import Workspace
 
@@ -27,7 +27,7 @@ def run_folders(workspace: Workspace) -> list[Path]:
 def read_results(path: Path) -> Results:
     """Read a results file, or the one in a run's folder."""
     file = path / RESULTS_FILE if path.is_dir() else path
-    return parse(Results, read_versioned(file, FORMAT), file)
+    return parse(Results, read_versioned(file, FORMAT), file, STORED)
 
 
 def write_results(folder: Path, results: Results) -> None:

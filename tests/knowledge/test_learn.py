@@ -110,14 +110,15 @@ def test_equalling_a_slow_trial_refutes_nothing(space):
     ],
 )
 def test_a_fault_that_repeats_is_a_finding(space, status, effect):
-    teach(space, cell(void=True), status=status, verdict=None)
+    teach(space, cell(void=True), status=status, verdict=None, origin="flag")
     assert ask(space).skip and ask(space).finding.effect == effect
-    assert ask(space, cell(content="retrained")).skip is (status != "wrong_output")
+    assert not ask(space, cell(content="retrained")).skip
+    assert not ask(space, cell(inputs="another file")).skip
 
 
 def test_a_wrong_baseline_is_a_finding_that_prunes_nothing(space):
     place = cell()
-    wrong = {"status": "wrong_output", "confirmed": True}
+    wrong = {"status": "wrong_output", "confirmed": True, "origin": "model"}
     trials = [
         trial(place, "baseline", culprits=("GeluFusionL2",), **wrong),
         trial(place, "h_inherits", ("threads=1",), **wrong),

@@ -8,7 +8,8 @@ from sweep.documents import parse
 from sweep.errors import SweepError
 from sweep.knowledge.curate import check
 from sweep.knowledge.records import Finding
-from sweep.knowledge.store import read_file, read_findings, to_text
+from sweep.knowledge.store import read_file, read_findings
+from sweep.knowledge.text import to_text
 from sweep.targets import TARGETS
 from sweep.workspace import PACKAGED
 from tests.knowledge.made import CLAIM, own, teach, write

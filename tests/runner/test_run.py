@@ -135,7 +135,7 @@ def test_a_name_chooses_no_path_outside_the_run(tmp_path):
     folder = tmp_path / "ws" / "results" / results.run.id
     written = {path for path in tmp_path.rglob("*") if path.is_file()}
     outside = {path.name for path in written if not path.is_relative_to(folder)}
-    assert outside - {"cpu.json", "cpu.json.lock"} == {"m.onnx", "mine.toml"}
+    assert outside - {"cpu.json", ".knowledge.lock"} == {"m.onnx", "mine.toml"}
     assert results.trials[0].model == "../../../up"
 
 

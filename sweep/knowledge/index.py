@@ -1,0 +1,46 @@
+"""A target's findings, indexed so that a cell's cost does not grow with their number."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+
+from sweep.knowledge.records import Finding, Standing
+
+
+class Findings(tuple[Finding, ...]):
+    def for_graph(self, fingerprint: str | None) -> list[Finding]:
+        """Those about this graph and those of a wider scope, in the file's order."""
+        places = {place for key in (fingerprint, None) for place in self._by_graph.get(key, ())}
+        return [self[place] for place in sorted(places)]
+
+    def live_where(self, holds: Callable[[Finding], object]) -> list[Finding]:
+        """The observed and confirmed ones for which `holds`, in the file's order.
+
+        It is asked once for all that share a device, versions, and baseline and own flags.
+        """
+        groups = [places for places in self._by_setup.values() if holds(self[places[0]])]
+        return [self[place] for place in sorted(place for group in groups for place in group)]
+
+    @cached_property
+    def _by_graph(self) -> dict[Hashable, list[int]]:
+        return _places(finding.scope.fingerprint for finding in self)
+
+    @cached_property
+    def _by_setup(self) -> dict[Hashable, list[int]]:
+        return {key: places for key, places in _places(map(_setup, self)).items() if key}
+
+
+def _places(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return places
+
+
+def _setup(finding: Finding) -> Hashable:
+    bound = finding.bound_to
+    if bound is None or finding.status not in (Standing.OBSERVED, Standing.CONFIRMED):
+        return None
+    versions = tuple(bound.versions.items()), tuple((bound.other_versions or {}).items())
+    flags = bound.baseline_flags, finding.flags
+    return bound.device, bound.emulated, bound.runtime, versions, flags

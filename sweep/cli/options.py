@@ -38,7 +38,34 @@ DimsOption = Annotated[
 ]
 InputsOption = Annotated[
     Path | None,
-    typer.Option("--inputs", metavar="FILE.npz", help="Inputs to use instead of generated ones."),
+    typer.Option("--inputs", metavar="FILE", help="One set of inputs, instead of generated ones."),
+]
+SamplesOption = Annotated[
+    str | None,
+    typer.Option(
+        "--samples",
+        metavar="S",
+        help="Real inputs, to calibrate and to measure accuracy: an array file, a text file, "
+        "a folder of arrays or images, an input_list.txt, or FILE.py:FUNCTION.",
+    ),
+]
+AccuracyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--accuracy",
+        metavar="METRIC=LIMIT",
+        help="A limit against the original model: cosine=0.99, top1=0.95, error=0.02 "
+        "or FILE.py:FUNCTION=0.9.",
+    ),
+]
+PreprocessorOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--preprocessor",
+        metavar="FILE",
+        help="The tokenizer.json for text, or the preprocessor_config.json for images. "
+        "Default: the one that comes with the model.",
+    ),
 ]
 CatalogOption = Annotated[
     str | None,

@@ -2,16 +2,18 @@
 
 import hashlib
 import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
+from typing import TypeVar
 
 import numpy as np
 
 from sweep.errors import ModelError, SweepError
 from sweep.files import writing
 from sweep.models.axes import Axis
+
+T = TypeVar("T")
 
 MAX_INPUT_BYTES = 2 * 2**30
 _HOW = "Write it with numpy.savez(FILE, input_name=array, ...)."
@@ -35,30 +37,47 @@ def digest(arrays: Mapping[str, np.ndarray]) -> str:
 def load_saved(path: Path) -> dict[str, np.ndarray]:
     """The arrays by input name, from a file of `save` or of `numpy.savez`."""
     arrays = _read(path)
+    return named(arrays, arrays["names"]) if "names" in arrays else arrays
+
+
+def named(arrays: dict[str, T], names: np.ndarray) -> dict[str, T]:
+    """The arrays under the names that `save` kept apart. Those of other files stay as they are."""
     numbered = [f"arr_{index}" for index in range(len(arrays) - 1)]
-    if arrays.keys() == {"names", *numbered} and arrays["names"].shape == (len(numbered),):
-        return {str(name): arrays[key] for name, key in zip(arrays["names"], numbered, strict=True)}
+    if arrays.keys() == {"names", *numbered} and names.shape == (len(numbered),):
+        return {str(name): arrays[key] for name, key in zip(names, numbered, strict=True)}
     return arrays
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_INPUT_BYTES:
+            raise SweepError(
+                f"{path} is over the limit of {MAX_INPUT_BYTES >> 30} GiB. Use smaller inputs."
+            )
+        return {
+            name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
+            for name in archive.namelist()
+        }
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn any failure to decode an array file into one line that names the file."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_INPUT_BYTES:
-                raise SweepError(
-                    f"{path} is over the limit of {MAX_INPUT_BYTES >> 30} GiB. Use smaller inputs."
-                )
-            return {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
-            }
-    except OSError as error:
-        raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (zipfile.BadZipFile, zlib.error, TokenError, EOFError, RuntimeError) as error:
-        raise SweepError(f"{path} is not a whole .npz file. {_HOW}") from error
-    except (ValueError, MemoryError, OverflowError) as error:
+        yield
+    except SweepError:
+        raise
+    except Exception as error:  # Each decompressor, and NumPy's header parser, has its own errors.
+        raise SweepError(_problem(path, error)) from error
+
+
+def _problem(path: Path, error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot read {path}: {error.strerror}. Check the path."
+    if isinstance(error, ValueError | MemoryError | OverflowError):
         problem = "pickled objects" if "pickle" in str(error) else "something other than arrays"
-        raise SweepError(f"{path} holds {problem}, which sweep does not load. {_HOW}") from error
+        return f"{path} holds {problem}, which sweep does not load. {_HOW}"
+    return f"{path} is not a whole {'.npy' if path.suffix == '.npy' else '.npz'} file. {_HOW}"
 
 
 def convert(array: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:

@@ -1,0 +1,6 @@
+"""The user's real inputs, in any form, as files that workers read, split three ways."""
+
+from sweep.models.samples.load import SamplesArgument, load_samples
+from sweep.models.samples.store import Origin, Samples
+
+__all__ = ["Origin", "Samples", "SamplesArgument", "load_samples"]

@@ -1,0 +1,152 @@
+"""Samples in .npz and .npy files, read a sample at a time."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from sweep.errors import ModelError, SweepError
+from sweep.models import npz
+from sweep.models.samples.signature import Port, Ports, input_names, misfit
+from sweep.models.samples.source import Sample, Source
+
+
+class _Stored:
+    """An array in an open file, of which only the header has been read."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        read_header = np.lib.format.read_array_header_2_0
+        if np.lib.format.read_magic(stream) == (1, 0):
+            read_header = np.lib.format.read_array_header_1_0
+        self.shape, self._by_column, self._dtype = read_header(stream)
+        if self._dtype.hasobject or min(self.shape, default=0) < 0:
+            raise ValueError("pickle" if self._dtype.hasobject else "shape")
+        self._stream, self._start = stream, stream.tell()
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * self._dtype.itemsize
+
+    @cached_property
+    def whole(self) -> np.ndarray:
+        return self._values(0, self.shape, "F" if self._by_column else "C")
+
+    def rows(self, first: int, count: int) -> np.ndarray:
+        if self._by_column:  # Its rows are spread over the whole file.
+            return self.whole[first : first + count]
+        return self._values(first * math.prod(self.shape[1:]), (count, *self.shape[1:]), "C")
+
+    def _values(self, first: int, shape: tuple[int, ...], order: str) -> np.ndarray:
+        size = math.prod(shape) * self._dtype.itemsize
+        if size > npz.MAX_INPUT_BYTES:
+            raise SweepError(
+                f"An array of the shape {list(shape)} is over the limit of "
+                f"{npz.MAX_INPUT_BYTES >> 30} GiB. Save smaller samples, in C order."
+            )
+        self._stream.seek(self._start + first * self._dtype.itemsize)
+        raw = self._stream.read(size)
+        if len(raw) < size:
+            raise EOFError
+        flat = np.frombuffer(raw, self._dtype)
+        return flat.reshape(shape[::-1]).T if order == "F" else flat.reshape(shape)
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """How an array divides into samples."""
+
+    count: int = 1
+    """With 1, every sample gets the same values."""
+    rows: int | None = None
+    """How many make a sample. None for the whole array."""
+    drops_axis: bool = False
+
+    def take(self, stored: _Stored, position: int) -> np.ndarray:
+        if self.rows is None:
+            return stored.whole
+        rows = stored.rows(position * self.rows if self.count > 1 else 0, self.rows)
+        return rows.reshape(rows.shape[1:]) if self.drops_axis else rows
+
+
+def array_source(path: Path, ports: Ports) -> Source:
+    with _opened(path, ports) as arrays:
+        cuts = _cuts({name: stored.shape for name, stored in arrays.items()}, ports, path)
+    count = _count(cuts)
+
+    def read(positions: Sequence[int]) -> Iterator[Sample]:
+        with _opened(path, ports) as arrays:
+            for position in positions:
+                values = {name: cut.take(arrays[name], position) for name, cut in cuts.items()}
+                yield Sample(f"{path}, index {position}" if count > 1 else str(path), values)
+
+    return Source(count, read)
+
+
+def one_set(path: Path, ports: Ports) -> dict[str, np.ndarray] | None:
+    """The file's arrays, if the model takes them all at once."""
+    with _opened(path, ports) as arrays:
+        fits = all(name in ports and ports[name].takes(a.shape) for name, a in arrays.items())
+        if fits and sum(a.size_bytes for a in arrays.values()) <= npz.MAX_INPUT_BYTES:
+            return {name: stored.whole for name, stored in arrays.items()}
+    return None
+
+
+@contextmanager
+def _opened(path: Path, ports: Ports) -> Iterator[dict[str, _Stored]]:
+    """The file's arrays, by the input that each feeds."""
+    with npz.reading(path), ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        is_npy = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+        file.seek(0)
+        if is_npy:
+            arrays = {path.stem if path.stem in ports else "arr_0": _Stored(file)}
+        else:
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            arrays = {n.removesuffix(".npy"): _Stored(archive.open(n)) for n in archive.namelist()}
+            if "names" in arrays and "names" not in ports:
+                arrays = npz.named(arrays, arrays["names"].whole)
+        yield {new: arrays[old] for old, new in input_names(arrays, ports, path).items()}
+
+
+def _cuts(shapes: Mapping[str, tuple[int, ...]], ports: Ports, path: Path) -> dict[str, _Cut]:
+    fed = {name: shape for name, shape in shapes.items() if name in ports}
+    has_batch = any(len(port.sizes) > 1 for port in ports.values())
+    cuts = {n: _cut(shape, ports[n], has_batch, f"{path}: '{n}'") for n, shape in fed.items()}
+    if len({cut.count for cut in cuts.values()} - {1}) > 1:
+        counts = ", ".join(f"{cut.count} of '{name}'" for name, cut in cuts.items())
+        raise ModelError(
+            f"{path} holds {counts}. The first axis counts the samples: save as many of each."
+        )
+    leading = next((name for name, cut in cuts.items() if cut.count > 1), None)
+    for name in (name for name in shapes if name not in ports):  # Labels follow their samples.
+        if leading is None:
+            cuts[name] = _Cut()
+        elif shapes[name][:1] == shapes[leading][:1]:
+            cuts[name] = _Cut(cuts[leading].count, cuts[leading].rows)
+    return cuts
+
+
+def _cut(shape: tuple[int, ...], port: Port, has_batch: bool, what: str) -> _Cut:
+    rows = (port.sizes[0] if port.sizes else None) or 1
+    is_signal = port.sizes == (None,) and port.dtype.kind != "U" and not has_batch
+    if not shape or (is_signal and len(shape) == 1):
+        return _Cut()
+    if port.takes((rows, *shape[1:])) and shape[0] >= rows:
+        return _Cut(shape[0] // rows, rows)
+    if port.takes(shape[1:]):
+        return _Cut(shape[0], 1, drops_axis=True)
+    if port.takes((rows, *shape[1:])):  # Less than a batch, which other files may fill.
+        return _Cut(shape[0], 1)
+    if port.takes((rows, *shape)):
+        return _Cut()
+    raise misfit(shape, port, what)
+
+
+def _count(cuts: Mapping[str, _Cut]) -> int:
+    return next((cut.count for cut in cuts.values() if cut.count != 1), 1)

@@ -1,0 +1,81 @@
+"""What every reader of samples returns, and how many samples are taken from it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+MAX_SAMPLES = 2000
+MAX_SAMPLE_BYTES = 2 * 2**30
+"""Of all the samples together, as the model takes them."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    where: str
+    """Its file and position, for messages."""
+    arrays: Mapping[str, np.ndarray]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+
+@dataclass(frozen=True)
+class Source:
+    """Samples that are counted, and not yet decoded."""
+
+    count: int
+    read: Callable[[Sequence[int]], Iterator[Sample]]
+    """Decodes the samples at these positions, which ascend."""
+    notes: tuple[str, ...] = ()
+
+
+def one_each(count: int, read: Callable[[int], Sample], notes: Iterable[str] = ()) -> Source:
+    """A source whose samples can be read in any order."""
+    return Source(count, lambda positions: map(read, positions), tuple(notes))
+
+
+def joined(sources: Sequence[Source]) -> Source:
+    def read(positions: Sequence[int]) -> Iterator[Sample]:
+        starts = np.cumsum([0, *(source.count for source in sources)])
+        cuts = np.searchsorted(positions, starts)
+        for source, start, first, end in zip(sources, starts, cuts, cuts[1:], strict=False):
+            if first < end:
+                yield from source.read([int(place - start) for place in positions[first:end]])
+
+    notes = dict.fromkeys(note for source in sources for note in source.notes)
+    return Source(sum(source.count for source in sources), read, tuple(notes))
+
+
+def subset(source: Source, batch: int = 1) -> list[int]:
+    """The positions to read: all, or as many as the limits allow, drawn with a fixed seed."""
+    first = next(iter(source.read([0])))
+    room = min(MAX_SAMPLES * batch, max(1, MAX_SAMPLE_BYTES // max(1, first.size_bytes)))
+    if source.count <= room:
+        return list(range(source.count))
+    return sorted(Random(0).sample(range(source.count), room))
+
+
+def shuffled(count: int) -> list[int]:
+    """One fixed order, which no release of Python or NumPy changes."""
+    return sorted(range(count), key=lambda index: hashlib.sha256(b"%d" % index).digest())
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Without hidden files, and with `2.npy` before `10.npy`."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(found, key=_natural)
+
+
+def _natural(path: Path) -> tuple[str, str]:
+    text = path.as_posix()
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), text.lower()), text

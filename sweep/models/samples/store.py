@@ -1,0 +1,143 @@
+"""Samples as the workers read them: a cache entry with a file a sample, and their split."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sweep import cache
+from sweep.documents import Record, Word, parse, read_json, write_json
+from sweep.errors import SweepError
+from sweep.files import replace, writing
+from sweep.models import npz
+from sweep.models.samples.source import Sample, shuffled
+
+HELD_OUT_SHARE = 0.4
+MOST_CALIBRATING = 64
+INDEX = "sweep-samples.json"
+
+
+class Origin(Word):
+    SAMPLES = "samples"
+    INPUTS = "inputs"
+    """One set of the user's."""
+    GENERATED = "generated"
+
+
+@dataclass(frozen=True)
+class Samples:
+    key: str
+    """A digest of the contents."""
+    origin: Origin
+    folder: Path
+    calibration: tuple[Path, ...]
+    search: tuple[Path, ...]
+    """Empty with fewer than five samples."""
+    held_out: tuple[Path, ...]
+    """Empty with a single set."""
+    typical: Path
+    """A sample of median size."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def reported(self) -> tuple[Path, ...]:
+        """Those to report a figure on: the held-out ones, or else the only set."""
+        return self.held_out or self.calibration
+
+
+class _Index(Record):
+    format: int = 1
+    key: str
+    origin: Origin
+    places: tuple[str, ...]
+    """Where each sample came from."""
+    typical: int
+    notes: tuple[str, ...]
+
+
+def store(
+    samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, notes: Sequence[str]
+) -> Samples:
+    """Save each distinct sample. `notes` is read last, so the samples' reader may add to it."""
+    with cache.scratch() as draft:
+        index = _write(samples, inputs, origin, draft)
+        index = index.replace(notes=(*notes, *index.notes))
+        write_json(draft / INDEX, index)
+
+        def move(folder: Path) -> None:
+            with writing(folder):
+                for file in list(draft.iterdir()):
+                    replace(file, folder / file.name)
+
+        return read_stored(cache.entry("samples", cache.key(index.model_dump()), move))
+
+
+def _write(samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, folder: Path) -> _Index:
+    digests: dict[str, str] = {}
+    places, sizes, repeats = [], [], 0
+    for sample in samples:
+        feed = {name: sample.arrays[name] for name in inputs}
+        labels = {name: array for name, array in sample.arrays.items() if name not in feed}
+        if (digest := npz.digest(feed)) in digests:
+            repeats += 1
+            continue
+        npz.save(feed, file := _file(folder, len(digests)))
+        if labels:
+            npz.save(labels, _labels_file(file))
+        digests[digest] = npz.digest(labels)
+        places.append(sample.where)
+        sizes.append(sample.size_bytes)
+    repeated = repeats and origin is not Origin.GENERATED
+    return _Index(
+        key=cache.key(list(digests.items())),
+        origin=origin,
+        places=tuple(places),
+        typical=sizes.index(sorted(sizes)[len(sizes) // 2]),
+        notes=(f"Samples that repeat another are left out: {repeats}.",) if repeated else (),
+    )
+
+
+def read_stored(folder: Path) -> Samples:
+    index = _read_index(folder)
+    files = [_file(folder, position) for position in shuffled(len(index.places))]
+    if missing := [file for file in files if not file.is_file()]:
+        raise SweepError(f"{missing[0]} is missing. Give the samples that {folder} was made from.")
+    held_out = max(1, round(HELD_OUT_SHARE * len(files))) if len(files) > 1 else 0
+    rest = files[held_out:]
+    calibrating = min(MOST_CALIBRATING, math.ceil(len(rest) * 2 / 3))
+    return Samples(
+        key=index.key,
+        origin=index.origin,
+        folder=folder,
+        calibration=tuple(rest[:calibrating]),
+        search=tuple(rest[calibrating:]),
+        held_out=tuple(files[:held_out]),
+        typical=_file(folder, index.typical),
+        notes=index.notes,
+    )
+
+
+def place_of(file: Path) -> str:
+    """Where a stored sample came from, for a message."""
+    if not (file.parent / INDEX).is_file() or not file.stem.isdecimal():
+        return str(file)
+    return _read_index(file.parent).places[int(file.stem)]
+
+
+def labels_of(file: Path) -> Mapping[str, np.ndarray]:
+    """The arrays that came with a stored sample and feed no input."""
+    return npz.load_saved(_labels_file(file)) if _labels_file(file).is_file() else {}
+
+
+def _read_index(folder: Path) -> _Index:
+    return parse(_Index, read_json(folder / INDEX), folder / INDEX)
+
+
+def _file(folder: Path, position: int) -> Path:
+    return folder / f"{position:05}.npz"
+
+
+def _labels_file(file: Path) -> Path:
+    return file.with_suffix(".labels.npz")

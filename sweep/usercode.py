@@ -42,7 +42,7 @@ class UserFunction:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Lets the code import its neighbours, keeps its prints out of JSON, and names its faults."""
+        """The code can import its neighbours, prints to stderr, and has its faults named."""
         sys.path.insert(0, folder := str(Path(self.file).parent))
         try:
             with redirect_stdout(sys.stderr):

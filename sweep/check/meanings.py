@@ -105,4 +105,6 @@ def _embeds(node: onnx.NodeProto | None, producers: Mapping[str, onnx.NodeProto]
         return any(factor and factor.op_type == "Div" for factor in factors)
     if node.op_type == "Div":
         return node.input[1] in producers and producers[node.input[1]].op_type != "Constant"
-    return node.op_type == "Tanh" or node.op_type.endswith(("LayerNormalization", "LpNormalization"))
+    return node.op_type == "Tanh" or node.op_type.endswith(
+        ("LayerNormalization", "LpNormalization")
+    )

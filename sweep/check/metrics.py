@@ -29,7 +29,10 @@ def measure(
         (metric, name): value
         for name in want
         for metric, value in _figures(
-            want[name], got.get(name), axes[name], None if name in meanings.without_tokens else tokens
+            want[name],
+            got.get(name),
+            axes[name],
+            None if name in meanings.without_tokens else tokens,
         ).items()
     }
 
@@ -123,7 +126,9 @@ def _unmasked(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.clip(want[kept], -edge, edge), got[kept]
 
 
-def _agreement(want: np.ndarray, got: np.ndarray, counted: np.ndarray, axis: int) -> dict[str, float]:
+def _agreement(
+    want: np.ndarray, got: np.ndarray, counted: np.ndarray, axis: int
+) -> dict[str, float]:
     """A class that ties with the original's answer agrees."""
     want, got = (np.where(counted & ~np.isnan(want), array, -np.inf) for array in (want, got))
     chosen = np.take_along_axis(want, got.argmax(axis, keepdims=True), axis)

@@ -82,7 +82,9 @@ def score_outputs(
     ignore: Collection[str] = (),
 ) -> Scores:
     """The scores of one sample. Outputs match by name, else by position."""
-    renamed = zip((n for n in want if n not in got), (n for n in got if n not in want), strict=False)
+    renamed = zip(
+        (n for n in want if n not in got), (n for n in got if n not in want), strict=False
+    )
     got = {**got, **{name: got[other] for name, other in renamed}}
     row = measure(
         {name: array for name, array in want.items() if name not in ignore},
@@ -133,9 +135,7 @@ def _original_outputs(
             yield outputs
 
 
-def _next_outputs(
-    computed: Generator[dict[str, np.ndarray]], file: Path
-) -> dict[str, np.ndarray]:
+def _next_outputs(computed: Generator[dict[str, np.ndarray]], file: Path) -> dict[str, np.ndarray]:
     try:
         return next(computed)
     except WorkerFault as fault:

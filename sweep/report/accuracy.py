@@ -9,7 +9,7 @@ from sweep.models.samples import Origin
 
 
 def accuracy_text(accuracy: Accuracy | None) -> str:
-    """Such as "cosine 0.9935 (0.9921 to 0.9948), error 0.11 (0.1 to 0.12) on 80 held-out samples"."""
+    """Such as "cosine 0.9935 (0.9921 to 0.9948), error 0.11 on 80 held-out samples"."""
     if accuracy is None:
         return "not measured: no output could be compared"
     figures: list[tuple[str, str, float | None, Callable[[float], str]]] = [

@@ -87,7 +87,9 @@ def _generated(model: _Model) -> tuple[Inputs, Samples]:
 def _from_inputs(path: Path, model: _Model) -> tuple[Inputs, Samples]:
     is_array_file = path.suffix.lower() in ARRAYS and path.is_file()
     if is_array_file and (given := one_set(path, ports_of(model.graph, {}))) is not None:
-        typed = {n: npz.convert(a, model.ports[n].dtype, f"{path}: '{n}'") for n, a in given.items()}
+        typed = {
+            n: npz.convert(a, model.ports[n].dtype, f"{path}: '{n}'") for n, a in given.items()
+        }
         timed = model.inputs(typed)
         return timed, store([Sample(str(path), timed.arrays)], [*model.ports], Origin.INPUTS, ())
     stored = _read(path, model)
@@ -138,8 +140,7 @@ def _store(samples: Iterable[Sample], model: _Model, origin: str, notes: list[st
     if model.one_size:
         feeds = prepare.of_one_size(feeds, model.ports)
     feeds = _at_least_one(prepare.within_limits(feeds, notes), origin)
-    stored = store(feeds, list(model.ports), Origin.SAMPLES, notes)
-    return stored
+    return store(feeds, list(model.ports), Origin.SAMPLES, notes)
 
 
 def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:

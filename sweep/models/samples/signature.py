@@ -9,7 +9,7 @@ import onnx
 from sweep.errors import ModelError, unknown
 from sweep.models import npz
 from sweep.models.axes import Axis, axes_of, needed_inputs
-from sweep.models.inputs import input_dtype
+from sweep.models.inputs import _dtype as input_dtype
 from sweep.models.samples.source import Sample
 from sweep.models.shapes import choose_sizes
 from sweep.models.uses import Uses
@@ -71,7 +71,9 @@ def fitted(sample: Sample, ports: Ports) -> Sample:
     arrays = dict(sample.arrays)
     for name in (name for name in ports if name in arrays):
         what = f"{sample.where}: '{name}'"
-        arrays[name] = npz.convert(_shaped(arrays[name], ports[name], what), ports[name].dtype, what)
+        arrays[name] = npz.convert(
+            _shaped(arrays[name], ports[name], what), ports[name].dtype, what
+        )
         if arrays[name].dtype.kind == "f" and np.isnan(arrays[name]).any():
             raise ModelError(f"{what} holds NaN. Correct the sample, or leave it out.")
     return Sample(sample.where, arrays)

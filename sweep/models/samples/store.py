@@ -74,7 +74,9 @@ def store(
         return read_stored(cache.entry("samples", cache.key(index.model_dump()), move))
 
 
-def _write(samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, folder: Path) -> _Index:
+def _write(
+    samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, folder: Path
+) -> _Index:
     digests: dict[str, str] = {}
     places, sizes, repeats = [], [], 0
     for sample in samples:

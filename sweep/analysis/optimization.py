@@ -61,8 +61,11 @@ class Optimized(Record):
     """Those that found nothing to change."""
     nodes_before: int
     nodes_after: int
-    relative_error: float
-    """Of the worst output against the original's, both unoptimized on the CPU."""
+    relative_error: float | None
+    """Of the worst output against the original's, both unoptimized on the CPU.
+
+    None where every output is random or blank, so that nothing could be compared.
+    """
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """The analyzer's, about the flags applied."""

@@ -122,17 +122,17 @@ def _build_and_write(
     )
 
 
-def _check(original: Path, variant: Variant, inputs: Path) -> float:
+def _check(original: Path, variant: Variant, inputs: Path) -> float | None:
     """The relative error of the variant. A loss that was asked for is reported, not judged."""
     from sweep.check.outputs import check_same
 
     exact = all(GRAPH_FLAGS[flag].exact for flag in variant.matched if flag in GRAPH_FLAGS)
-    error = 0.0
+    error: float | None = 0.0
     if variant.exact_path != original:
         error = check_same(original, variant.exact_path, inputs, judge=exact)
     if variant.path != variant.exact_path:
         error = check_same(original, variant.path, inputs, judge=False)
-    if not math.isfinite(error):
+    if not math.isfinite(error or 0):
         raise ModelError("The changed model gives other shapes, or NaN or infinity elsewhere.")
     return error
 

@@ -46,14 +46,18 @@ class Inspector:
         while self._shared:
             self._shared.popitem()[1].close()
 
-    def inspect(self, job: Job, jitters: Sequence[float] = (0.0,)) -> Inspection:
-        """Load the job, and run it once for each jitter of its inputs."""
+    def inspect(
+        self, job: Job, jitters: Sequence[float] = (0.0,), exact: Sequence[str] = ()
+    ) -> Inspection:
+        """Load the job, and run it once for each jitter of its inputs, but for the `exact` ones."""
         outputs, runs_ms, memory = [], [], 0
         with cache.scratch() as folder, self._worker(job) as worker:
             parts = worker.ask("load", self.timeout_s, job=job.to_json())["parts"]
             for jitter in jitters:
                 file = folder / "outputs.npz"
-                run_ms = worker.ask("save_outputs", self.timeout_s, path=str(file), jitter=jitter)
+                run_ms = worker.ask(
+                    "save_outputs", self.timeout_s, path=str(file), jitter=jitter, exact=list(exact)
+                )
                 runs_ms.append(run_ms)
                 outputs.append(read_outputs(file))
             with suppress(psutil.Error):

@@ -1,25 +1,45 @@
-"""Whether a configuration computes what the reference does."""
+"""Whether a configuration computes what the model does: making the reference, and using it."""
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from onnx import ModelProto
 
 from sweep import cache
+from sweep.check.branches import explore
+from sweep.check.compare import ROWS, WHOLE, Difference, Measures, Selection, compare, measure_all
 from sweep.check.inspector import Inspector, read_outputs
+from sweep.check.reference import MAX_TOLERANCE, Reference
+from sweep.check.rows import Outputs
+from sweep.check.structure import selection_of, without_functions
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.models import npz
+from sweep.models.uses import Uses
 from sweep.worker.job import Job
-from sweep.worker.supervisor import WorkerFault
+from sweep.worker.supervisor import FaultKind, WorkerFault
 
-Outputs = Mapping[str, NDArray[Any]]
+__all__ = [
+    "MAX_TOLERANCE",
+    "Difference",
+    "Outputs",
+    "Reference",
+    "arithmetic_of",
+    "check_same",
+    "compare",
+    "first_violation",
+    "make_reference",
+]
+
+_CHECK_VERSION = 2  # Raise it when a cached reference would no longer be made the same way.
+_SENSITIVITY_MARGIN = 3.0
+_DRAWS = ("Random", "Bernoulli", "Multinomial")
+_RUNS_WITH_DRAWS = 6  # Two draws of a label or a length may well agree.
 
 
 @dataclass(frozen=True)
@@ -34,95 +54,6 @@ class Arithmetic:
 FLOAT32 = Arithmetic(tolerance=1e-4, jitter=1e-5)
 FLOAT16 = Arithmetic(tolerance=1e-2, jitter=1e-3)
 QUANTIZED = Arithmetic(tolerance=5e-2, jitter=1e-4)
-_SENSITIVITY_MARGIN = 3.0
-_NOTABLE_MARGIN = 0.01
-MAX_TOLERANCE = 0.5
-
-
-@dataclass(frozen=True)
-class Difference:
-    error: float
-    """An output's relative error; infinite for another shape, or a new NaN."""
-    description: str = ""
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A model's outputs on the CPU with all optimization off."""
-
-    outputs: Outputs
-    tolerance: float
-    margins: Mapping[str, float] = field(default_factory=dict)
-    """More room for each output that amplifies rounding."""
-    random: tuple[str, ...] = ()
-    """Outputs that differ from run to run, whose values cannot be checked."""
-    run_ms: float = 0.0
-
-    def difference(self, outputs: Outputs) -> Difference:
-        """The largest one, allowed or not."""
-        return max(self._differences(outputs).values(), key=_error, default=Difference(0.0))
-
-    def violation(self, outputs: Outputs) -> Difference | None:
-        """The largest difference that its output's tolerance does not allow."""
-        beyond = (
-            found
-            for name, found in self._differences(outputs).items()
-            if found.error > max(self.tolerance, self.margins.get(name, 0.0))
-        )
-        return max(beyond, key=_error, default=None)
-
-    def _differences(self, got: Outputs) -> dict[str, Difference]:
-        checked = (name for name in self.outputs if name not in self.random)
-        return {name: compare(name, got.get(name), self.outputs[name]) for name in checked}
-
-    @property
-    def blank(self) -> tuple[str, ...]:
-        """Outputs without one finite value, in which no wrong value can show."""
-        return tuple(
-            name
-            for name, array in self.outputs.items()
-            if not (np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
-        )
-
-    @property
-    def loose(self) -> tuple[str, ...]:
-        bar = max(self.tolerance, _NOTABLE_MARGIN)
-        return tuple(name for name, margin in self.margins.items() if margin > bar)
-
-    @property
-    def checks_nothing(self) -> bool:
-        return set(self.outputs) <= {*self.random, *self.blank}
-
-
-def _error(found: Difference) -> float:
-    return found.error
-
-
-def compare(name: str, got: NDArray[Any] | None, want: NDArray[Any]) -> Difference:
-    if got is None:
-        return Difference(math.inf, f"output '{name}' is missing")
-    if got.shape != want.shape:
-        shapes = f"{list(got.shape)}, not {list(want.shape)}"
-        return Difference(math.inf, f"output '{name}' has shape {shapes}")
-    if not want.size:
-        return Difference(0.0)
-    if want.dtype.kind != "f":
-        share = float(np.mean(got != want))
-        return Difference(share, f"output '{name}' differs in {share:.2%} of its values")
-    finite = np.isfinite(want)
-    if not np.isfinite(got[finite]).all() or not np.array_equal(got[~finite], want[~finite], True):
-        return Difference(math.inf, f"output '{name}' has NaN or infinity in other places")
-    error = _relative_error(got[finite].astype(np.float64), want[finite].astype(np.float64))
-    return Difference(error, f"output '{name}' is off by {error:.3g} (relative error)")
-
-
-def _relative_error(got: NDArray[np.float64], want: NDArray[np.float64]) -> float:
-    # Masks of -3.4e38 that both sides agree on would hide any error in the other values.
-    kept = ~((got == want) & (np.abs(want) > 1e9))
-    got, want = got[kept], want[kept]
-    scale = float(max(np.abs(want).max(initial=0), np.abs(got).max(initial=0), 1e-30))
-    size = max(float(np.linalg.norm(want / scale)), 1e-6 / scale)
-    return float(np.linalg.norm(got / scale - want / scale)) / size
 
 
 def arithmetic_of(model: Path) -> Arithmetic:
@@ -132,53 +63,127 @@ def arithmetic_of(model: Path) -> Arithmetic:
 
 def make_reference(inspector: Inspector, job: Job, key: str | None = None) -> Reference:
     """Run the job's model unoptimized. With a `key`, the result is cached."""
-    if key is not None:
-        return _read(cache.entry("reference", key, lambda folder: _write(inspector, job, folder)))
+    if key is None:
+        return _make(inspector, job)
+    name = cache.key(key, _CHECK_VERSION)
+    return _read(cache.entry("reference", name, lambda to: _write(_make(inspector, job), to)))
+
+
+def first_violation(inspector: Inspector, job: Job, reference: Reference) -> Difference | None:
+    """Run the job on the inputs that take its other branches, which have the shapes of its own."""
+    if not reference.others:
+        return None
+    inputs = _inputs(job)
     with cache.scratch() as folder:
-        _write(inspector, job, folder)
-        return _read(folder)
+        files = [folder / f"{index}.npz" for index in range(len(reference.others))]
+        for file, (change, _) in zip(files, reference.others, strict=True):
+            npz.save({**inputs, **change}, file)
+        with closing(inspector.outputs_on(job, files)) as runs:
+            for (change, other), outputs in zip(reference.others, runs, strict=True):
+                if found := replace(other, tolerance=reference.tolerance).violation(outputs):
+                    values = ", ".join(f"{name}={array.tolist()}" for name, array in change.items())
+                    return replace(found, description=f"{found.description}, with {values}")
+    return None
 
 
-def _write(inspector: Inspector, job: Job, folder: Path) -> None:
-    """Three runs: the outputs, whether they repeat, and how much rounding can move them."""
+def _inputs(job: Job) -> Outputs:
+    return npz.load_saved(job.inputs) if job.inputs else {}
+
+
+def _make(inspector: Inspector, job: Job) -> Reference:
+    job = replace(job, opt_level="disable")
+    model, inputs = without_functions(read_graph(job.model)), _inputs(job)
+    first = _observe(inspector, job, model)
+    coverage, others = explore(inspector, job, model, inputs), []
+    for change in coverage.changes:
+        with cache.scratch() as folder:
+            npz.save({**inputs, **change}, file := folder / "inputs.npz")
+            others.append((change, _observe(inspector, replace(job, inputs=file), model)))
+    return replace(first, others=tuple(others), untaken=coverage.untaken)
+
+
+def _observe(inspector: Inspector, job: Job, model: ModelProto) -> Reference:
+    """The outputs, whether they repeat, and how much rounding can move them."""
     arithmetic = arithmetic_of(job.model)
-    jitters = (0.0, 0.0, arithmetic.jitter)
-    seen = inspector.inspect(replace(job, opt_level="disable"), jitters)
-    first, again, moved = seen.outputs
+    draws = any(name.startswith(_DRAWS) for name in traits(model).operators)
+    repeats = [0.0] * (_RUNS_WITH_DRAWS if draws else 2)
+    try:
+        seen = inspector.inspect(job, [*repeats, arithmetic.jitter], _exact(model, _inputs(job)))
+    except WorkerFault as fault:
+        if fault.loading or fault.kind is not FaultKind.FAILED:
+            raise
+        seen = inspector.inspect(job, [*repeats, 0.0])  # It may refuse only the moved inputs.
+    first, *again, moved = seen.outputs
     limit = arithmetic.tolerance / 10
-    random = [n for n in first if compare(n, again.get(n), first[n]).error > limit]
-    moves = {n: compare(n, moved.get(n), first[n]).error for n in first if n not in random}
-    margins = {
-        name: min(_SENSITIVITY_MARGIN * error, MAX_TOLERANCE)
-        for name, error in moves.items()
-        if math.isfinite(error)
+    random = [n for n in first if any(compare(n, o.get(n), first[n]).error > limit for o in again)]
+    steady = {name: array for name, array in first.items() if name not in random}
+    selection = selection_of(model, steady)
+    margins = {n: _margins(found) for n, found in measure_all(moved, steady, selection).items()}
+    return Reference(first, arithmetic.tolerance, margins, tuple(random), seen.run_ms, selection)
+
+
+def _exact(model: ModelProto, inputs: Outputs) -> list[str]:
+    """Float inputs that rounding never moves: scales, sizes, indices, and masks of 0 and 1."""
+    floats = {name: array for name, array in inputs.items() if array.dtype.kind == "f"}
+    uses = Uses(model)
+    return [
+        name
+        for name, array in floats.items()
+        if uses.of(name).is_exact(array.shape) or np.isin(array, (0, 1)).all()
+    ]
+
+
+def _margins(moves: Measures) -> dict[str, float]:
+    """A part or a spot may be all noise, but an output as a whole is always held to something."""
+    finite = {key: found.needs for key, found in moves.items() if math.isfinite(found.needs)}
+    margins = {key: _SENSITIVITY_MARGIN * needs for key, needs in finite.items()}
+    return margins | {
+        key: min(margins[key], MAX_TOLERANCE) for key in (WHOLE, ROWS) if key in margins
     }
-    npz.save(first, folder / "outputs.npz")
-    facts = {
-        "tolerance": arithmetic.tolerance,
-        "margins": margins,
-        "random": random,
-        "run_ms": seen.run_ms,
-    }
+
+
+def _write(reference: Reference, folder: Path) -> None:
+    npz.save(reference.outputs, folder / "outputs.npz")
+    facts = asdict(replace(reference, outputs={}, others=())) | {"others": len(reference.others)}
     (folder / "facts.json").write_text(json.dumps(facts), encoding="utf-8")
+    for index, (change, other) in enumerate(reference.others):
+        (inner := folder / str(index)).mkdir()
+        npz.save(change, inner / "change.npz")
+        _write(other, inner)
 
 
 def _read(folder: Path) -> Reference:
     facts = json.loads((folder / "facts.json").read_text(encoding="utf-8"))
-    outputs = read_outputs(folder / "outputs.npz")
-    return Reference(outputs, **facts | {"random": tuple(facts["random"])})
+    inner = [folder / str(index) for index in range(facts["others"])]
+    return Reference(
+        read_outputs(folder / "outputs.npz"),
+        facts["tolerance"],
+        facts["margins"],
+        tuple(facts["random"]),
+        facts["run_ms"],
+        Selection(**{name: tuple(values) for name, values in facts["selection"].items()}),
+        tuple((npz.load_saved(other / "change.npz"), _read(other)) for other in inner),
+        tuple(facts["untaken"]),
+    )
 
 
-def check_same(original: Path, changed: Path, inputs: Path, *, judge: bool = True) -> float:
-    """The relative error of `changed`, with both models unoptimized on the CPU."""
+def check_same(original: Path, changed: Path, inputs: Path, *, judge: bool = True) -> float | None:
+    """The relative error of `changed`, with both models unoptimized on the CPU.
+
+    None where nothing could be compared.
+    """
+    job = Job(changed, inputs, opt_level="disable")
     with cache.scratch() as logs, Inspector(logs / "log") as inspector:
         which = "original"
         try:
             reference = make_reference(inspector, Job(original, inputs))
             which = "changed"
-            outputs = inspector.inspect(Job(changed, inputs, opt_level="disable")).outputs[0]
+            outputs = inspector.inspect(job).outputs[0]
+            found = judge and (
+                reference.violation(outputs) or first_violation(inspector, job, reference)
+            )
         except WorkerFault as fault:
             raise ModelError(f"The {which} model does not run: {fault.reason}") from fault
-    if judge and (found := reference.violation(outputs)):
+    if found:
         raise ModelError(f"The changed model computes something else: {found.description}.")
-    return reference.difference(outputs).error
+    return reference.error(outputs)

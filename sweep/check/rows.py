@@ -18,6 +18,8 @@ _LEAST_REACH = 4
 _CHOICES = 4
 _SAME_ROW = (1e-5, 0.25)  # Bounds on how far a row may move, as a share of each column's peak.
 _TIMES_USUAL = 10
+_MOST_ROWS = 2**17  # An axis with more rows, and as many on both sides, is no list.
+_LEAST_UNEXPLAINED = 5e-3  # However long the list, float32 loses no row without a reason.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def matchings(got: Outputs, want: Outputs, thresholds: Sequence[float] = ()) -> 
         yield _matching(new, old, 1, thresholds)
     alike = {n: want[n].shape for n in both if got[n].shape == want[n].shape and want[n].size}
     starts = {s[: axis + 1] for s in alike.values() for axis in range(len(s)) if s[axis] > 1}
-    for start in sorted(starts):
+    for start in sorted(start for start in starts if math.prod(start) <= _MOST_ROWS):
         rests = {n: s[len(start) :] for n, s in alike.items() if s[: len(start)] == start}
         new, old = ({n: s[n].reshape(-1, *r) for n, r in rests.items()} for s in (got, want))
         yield _matching(new, old, math.prod(start[:-1]), thresholds)
@@ -136,7 +138,7 @@ def _matching(got: Outputs, want: Outputs, lists: int, thresholds: Sequence[floa
         came=len(new.alone),
         went=len(old.alone),
         changed=changed,
-        rounding=min([moved + changed, *roundings]),
+        rounding=min([(moved or changed) and max(moved + changed, _LEAST_UNEXPLAINED), *roundings]),
     )
 
 

@@ -15,6 +15,7 @@ from sweep.graph.limits import GraphError
 from sweep.graph.validate import validate
 
 _FIRST_BYTE = b"\x08"  # Every writer starts with field 1, ir_version.
+_ORT_MARK = b"ORTM"
 
 
 def read_graph(path: Path) -> ModelProto:
@@ -57,6 +58,11 @@ def reading(path: Path) -> Iterator[None]:
 def _parse(path: Path) -> ModelProto:
     _check_file(path)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        if mapped[4:8] == _ORT_MARK:
+            raise GraphError(
+                "is in ONNX Runtime's .ort format, whose graph sweep cannot read or change. "
+                "Name the .onnx file that it was converted from."
+            )
         try:
             model = ModelProto.FromString(wire.without_weights(mapped, os.fsencode(path.name)))
         except DecodeError as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -12,6 +12,7 @@ import onnx
 from sweep.errors import ModelError, unknown
 from sweep.models import npz
 from sweep.models.axes import axes_of, needed_inputs
+from sweep.models.lengths import full_lengths
 from sweep.models.npz import MAX_INPUT_BYTES, load_saved
 from sweep.models.shapes import Sizes, choose_sizes
 from sweep.models.uses import Uses
@@ -81,6 +82,7 @@ def make_inputs(
     _require_small(slots)
     shapes = sizes.shapes | {name: array.shape for name, array in given.items()}
     tokens = Tokens(tuple(shapes[n] for n in wanted if uses.of(n).indexes), sizes.has_cache)
+    slots = _with_lengths(model, slots, shapes)
     rng = np.random.default_rng(seed)
     arrays = given | {slot.name: make_values(slot, tokens, rng) for slot in slots}
     made_up = [slot.name for slot in slots if slot.is_guesswork]
@@ -88,7 +90,7 @@ def make_inputs(
     return Inputs(
         arrays={name: arrays[name] for name in wanted},
         dims=sizes.dims,
-        notes=_notes(sizes, slots if inputs_file or given else []),
+        notes=_notes(sizes, slots if inputs_file or given else []) + _setting_notes(slots),
         guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
         must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes),
     )
@@ -133,6 +135,19 @@ def _slot(value: onnx.ValueInfoProto, sizes: Sizes, uses: Uses) -> Slot:
             "Give its values with --inputs FILE.npz."
         )
     return Slot(value.name, dtype, sizes.shapes[value.name], uses.of(value.name))
+
+
+def _with_lengths(
+    model: onnx.ModelProto, slots: list[Slot], shapes: Mapping[str, tuple[int, ...]]
+) -> list[Slot]:
+    if not (names := [slot.name for slot in slots if slot.may_be_length]):
+        return slots
+    # Where the graph tells no size, a length is that of the data's open axis, or of its longest.
+    axes = [axis for value in needed_inputs(model) for axis in axes_of(value) or ()]
+    open_axes = [axis for axis in axes if axis.is_open and axis.index]
+    usual = max((shapes[axis.input][axis.index] for axis in open_axes[:1] or axes), default=1)
+    lengths = full_lengths(model, names, shapes, usual)
+    return [replace(slot, full_length=lengths.get(slot.name)) for slot in slots]
 
 
 def _require_agreement(chosen: Sizes, from_file: Mapping[str, int]) -> None:
@@ -189,6 +204,12 @@ def _notes(sizes: Sizes, completed: list[Slot]) -> tuple[str, ...]:
         names = ", ".join(f"'{slot.name}'" for slot in completed[:_MOST_NAMED])
         notes.append(f"Generated, since --inputs lacks them: {names}{_more(len(completed))}.")
     return tuple(notes)
+
+
+def _setting_notes(slots: list[Slot]) -> tuple[str, ...]:
+    chosen = [f"{slot.name}={slot.setting}" for slot in slots if slot.setting is not None]
+    listed = ", ".join(chosen[:_MOST_NAMED]) + _more(len(chosen))
+    return (f"Chosen by how the model uses them: {listed}; --inputs sets them.",) if chosen else ()
 
 
 def _listed(dims: Mapping[str, int], names: list[str]) -> str:

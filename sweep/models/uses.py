@@ -1,11 +1,12 @@
 """What a graph does with its inputs: the tables they index, the shapes they steer."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from sweep.graph import walk
 
@@ -33,9 +34,20 @@ _STEERS = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Pad", "Split", "Div", "Mod"), (1,)),
     **dict.fromkeys(("ConstantOfShape", "Loop"), _FIRST),
     "Range": (0, 1, 2),
-    "Resize": (2, 3),
+    "Resize": (1, 2, 3),
+    "Upsample": (1,),
+    "NonMaxSuppression": (2, 3, 4),
     "Slice": (1, 2, 3, 4),
 }
+ORDERS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+_NUMBERS = (
+    TensorProto.INT32,
+    TensorProto.INT64,
+    TensorProto.FLOAT,
+    TensorProto.DOUBLE,
+    TensorProto.FLOAT16,
+)
+_LONGEST_SETTING = 8
 _SMALLEST_POSITION_TABLE = 8  # Shorter constants are lists of sizes.
 
 
@@ -46,6 +58,14 @@ class Use:
     indexes: bool
     limit: int | None  # As indices they stay below this, where a table's size is known.
     steers: bool
+    resizes: bool = False  # They are the scales of a Resize.
+    equals: tuple[float, ...] = ()  # The constants that they are tested to equal.
+    compared: tuple[float, ...] = ()  # Those, and the ones that they are tested to pass.
+
+    def is_exact(self, shape: tuple[int, ...]) -> bool:
+        """Whether they are a choice and no measurement, so that a nearby value means another."""
+        is_setting = math.prod(shape) <= _LONGEST_SETTING
+        return self.indexes or (is_setting and (self.steers or bool(self.compared)))
 
 
 class Uses:
@@ -67,13 +87,35 @@ class Uses:
                 self._arguments |= dict.fromkeys(self._parameters(node, slot), name)
 
     def of(self, name: str) -> Use:
-        limits, steers = [], False
+        limits, steers, resizes, tests = [], False, False, []
         for node, slot, offset in self._reached(name):
             steers |= slot in _STEERS.get(node.op_type, ())
+            resizes |= _is_scales(node, slot)
+            is_test = node.op_type in ("Equal", *ORDERS)
+            if is_test and (number := self.scalar(_input(node, 1 - slot))) is not None:
+                tests.append((node.op_type, number - offset))
             if (table := _INDEXES.get(node.op_type, {}).get(slot)) is not None:
                 rows = self._size(_input(node, table), walk.attribute(node, "axis", 0))
                 limits.append(rows and max(1, rows - offset))
-        return Use(bool(limits), min(filter(None, limits), default=None), steers)
+        return Use(
+            indexes=bool(limits),
+            limit=min(filter(None, limits), default=None),
+            steers=steers,
+            resizes=resizes,
+            equals=tuple(sorted({number for test, number in tests if test == "Equal"})),
+            compared=tuple(sorted({number for _, number in tests})),
+        )
+
+    def scalar(self, name: str) -> float | None:
+        """The value of a constant that is one finite number; an int if its type is."""
+        tensor = self._constants.get(self._source(name))
+        if tensor is None or tensor.external_data or any(size != 1 for size in tensor.dims):
+            return None
+        try:
+            number = numpy_helper.to_array(tensor).item() if tensor.data_type in _NUMBERS else None
+        except ValueError:  # It lacks its data, which is for ONNX Runtime to report.
+            return None
+        return number if number is not None and math.isfinite(number) else None
 
     def fixed_size(self, name: str, axis: int, rank: int) -> int | None:
         """The size that the weights of the first layer demand of an input's axis."""
@@ -172,13 +214,13 @@ class Uses:
 
     def _number(self, name: str) -> int | None:
         """The value of a constant that is one whole number."""
-        tensor = self._constants.get(self._source(name))
-        if tensor is None or tensor.external_data or any(size != 1 for size in tensor.dims):
-            return None
-        if tensor.data_type not in (TensorProto.INT32, TensorProto.INT64):
-            return None
-        listed = (*tensor.int32_data, *tensor.int64_data)
-        return listed[0] if listed else int.from_bytes(tensor.raw_data, "little", signed=True)
+        number = self.scalar(name)
+        return number if isinstance(number, int) else None
+
+
+def _is_scales(node: NodeProto, slot: int) -> bool:
+    """Before opset 11 they are the second input, and then the third."""
+    return node.op_type in ("Resize", "Upsample") and slot == min(2, len(node.input) - 1)
 
 
 def _input(node: NodeProto, slot: int) -> str:

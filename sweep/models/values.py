@@ -20,6 +20,7 @@ class Slot:
     dtype: np.dtype
     shape: tuple[int, ...]
     use: Use
+    full_length: int | None = None  # If it is a length, the one that leaves no data out.
 
     @property
     def is_setting(self) -> bool:
@@ -32,6 +33,26 @@ class Slot:
             return False
         whole_numbers = self.dtype.kind in "iu" and self.dtype.itemsize > 1
         return whole_numbers or self.use.indexes or (self.use.steers and self.is_setting)
+
+    @property
+    def may_be_length(self) -> bool:
+        """One number, or one for each item of a batch."""
+        is_column = math.prod(self.shape[1:]) == 1
+        is_number = self.dtype.kind in "iu" or (self.dtype.kind == "f" and self.is_setting)
+        return is_column and is_number and not self.use.indexes
+
+    @property
+    def setting(self) -> float | list[float] | None:
+        """The value that the graph asks for by how it uses the input, if any."""
+        if self.dtype.kind not in "iuf" or self.use.indexes:
+            return None
+        if self.use.resizes and len(self.shape) == 1:  # Batch and channels stay as they are.
+            return [1 if axis < 2 < self.shape[0] else 2 for axis in range(self.shape[0])]
+        # A test for 0 or 1 is as a rule for a special case, and one for 16000 for the usual one.
+        expected = max(self.use.equals, default=0) if self.is_setting else 0
+        value = self.full_length or (expected if expected > 1 else None)
+        bounds = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
+        return value and min(value, int(bounds.max))
 
     def is_named(self, hint: str) -> bool:
         return re.search(hint, self.name, re.IGNORECASE) is not None
@@ -48,7 +69,9 @@ class Tokens:
 def make_values(slot: Slot, tokens: Tokens, rng: np.random.Generator) -> np.ndarray:
     if slot.dtype.kind == "U":
         return np.asarray(rng.choice(_WORDS, slot.shape))
-    if slot.is_named("mask") and not slot.use.limit:
+    if (setting := slot.setting) is not None:
+        values = np.full(slot.shape, setting)
+    elif slot.is_named("mask") and not slot.use.limit:
         values = _mask(slot.shape, tokens)
     elif slot.use.indexes:
         values = _indices(slot, rng)

@@ -43,7 +43,10 @@ def print_optimized(result: Optimized) -> None:
         _say(", ".join(result.unmatched), "No match: ")
     if result.changed:
         _say(f"{result.nodes_before} -> {result.nodes_after}", "Nodes:    ")
-        _say(f"relative error {result.relative_error:.2g} against the original", "Outputs:  ")
+        if result.relative_error is None:
+            _say("not compared, since they are random or blank on these inputs", "Outputs:  ")
+        else:
+            _say(f"relative error {result.relative_error:.2g} against the original", "Outputs:  ")
     else:
         _say("No flag matched, so the output is the model unchanged.")
     for note in result.notes:

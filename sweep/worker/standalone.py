@@ -9,19 +9,21 @@ from __future__ import annotations
 import ctypes
 import gc
 import json
+import math
 import os
 import platform
 import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 REPLY_MARK = b"\x1esweep "
 _PR_SET_PDEATHSIG = 1
 _ERROR_SEVERITY = 3  # Logging at WARNING has made QNN models seven times slower.
+_BFLOAT16 = "tensor(bfloat16)"
 _LEVELS = {
     "disable": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -177,16 +179,19 @@ class Operations:
             arrays = {str(name): saved[f"arr_{i}"] for i, name in enumerate(saved["names"])}
         return {k: v.astype(object) if v.dtype.kind == "U" else v for k, v in arrays.items()}
 
-    def save_outputs(self, path: str, jitter: float = 0, inputs: str | None = None) -> float:
+    def save_outputs(
+        self, path: str, jitter: float = 0, inputs: str | None = None, exact: Sequence[str] = ()
+    ) -> float:
         """Run once, with float inputs off by about `jitter`. Returns the run's milliseconds."""
         noise = self.np.random.default_rng(0)
         feed = self._read_inputs(inputs) if inputs else dict(self.feed)
         for name, array in feed.items():
-            if jitter and array.dtype.kind == "f":
+            if jitter and array.dtype.kind == "f" and name not in exact:
                 moved = array * (1 + jitter * noise.standard_normal(array.shape))
                 feed[name] = self.np.asarray(moved, array.dtype)
+        run, feed = self._runner(feed)
         start = time.perf_counter()
-        outputs = self.session.run(None, feed)
+        outputs = run(None, feed)
         run_ms = (time.perf_counter() - start) * 1000
         flat = {
             name: array
@@ -196,6 +201,21 @@ class Operations:
         self.np.savez(path, *flat.values(), names=self.np.array(list(flat), dtype=str))
         return run_ms
 
+    def _runner(self, feed: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """The call that runs the model, and its feed. NumPy has no bfloat16 for `run` to return."""
+        if all(output.type != _BFLOAT16 for output in self.session.get_outputs()):
+            return self.session.run, feed
+        wrap = self.ort.OrtValue.ortvalue_from_numpy
+        return self.session.run_with_ort_values, {name: wrap(array) for name, array in feed.items()}
+
+    def _array(self, value: Any) -> Any:
+        """A bfloat16 is the upper half of a float32."""
+        if value.data_type() != _BFLOAT16:
+            return value.numpy()
+        data = ctypes.string_at(value.data_ptr(), 2 * math.prod(value.shape()))
+        halves = self.np.frombuffer(data, self.np.uint16).astype(self.np.uint32)
+        return (halves << 16).view(self.np.float32).reshape(value.shape())
+
     def _flatten(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Sequences and maps become tensors, so that they can be compared too."""
         if isinstance(value, list):
@@ -204,6 +224,8 @@ class Operations:
         elif isinstance(value, dict):
             yield f"{name}.keys", self.np.array(sorted(value))
             yield f"{name}.values", self.np.array([value[key] for key in sorted(value)])
+        elif isinstance(value, self.ort.OrtValue):
+            yield from self._flatten(name, self._array(value))
         elif value is not None:
             array = self.np.asarray(value)
             yield name, array.astype(str) if array.dtype.kind == "O" else array
@@ -213,7 +235,7 @@ class Operations:
 
         `run` returns arrays in the host's memory, so the wait for a GPU or NPU is included.
         """
-        run, feed, clock = self.session.run, self.feed, time.perf_counter
+        (run, feed), clock = self._runner(self.feed), time.perf_counter
         samples = []
         gc.disable()
         for _ in range(lead_in):

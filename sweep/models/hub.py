@@ -78,6 +78,23 @@ def download(address: Address) -> tuple[Path, Address]:
     return path, pinned
 
 
+def companion(address: Address, name: str) -> Path | None:
+    """A file that comes with a model, such as its tokenizer: in its folder, or the nearest above."""
+    from huggingface_hub import hf_hub_download
+
+    unreachable = None
+    for folder in PurePosixPath(address.file or "model.onnx").parents:
+        file = str(folder / name)
+        try:
+            with suppress(_NotFound), _explained(replace(address, file=file)):
+                return Path(hf_hub_download(address.repo, file, revision=address.revision))
+        except _Unreachable as error:  # The cache may still have the one above.
+            unreachable = error
+    if unreachable:
+        raise unreachable
+    return None
+
+
 def _choose(address: Address) -> str:
     """The plain model, where a repository has quantized or optimized ones beside it."""
     try:

@@ -20,14 +20,14 @@ from sweep.models.samples.source import Sample, Source
 class _Stored:
     """An array in an open file, of which only the header has been read."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], path: Path) -> None:
         read_header = np.lib.format.read_array_header_2_0
         if np.lib.format.read_magic(stream) == (1, 0):
             read_header = np.lib.format.read_array_header_1_0
         self.shape, self._by_column, self._dtype = read_header(stream)
         if self._dtype.hasobject or min(self.shape, default=0) < 0:
             raise ValueError("pickle" if self._dtype.hasobject else "shape")
-        self._stream, self._start = stream, stream.tell()
+        self._stream, self._start, self._path = stream, stream.tell(), path
 
     @property
     def size_bytes(self) -> int:
@@ -46,14 +46,14 @@ class _Stored:
         size = math.prod(shape) * self._dtype.itemsize
         if size > npz.MAX_INPUT_BYTES:
             raise SweepError(
-                f"An array of the shape {list(shape)} is over the limit of "
+                f"{self._path}: an array of the shape {list(shape)} is over the limit of "
                 f"{npz.MAX_INPUT_BYTES >> 30} GiB. Save smaller samples, in C order."
             )
-        self._stream.seek(self._start + first * self._dtype.itemsize)
-        raw = self._stream.read(size)
-        if len(raw) < size:
-            raise EOFError
-        flat = np.frombuffer(raw, self._dtype)
+        with npz.reading(self._path):
+            self._stream.seek(self._start + first * self._dtype.itemsize)
+            if len(raw := self._stream.read(size)) < size:
+                raise EOFError
+            flat = np.frombuffer(raw, self._dtype)
         return flat.reshape(shape[::-1]).T if order == "F" else flat.reshape(shape)
 
 
@@ -74,13 +74,15 @@ class _Cut:
         return rows.reshape(rows.shape[1:]) if self.drops_axis else rows
 
 
-def array_source(path: Path, ports: Ports) -> Source:
-    with _opened(path, ports) as arrays:
+def array_source(files: Sequence[Path], ports: Ports) -> Source:
+    """The samples of one file, or of several with an input each."""
+    path = files[0] if len(files) == 1 else files[0].parent
+    with _opened(files, ports) as arrays:
         cuts = _cuts({name: stored.shape for name, stored in arrays.items()}, ports, path)
     count = _count(cuts)
 
     def read(positions: Sequence[int]) -> Iterator[Sample]:
-        with _opened(path, ports) as arrays:
+        with _opened(files, ports) as arrays:
             for position in positions:
                 values = {name: cut.take(arrays[name], position) for name, cut in cuts.items()}
                 yield Sample(f"{path}, index {position}" if count > 1 else str(path), values)
@@ -90,28 +92,33 @@ def array_source(path: Path, ports: Ports) -> Source:
 
 def one_set(path: Path, ports: Ports) -> dict[str, np.ndarray] | None:
     """The file's arrays, if the model takes them all at once."""
-    with _opened(path, ports) as arrays:
+    with _opened([path], ports) as arrays:
         fits = all(name in ports and ports[name].takes(a.shape) for name, a in arrays.items())
         if fits and sum(a.size_bytes for a in arrays.values()) <= npz.MAX_INPUT_BYTES:
-            return {name: stored.whole for name, stored in arrays.items()}
+            return {n: npz.convert(a.whole, ports[n].dtype, f"{path}: '{n}'") for n, a in arrays.items()}
     return None
 
 
 @contextmanager
-def _opened(path: Path, ports: Ports) -> Iterator[dict[str, _Stored]]:
-    """The file's arrays, by the input that each feeds."""
-    with npz.reading(path), ExitStack() as stack:
-        file = stack.enter_context(path.open("rb"))
-        is_npy = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-        file.seek(0)
-        if is_npy:
-            arrays = {path.stem if path.stem in ports else "arr_0": _Stored(file)}
-        else:
-            archive = stack.enter_context(zipfile.ZipFile(file))
-            arrays = {n.removesuffix(".npy"): _Stored(archive.open(n)) for n in archive.namelist()}
-            if "names" in arrays and "names" not in ports:
-                arrays = npz.named(arrays, arrays["names"].whole)
-        yield {new: arrays[old] for old, new in input_names(arrays, ports, path).items()}
+def _opened(files: Sequence[Path], ports: Ports) -> Iterator[dict[str, _Stored]]:
+    """The files' arrays, by the input that each feeds."""
+    with ExitStack() as stack:
+        arrays: dict[str, _Stored] = {}
+        for path in files:
+            with npz.reading(path):
+                arrays |= _members(stack.enter_context(path.open("rb")), path, ports)
+        yield {new: arrays[old] for old, new in input_names(arrays, ports, files[0]).items()}
+
+
+def _members(file: IO[bytes], path: Path, ports: Ports) -> dict[str, _Stored]:
+    is_npy = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+    file.seek(0)
+    if is_npy:
+        return {path.stem if path.stem in ports else "arr_0": _Stored(file, path)}
+    archive = zipfile.ZipFile(file)
+    arrays = {n.removesuffix(".npy"): _Stored(archive.open(n), path) for n in archive.namelist()}
+    is_saved = "names" in arrays and "names" not in ports
+    return npz.named(arrays, arrays["names"].whole) if is_saved else arrays
 
 
 def _cuts(shapes: Mapping[str, tuple[int, ...]], ports: Ports, path: Path) -> dict[str, _Cut]:

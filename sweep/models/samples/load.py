@@ -1,8 +1,10 @@
 """A cell's inputs: the set that is checked and timed, and the samples that measure accuracy."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,37 +12,24 @@ import onnx
 
 from sweep import cache
 from sweep.errors import SweepError
+from sweep.files import read_text
 from sweep.models import npz
 from sweep.models.inputs import Inputs, make_inputs
 from sweep.models.samples import prepare
 from sweep.models.samples.arrays import one_set
-from sweep.models.samples.readers import ARRAYS, open_source
-from sweep.models.samples.signature import Ports, input_names, ports_of
-from sweep.models.samples.source import Sample, files_under, subset
-from sweep.models.samples.store import INDEX, Origin, Samples, read_stored, store
+from sweep.models.samples.consumer import Consumer
+from sweep.models.samples.feeds import from_feeds, from_function
+from sweep.models.samples.readers import ARRAYS, Reader, reader_for
+from sweep.models.samples.signature import ports_of
+from sweep.models.samples.source import Sample, subset
+from sweep.models.samples.store import INDEX, Origin, Samples, read_stored, recall, store
 from sweep.models.sources import ModelFile
+from sweep.usercode import UserFunction
 
 SamplesArgument = str | os.PathLike[str] | Iterable[Mapping[str, np.ndarray]]
 
 _MOST_GENERATED, _FEWEST_GENERATED = 13, 2
 _GENERATED_BYTES = 32 * 2**20
-
-
-@dataclass(frozen=True)
-class _Model:
-    """What the samples have to suit."""
-
-    graph: onnx.ModelProto
-    file: ModelFile
-    dims: Mapping[str, int]
-    ports: Ports
-    preprocessor: Path | None
-    one_size: bool
-
-    def inputs(self, given: Mapping[str, np.ndarray]) -> Inputs:
-        with cache.scratch() as folder:
-            npz.save(given, folder / "inputs.npz")
-            return make_inputs(self.graph, self.dims, folder / "inputs.npz")
 
 
 def load_samples(
@@ -58,21 +47,19 @@ def load_samples(
     The set is `inputs` if given, else a sample of median size, else generated. An iterator of
     samples is used up: pass `Samples.folder` to read them again.
     """
-    model = _Model(graph, file, dims, ports_of(graph, dims), preprocessor, one_size)
+    model = Consumer(graph, file, dims, ports_of(graph, dims), preprocessor, one_size)
     if samples is None:
         return _from_inputs(inputs, model) if inputs else _generated(model)
-    stored = _read(samples, model)
     if inputs is None:
-        is_generated = stored.origin is Origin.GENERATED
-        return make_inputs(graph, dims) if is_generated else _typical(stored, model), stored
+        stored = _read(samples, model)
+        return _timed(stored, model), stored
     timed = _from_inputs(inputs, model)[0]
-    if one_size and stored.origin is not Origin.GENERATED:
-        both = Sample(str(inputs), timed.arrays), Sample("the samples", _arrays(stored))
-        list(prepare.of_one_size(both, model.ports))
-    return timed, stored
+    if one_size:  # The timed set decides the one size.
+        model = replace(model, dims=timed.dims, ports=ports_of(graph, timed.dims))
+    return timed, _read(samples, model)
 
 
-def _generated(model: _Model) -> tuple[Inputs, Samples]:
+def _generated(model: Consumer) -> tuple[Inputs, Samples]:
     timed = make_inputs(model.graph, model.dims)
     size_bytes = Sample("", timed.arrays).size_bytes
     count = min(_MOST_GENERATED, max(_FEWEST_GENERATED, _GENERATED_BYTES // max(1, size_bytes)))
@@ -80,63 +67,61 @@ def _generated(model: _Model) -> tuple[Inputs, Samples]:
         Sample("generated inputs", make_inputs(model.graph, model.dims, seed=seed).arrays)
         for seed in range(1, count + 1)
     )
-    key = cache.key(npz.digest(timed.arrays), count)
-    return timed, _recall(key) or _remember(key, store(sets, [*model.ports], Origin.GENERATED, ()))
+    key = cache.key(_readers_key(), npz.digest(timed.arrays))
+    return timed, recall(key, lambda: store(sets, list(model.ports), Origin.GENERATED, ()))
 
 
-def _from_inputs(path: Path, model: _Model) -> tuple[Inputs, Samples]:
+def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
     is_array_file = path.suffix.lower() in ARRAYS and path.is_file()
     if is_array_file and (given := one_set(path, ports_of(model.graph, {}))) is not None:
-        typed = {
-            n: npz.convert(a, model.ports[n].dtype, f"{path}: '{n}'") for n, a in given.items()
-        }
-        timed = model.inputs(typed)
-        return timed, store([Sample(str(path), timed.arrays)], [*model.ports], Origin.INPUTS, ())
+        timed = _completed(given, model)
+        return timed, store([Sample(str(path), timed.arrays)], list(model.ports), Origin.INPUTS, ())
     stored = _read(path, model)
-    return _typical(stored, model), stored
+    return _timed(stored, model), stored
 
 
-def _typical(stored: Samples, model: _Model) -> Inputs:
-    return model.inputs(_arrays(stored))
+def _timed(stored: Samples, model: Consumer) -> Inputs:
+    if stored.origin is Origin.GENERATED:
+        return make_inputs(model.graph, model.dims)
+    return _completed(npz.load_saved(stored.typical), model)
 
 
-def _arrays(stored: Samples) -> dict[str, np.ndarray]:
-    return npz.load_saved(stored.typical)
+def _completed(given: Mapping[str, np.ndarray], model: Consumer) -> Inputs:
+    return make_inputs(model.graph, model.dims, given=given)
 
 
-def _read(given: SamplesArgument, model: _Model) -> Samples:
+def _read(given: SamplesArgument, model: Consumer) -> Samples:
     if not isinstance(given, str | os.PathLike):
-        return _store(_yielded(given, model.ports, "the samples"), model, "The iterable", [])
+        return _store(from_feeds(given, model.ports, "`samples`"), model, "`samples`", [])
+    if function := UserFunction.read(os.fspath(given)):
+        return _store(from_function(function, model.ports), model, str(function), [])
     path = Path(given).absolute()
-    if (path / INDEX).is_file():
-        return read_stored(path)
-    files = files_under(path) if path.is_dir() else [path]
-    key = cache.key([_stamp(file) for file in files], model.ports, model.dims, model.one_size)
-    return _recall(key) or _remember(key, _from_files(path, files, model))
+    try:
+        if (path / INDEX).is_file():
+            return read_stored(path)
+        reader = reader_for(path, model)
+    except OSError as error:
+        raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    stamps = [_stamp(file) for file in reader.files]
+    wanted = model.ports, model.dims, model.one_size, _stamp(model.file.path)
+    key = cache.key(_readers_key(), stamps, reader.notes, wanted)
+    return recall(key, lambda: _from_files(reader, model, str(path)))
 
 
-def _from_files(path: Path, files: list[Path], model: _Model) -> Samples:
-    source = open_source(path, files, model.ports)
-    positions = subset(source) if source.count else []
-    notes = list(source.notes)
+def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:
+    source, notes = reader.open(), list(reader.notes)
+    positions = subset(source)
     if len(positions) < source.count:
         notes.append(
             f"A seeded choice of {len(positions)} of the {source.count} samples is used: "
             f"{prepare.LIMITS}."
         )
-    return _store(source.read(positions), model, str(path), notes)
+    return _store(source.read(positions), model, origin, notes)
 
 
-def _yielded(feeds: Iterable[Mapping[str, np.ndarray]], ports: Ports, of: str) -> Iterator[Sample]:
-    for index, feed in enumerate(feeds):
-        where = f"{of}, index {index}"
-        names = input_names(feed, ports, where)
-        yield Sample(where, {new: np.asarray(feed[old]) for old, new in names.items()})
-
-
-def _store(samples: Iterable[Sample], model: _Model, origin: str, notes: list[str]) -> Samples:
-    feeds = prepare.feeds(samples, model.ports)
-    feeds = prepare.completed(feeds, model.ports, lambda given: model.inputs(given).arrays, notes)
+def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[str]) -> Samples:
+    feeds = prepare.batched_and_fitted(samples, model.ports)
+    feeds = prepare.completed(feeds, model.ports, lambda a: _completed(a, model).arrays, notes)
     if model.one_size:
         feeds = prepare.of_one_size(feeds, model.ports)
     feeds = _at_least_one(prepare.within_limits(feeds, notes), origin)
@@ -150,21 +135,15 @@ def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:
     yield from samples
 
 
-def _stamp(file: Path) -> tuple[str, int, int, int]:
-    with npz.reading(file):
+def _stamp(file: Path) -> tuple[object, ...]:
+    """A file that is missing is reported when it is read, with its place in a list."""
+    with suppress(OSError):
         status = file.stat()
-    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return (str(file),)
 
 
-def _recall(key: str) -> Samples | None:
-    """The samples that were made from the same files before, if the cache still has them."""
-    link = cache.lookup("samples-link", key)
-    name = (link / "name").read_text(encoding="utf-8") if link else None
-    folder = cache.lookup("samples", name) if name else None
-    return read_stored(folder) if folder else None
-
-
-def _remember(key: str, samples: Samples) -> Samples:
-    name = samples.folder.name.removeprefix("samples-")
-    cache.entry("samples-link", key, lambda to: (to / "name").write_text(name, encoding="utf-8"))
-    return samples
+@functools.cache
+def _readers_key() -> str:
+    """A digest of the code that reads and generates inputs, so that a change reuses nothing."""
+    return cache.key([read_text(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))])

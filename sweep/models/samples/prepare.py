@@ -12,7 +12,7 @@ from sweep.models.samples.source import MAX_SAMPLE_BYTES, MAX_SAMPLES, Sample
 Arrays = Mapping[str, np.ndarray]
 
 
-def batch_size(sample: Sample, ports: Ports) -> int:
+def _batch_size(sample: Sample, ports: Ports) -> int:
     """How many such samples make one feed, where the model or `--dim` fixes the batch."""
     for name, array in sample.arrays.items():
         port = ports.get(name)
@@ -23,11 +23,11 @@ def batch_size(sample: Sample, ports: Ports) -> int:
     return 1
 
 
-def feeds(samples: Iterable[Sample], ports: Ports) -> Iterator[Sample]:
+def batched_and_fitted(samples: Iterable[Sample], ports: Ports) -> Iterator[Sample]:
     """A last batch that is not full is dropped; an only one is filled by repeating it."""
     rest, is_first = iter(samples), True
     for sample in rest:
-        if (size := batch_size(sample, ports)) > 1:
+        if (size := _batch_size(sample, ports)) > 1:
             group = list(chain([sample], islice(rest, size - 1)))
             if len(group) < size and not is_first:
                 return

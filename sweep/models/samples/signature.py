@@ -29,6 +29,10 @@ class Port:
     def sizes(self) -> tuple[int | None, ...]:
         return tuple(axis.stated or None for axis in self.axes or ())
 
+    @property
+    def wanted(self) -> str:
+        return f"[{', '.join(str(axis.stated or axis.label or 'any') for axis in self.axes or ())}]"
+
     def takes(self, shape: Sequence[int]) -> bool:
         if self.axes is None:
             return True
@@ -88,6 +92,5 @@ def _shaped(array: np.ndarray, port: Port, what: str) -> np.ndarray:
 
 
 def misfit(shape: Sequence[int], port: Port, what: str) -> ModelError:
-    wanted = ", ".join(str(axis.stated or axis.label or "any") for axis in port.axes or ())
     fix = "Save it in that shape" + (", or leave out --dim" if port.set_by_dim else "")
-    return ModelError(f"{what} has the shape {list(shape)}, and the model wants [{wanted}]. {fix}.")
+    return ModelError(f"{what} has the shape {list(shape)}, and the model wants {port.wanted}. {fix}.")

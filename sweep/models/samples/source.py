@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -33,12 +33,11 @@ class Source:
     count: int
     read: Callable[[Sequence[int]], Iterator[Sample]]
     """Decodes the samples at these positions, which ascend."""
-    notes: tuple[str, ...] = ()
 
 
-def one_each(count: int, read: Callable[[int], Sample], notes: Iterable[str] = ()) -> Source:
+def one_each(count: int, read: Callable[[int], Sample]) -> Source:
     """A source whose samples can be read in any order."""
-    return Source(count, lambda positions: map(read, positions), tuple(notes))
+    return Source(count, lambda positions: map(read, positions))
 
 
 def joined(sources: Sequence[Source]) -> Source:
@@ -49,17 +48,16 @@ def joined(sources: Sequence[Source]) -> Source:
             if first < end:
                 yield from source.read([int(place - start) for place in positions[first:end]])
 
-    notes = dict.fromkeys(note for source in sources for note in source.notes)
-    return Source(sum(source.count for source in sources), read, tuple(notes))
+    return Source(sum(source.count for source in sources), read)
 
 
-def subset(source: Source, batch: int = 1) -> list[int]:
+def subset(source: Source) -> list[int]:
     """The positions to read: all, or as many as the limits allow, drawn with a fixed seed."""
-    first = next(iter(source.read([0])))
-    room = min(MAX_SAMPLES * batch, max(1, MAX_SAMPLE_BYTES // max(1, first.size_bytes)))
-    if source.count <= room:
+    if source.count <= 1:
         return list(range(source.count))
-    return sorted(Random(0).sample(range(source.count), room))
+    first = next(source.read([0]))
+    room = min(MAX_SAMPLES, max(1, MAX_SAMPLE_BYTES // max(1, first.size_bytes)))
+    return sorted(Random(0).sample(range(source.count), min(room, source.count)))
 
 
 def shuffled(count: int) -> list[int]:

@@ -1,7 +1,7 @@
 """Samples as the workers read them: a cache entry with a file a sample, and their split."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from sweep import cache
 from sweep.documents import Record, Word, parse, read_json, write_json
 from sweep.errors import SweepError
-from sweep.files import replace, writing
+from sweep.files import read_text, replace, write_atomic, writing
 from sweep.models import npz
 from sweep.models.samples.source import Sample, shuffled
 
@@ -94,7 +94,7 @@ def _write(
     repeated = repeats and origin is not Origin.GENERATED
     return _Index(
         key=cache.key(list(digests.items())),
-        origin=origin,
+        origin=Origin.INPUTS if origin is Origin.SAMPLES and len(places) == 1 else origin,
         places=tuple(places),
         typical=sizes.index(sorted(sizes)[len(sizes) // 2]),
         notes=(f"Samples that repeat another are left out: {repeats}.",) if repeated else (),
@@ -119,6 +119,18 @@ def read_stored(folder: Path) -> Samples:
         typical=_file(folder, index.typical),
         notes=index.notes,
     )
+
+
+def recall(key: str, make: Callable[[], Samples]) -> Samples:
+    """The samples that were made under this key before, if the cache still has them."""
+    if link := cache.lookup("samples-link", key):
+        if folder := cache.lookup("samples", read_text(link / "name")):
+            return read_stored(folder)
+        cache.discard(link)
+    samples = make()
+    name = samples.folder.name.removeprefix("samples-")
+    cache.entry("samples-link", key, lambda folder: write_atomic(folder / "name", name))
+    return samples
 
 
 def place_of(file: Path) -> str:

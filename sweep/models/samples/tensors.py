@@ -1,0 +1,138 @@
+"""Samples with a file a tensor: ONNX's test data sets, and Qualcomm's input lists."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from sweep.errors import ModelError, SweepError
+from sweep.files import read_text
+from sweep.models import npz
+from sweep.models.samples.signature import Port, Ports, input_names
+from sweep.models.samples.source import Sample, Source, one_each
+
+PROTO_INPUT = re.compile(r"input_(\d+)\.pb", re.IGNORECASE)
+_LISTED = re.compile(r"\S+\s*:=\s*.*[./\\].*|.*\.(raw|bin)\"?", re.IGNORECASE)
+_BETWEEN_NAMED = re.compile(r"[\s,]+(?=\S+\s*:=)")
+_AFTER_FILE = re.compile(r"(?:(?<=\.raw)|(?<=\.bin)|(?<=\.raw\")|(?<=\.bin\"))[\s,]+", re.IGNORECASE)
+
+
+def proto_source(files: Sequence[Path], ports: Ports) -> Source:
+    """A sample for each folder of `input_N.pb` files."""
+    sets = [list(group) for _, group in groupby(files, key=lambda file: file.parent)]
+
+    def read(position: int) -> Sample:
+        where = sets[position][0].parent
+        arrays = dict(_read_proto(file, ports) for file in sets[position])
+        names = input_names(arrays, ports, where)
+        return Sample(str(where), {new: arrays[old] for old, new in names.items()})
+
+    return one_each(len(sets), read)
+
+
+def _read_proto(file: Path, ports: Ports) -> tuple[str, np.ndarray]:
+    """A tensor whose own name is no input's feeds the input with its file's number."""
+    try:
+        tensor = onnx.load_tensor_from_string(_bytes(file, str(file)))
+        if tensor.external_data:
+            raise ValueError
+        array = onnx.numpy_helper.to_array(tensor)
+    except (DecodeError, ValueError, TypeError, KeyError) as error:
+        raise SweepError(f"{file} is not a whole tensor. Write it with onnx.save_tensor.") from error
+    number = int(match[1]) if (match := PROTO_INPUT.fullmatch(file.name)) else 0
+    by_order = list(ports)[number] if number < len(ports) else file.stem
+    array = array.astype(np.str_) if array.dtype.hasobject else array
+    return tensor.name if tensor.name in ports else by_order, array
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One line of an input list."""
+
+    where: str
+    files: Mapping[str, Path]
+    """By input."""
+
+
+def is_input_list(file: Path) -> bool:
+    return any(_LISTED.fullmatch(line) for _, line in _entries(file)[:1])
+
+
+def read_input_list(file: Path, ports: Ports) -> list[Listed]:
+    """Each line names a sample's files, in the inputs' order or as `name:=path`."""
+    spellings = {re.sub(r"\W", "_", name): name for name in ports}  # As QNN's converter writes them.
+    spellings |= {name: name for name in ports}
+    listed = []
+    for where, line in _entries(file):
+        items = (_BETWEEN_NAMED if ":=" in line else _AFTER_FILE).split(line)
+        files = {}
+        for index, item in enumerate(filter(None, items)):
+            name, _, text = (part.strip(' \t"') for part in item.rpartition(":="))
+            files[spellings.get(name, name or f"arr_{index}")] = _beside(file, text)
+        names = input_names(files, ports, where)
+        listed.append(Listed(where, {new: files[old] for old, new in names.items() if new in ports}))
+    return listed
+
+
+def _entries(file: Path) -> list[tuple[str, str]]:
+    """Lines with # or % name outputs."""
+    lines = enumerate((line.strip() for line in read_text(file).split("\n")), 1)
+    return [(f"{file}, line {n}", line) for n, line in lines if line[:1] not in ("", "#", "%")]
+
+
+def _beside(listing: Path, text: str) -> Path:
+    """Relative to the list, or else to the current folder, as qnn-net-run reads it."""
+    path = Path(text.replace("\\", "/").replace("\0", ""))
+    return path.absolute() if path.exists() and not (listing.parent / path).exists() else listing.parent / path
+
+
+def raw_source(listed: Sequence[Listed], ports: Ports) -> Source:
+    def read(position: int) -> Sample:
+        where, files = listed[position].where, listed[position].files
+        return Sample(where, {n: _read_raw(file, ports[n], where) for n, file in files.items()})
+
+    return one_each(len(listed), read)
+
+
+def _read_raw(file: Path, port: Port, where: str) -> np.ndarray:
+    """In the model's own layout, as float32, which is Qualcomm's default, or in the input's type."""
+    raw = _bytes(file, where)
+    shape = [size or (1 if axis == 0 and len(port.sizes) > 1 else -1) for axis, size in enumerate(port.sizes)]
+    if port.axes is None or shape.count(-1) > (port.dtype == np.float32):
+        raise ModelError(
+            f"{where}: a .raw file does not say its shape, and '{port.name}' is {port.wanted}. "
+            "Give the sizes with --dim NAME=N."
+        )
+    width, left = divmod(len(raw), abs(math.prod(shape)))
+    if -1 in shape and width and not (left or width % 4):
+        return np.frombuffer(raw, np.float32).reshape(shape)
+    if -1 in shape or left or width not in (4, port.dtype.itemsize) or not width:
+        raise ModelError(
+            f"{where}: {file.name} has {len(raw)} bytes, which is not '{port.name}' {port.wanted} "
+            f"in {' or '.join(dict.fromkeys(('float32', port.dtype.name)))}. Write it in that shape."
+        )
+    return _values(raw, width, port.dtype).reshape(shape)
+
+
+def _values(raw: bytes, width: int, dtype: np.dtype) -> np.ndarray:
+    """Small 32-bit integers, read as floats, are never whole numbers."""
+    if width != 4:
+        return np.frombuffer(raw, dtype)
+    floats = np.frombuffer(raw, np.float32)
+    are_floats = dtype.kind == "f" or (np.isfinite(floats).all() and not (floats % 1).any())
+    return floats if are_floats else np.frombuffer(raw, np.int32)
+
+
+def _bytes(file: Path, where: str) -> bytes:
+    try:
+        if file.stat().st_size > npz.MAX_INPUT_BYTES:
+            raise SweepError(f"{file} is over the limit of 2 GiB. Use smaller samples.")
+        return file.read_bytes()
+    except OSError as error:
+        raise SweepError(f"{where}: cannot read {file}: {error.strerror}. Check the path.") from error

@@ -2,7 +2,9 @@
 
 from pydantic import Field
 
+from sweep.check.accuracy import Accuracy
 from sweep.documents import Record, Word
+from sweep.errors import SweepError
 
 
 class Support(Word):
@@ -61,11 +63,25 @@ class Optimized(Record):
     """Those that found nothing to change."""
     nodes_before: int
     nodes_after: int
+    size_mb_before: float
+    size_mb: float
     relative_error: float | None
-    """Of the worst output against the original's, both unoptimized on the CPU.
-
-    None where every output is random or blank, so that nothing could be compared.
-    """
+    """Of the worst output against the original's. Null where nothing could be compared."""
+    accuracy: Accuracy | None = None
+    measured_on: str | None = None
+    """The target whose session gave `accuracy`, with "(emulated)" where it was."""
+    written: bool = True
+    """False where an accuracy limit was missed."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    """The analyzer's, about the flags applied."""
+
+
+class LimitMissed(SweepError):
+    """The model that the flags give is not as accurate as was asked."""
+
+    exit_status = 4
+
+    def __init__(self, result: Optimized) -> None:
+        reason = result.accuracy.reason if result.accuracy else "No output could be compared."
+        super().__init__(f"The accuracy limit is not met, so nothing was written. {reason}")
+        self.result = result

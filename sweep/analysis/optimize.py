@@ -1,30 +1,32 @@
 """`sweep.optimize`: apply flags to a model, check its outputs, and write it."""
 
-import math
 import os
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from sweep import cache
 from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import check_optim
-from sweep.analysis.optimization import Optimized, Preview
+from sweep.analysis.fidelity import Fidelity, Order, verify
+from sweep.analysis.optimization import LimitMissed, Optimized, Preview
 from sweep.build.draft import Draft, data_file
-from sweep.build.variant import Variant, build_variant
+from sweep.build.variant import Variant
+from sweep.check.limits import parse_limits
 from sweep.errors import ModelError, SweepError
 from sweep.files import replace, safe_name, writing
 from sweep.flags.parse import changes_graph, combine, parse_flags
 from sweep.flags.registry import GRAPH_FLAGS, OFF
 from sweep.flags.settings import session_settings
-from sweep.graph.hashing import content_hash
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
-from sweep.models.inputs import Inputs, make_inputs
+from sweep.models.inputs import Inputs
+from sweep.models.samples import SamplesArgument, load_samples
+from sweep.models.snapshot import model_bytes, snapshot
 from sweep.models.sources import expand, fetch
-from sweep.targets import CPU, get_target
+from sweep.targets import CPU, Target, get_target
 
 PathLike = str | os.PathLike[str]
 
@@ -37,31 +39,55 @@ def optimize(
     output: PathLike | None = None,
     dims: Mapping[str, int] | None = None,
     inputs: PathLike | None = None,
+    samples: SamplesArgument | None = None,
+    accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
+    preprocessor: PathLike | None = None,
 ) -> Optimized:
     """Write the model with the flags applied, once its outputs agree with the original's.
 
     Without a flag, or with `no_` flags alone, the target's default rewrites apply (the CPU's
-    without a target). `dims` pins dynamic axes. `inputs` is an .npz file for the check and for
-    calibration. `output` defaults to `NAME_opt.onnx`, beside a model that is given as a file.
-    Raises SweepError, and writes nothing, where a flag cannot be applied or changes the outputs.
+    without a target). `dims` pins dynamic axes. `inputs` is one set, for the check. `samples`
+    calibrate and measure the accuracy, which `accuracy` limits, as in `{"cosine": 0.99}`.
+    `output` defaults to `NAME_opt.onnx`, beside a model that is given as a file. Raises
+    SweepError, and writes nothing, where a flag cannot be applied, an exact flag changes the
+    outputs, or a limit is missed.
     """
     device = get_target(target) if target else None
     asked = parse_flags([flags] if isinstance(flags, str) else flags, device)
-    path = fetch(os.fspath(model)).path
-    own_inputs = Path(inputs) if inputs else None
-    destination = Path(output) if output else _default_output(os.fspath(model), path)
-    _require_apart(destination, [*model_files(path), *filter(None, [own_inputs])])
-    if traits(read_graph(path)).precompiled:
-        raise ModelError(f"{path} is precompiled. Optimize the model that it was compiled from.")
+    limits = parse_limits(accuracy or ())
+    file = fetch(os.fspath(model))
+    destination = Path(output) if output else _default_output(os.fspath(model), file.path)
+    named = [Path(p) for p in (inputs, samples, preprocessor) if isinstance(p, str | os.PathLike)]
+    _require_apart(destination, [*model_files(file.path), *named])
+    if traits(read_graph(file.path)).precompiled:
+        raise ModelError(
+            f"{file.path} is precompiled. Optimize the model that it was compiled from."
+        )
 
-    risks = _risks(path, device.name if device else None, dims)
-    chosen = asked
-    if all(flag.startswith(OFF) for flag in asked):
-        safe = (flag for flag in (device or CPU).optimize_defaults if flag not in risks)
-        chosen = combine(safe, asked)
-    result = _build_and_write(path, chosen, destination, dims or {}, own_inputs)
-    warnings = [reason for flag in chosen for reason in risks.get(flag.partition("=")[0], ())]
-    return result.replace(target=device and device.name, warnings=tuple(warnings))
+    risks = _risks(file.path, device.name if device else None, dims)
+    chosen = _with_defaults(asked, device or CPU, risks)
+    with cache.in_use():
+        source = snapshot(file.path)
+        timed, stored = load_samples(
+            read_graph(source.path),
+            file,
+            dims=dims or {},
+            inputs=Path(inputs) if inputs else None,
+            samples=samples,
+            preprocessor=Path(preprocessor) if preprocessor else None,
+            one_size=bool(dims) or (device or CPU).needs_static_shapes,
+        )
+        pins = bool(dims) or timed.must_pin
+        order = Order(source, file.seeded, chosen, device, pins, timed, stored, limits)
+        with _advising(timed):
+            variant = order.build(chosen)
+            fidelity = verify(order, variant)
+        risky = [reason for flag in chosen for reason in risks.get(flag.partition("=")[0], ())]
+        result = _result(order, variant, fidelity, file.path, destination, risky)
+        if limits and not (result.accuracy and result.accuracy.meets):
+            raise LimitMissed(result.replace(written=False))
+        _write(variant.path, destination, external_data=len(model_files(source.path)) > 1)
+    return result
 
 
 def preview(
@@ -92,49 +118,41 @@ def _risks(path: Path, target: str | None, dims: Mapping[str, int] | None) -> di
     return risks
 
 
-def _build_and_write(
-    path: Path, flags: Sequence[str], output: Path, dims: Mapping[str, int], own: Path | None
+def _with_defaults(
+    asked: tuple[str, ...], target: Target, risky: Collection[str]
+) -> tuple[str, ...]:
+    if not all(flag.startswith(OFF) for flag in asked):
+        return asked
+    return combine((flag for flag in target.optimize_defaults if flag not in risky), asked)
+
+
+def _result(
+    order: Order,
+    variant: Variant,
+    fidelity: Fidelity,
+    model: Path,
+    output: Path,
+    risks: Sequence[str],
 ) -> Optimized:
-    original, graph, content = path, read_graph(path), content_hash(path)
-    inputs = make_inputs(graph, dims, own)
-    shapes = inputs.shapes if dims or inputs.must_pin else None
-    with cache.scratch() as scratch, _advising(inputs):
-        inputs.save(saved := scratch / "inputs.npz")
-        variant = build_variant(
-            path, flags, content=content, shapes=shapes, calibration=[saved], own_inputs=bool(own)
-        )
-        # A file that states a size of 0 runs on no inputs until it is pinned.
-        if inputs.must_pin:
-            original = build_variant(path, (), content=content, shapes=shapes).path
-        error = _check(original, variant, saved)
-    _write(variant.path, output, external_data=len(model_files(path)) > 1)
+    notes = (*order.inputs.notes, *order.samples.notes, *variant.notes, *fidelity.notes)
     return Optimized(
-        model=str(path),
+        model=str(model),
         output=str(output),
-        changed=variant.path != path,
-        flags=tuple(flags),
+        target=order.target.name if order.target else None,
+        changed=variant.path != order.source.path,
+        flags=order.flags,
         matched=variant.matched,
-        unmatched=tuple(f for f in flags if changes_graph(f) and f not in variant.matched),
-        nodes_before=len(graph.graph.node),
-        nodes_after=len(read_graph(output).graph.node),
-        relative_error=error,
-        notes=(*inputs.notes, *variant.notes, *_session_notes(flags)),
+        unmatched=tuple(f for f in order.flags if changes_graph(f) and f not in variant.matched),
+        nodes_before=len(read_graph(order.source.path).graph.node),
+        nodes_after=len(read_graph(variant.path).graph.node),
+        size_mb_before=model_bytes(order.source.path) / 1e6,
+        size_mb=model_bytes(variant.path) / 1e6,
+        relative_error=fidelity.relative_error,
+        accuracy=fidelity.accuracy,
+        measured_on=fidelity.measured_on,
+        notes=(*notes, *_session_notes(order.flags)),
+        warnings=(*risks, *variant.warnings, *fidelity.warnings),
     )
-
-
-def _check(original: Path, variant: Variant, inputs: Path) -> float | None:
-    """The relative error of the variant. A loss that was asked for is reported, not judged."""
-    from sweep.check.outputs import check_same
-
-    exact = all(GRAPH_FLAGS[flag].exact for flag in variant.matched if flag in GRAPH_FLAGS)
-    error: float | None = 0.0
-    if variant.exact_path != original:
-        error = check_same(original, variant.exact_path, inputs, judge=exact)
-    if variant.path != variant.exact_path:
-        error = check_same(original, variant.path, inputs, judge=False)
-    if not math.isfinite(error or 0):
-        raise ModelError("The changed model gives other shapes, or NaN or infinity elsewhere.")
-    return error
 
 
 @contextmanager
@@ -182,8 +200,11 @@ def _write(built: Path, output: Path, *, external_data: bool) -> None:
     """Whole or not at all: the files are made beside the output, and then moved."""
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".sweep-", dir=output.parent) as folder:
-            draft = Path(folder) / output.name
+        # Not mkdtemp: on Windows its owner-only permissions would follow what moves out of it.
+        folder = output.with_name(f".sweep-{uuid.uuid4().hex[:12]}")
+        folder.mkdir()
+        try:
+            draft = folder / output.name
             if external_data or len(model_files(built)) > 1:
                 Draft.read(built).save(draft, external_data=True)
             else:
@@ -191,3 +212,5 @@ def _write(built: Path, output: Path, *, external_data: bool) -> None:
             if data_file(draft).exists():
                 replace(data_file(draft), data_file(output))
             replace(draft, output)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

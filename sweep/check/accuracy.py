@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.check.limits import COSINE, ERROR, METRICS, TOP1, Limit
-from sweep.check.metrics import ANSWERS
+from sweep.check.metrics import ANSWERS, RESIZED
 from sweep.check.scores import Scores, score, score_outputs
 from sweep.documents import Record
 from sweep.models.samples.store import HELD_OUT_SHARE, Origin
@@ -43,6 +43,7 @@ class Accuracy(Record):
     """An output has lost most of what it said, whatever the limits are."""
     reason: str | None = None
     """Why it does not meet the limits, and what is ruined."""
+    notes: tuple[str, ...] = ()
 
 
 def summarize(
@@ -69,6 +70,11 @@ def summarize(
         seeded_weights=seeded_weights,
         ruined=ruin is not None,
         reason=" ".join(filter(None, (ruin, *misses))) or None,
+        notes=tuple(
+            f"The output '{name}' has another size on {len(changes)} of {len(scores)} samples, by "
+            f"up to {max(changes, key=abs):+.0f} values. That counts as a loss."
+            for name, changes in scores.by_output(RESIZED).items()
+        ),
     )
 
 
@@ -145,10 +151,11 @@ def _shortfall(
     needed, limit = max(((_needed(scores, m, origin), m) for m in limits), key=lambda n: n[0])
     if (count := sum(map(bool, scores.rows))) < needed:
         kind = "held-out samples" if held_out or count == 1 else "samples"
+        more = f"Give at least {math.ceil(needed / HELD_OUT_SHARE)} with --samples."
         yield (
             f"Too few samples to support {limit}: it takes {needed} {kind}, and {count} "
             f"{'was' if count == 1 else 'were'} measured. "
-            f"Give at least {math.ceil(needed / HELD_OUT_SHARE)} with --samples."
+            f"{'The time allowed no more.' if scores.out_of_time else more}"
         )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
+from sweep.check.structure import selection_of, without_functions
 from sweep.graph import walk
 from sweep.models.axes import axes_of, needed_inputs
 from sweep.models.uses import Uses
@@ -30,6 +31,11 @@ class Meanings:
     """The outputs that a normalization or a pooler makes."""
     without_tokens: frozenset[str] = frozenset()
     """The outputs whose sizes are fixed although the inputs' lengths are not."""
+    listed: frozenset[str] = frozenset()
+    """The outputs whose rows are picked by score, as detections are."""
+
+    def is_listed(self, output: str) -> bool:
+        return output in self.listed or output.partition("[")[0] in self.listed
 
     def class_axis(self, output: str, shape: tuple[int, ...]) -> int | None:
         """The axis along which the output's largest value is an answer, if there is one."""
@@ -66,12 +72,14 @@ def _is_padding_mask(array: np.ndarray) -> bool:
 
 
 def meanings_of(model: onnx.ModelProto) -> Meanings:
+    model = without_functions(model)
     uses, inputs = Uses(model), needed_inputs(model)
     producers = {name: node for node in model.graph.node for name in node.output}
     heads = {value.name: _head(value.name, producers) for value in model.graph.output}
     has_open_length = any(axis.is_open for value in inputs for axis in (axes_of(value) or ())[1:])
     return Meanings(
         tables=frozenset(value.name for value in inputs if uses.of(value.name).indexes),
+        listed=frozenset(selection_of(model, heads).outputs),
         heads={name: node for name, node in heads.items() if node},
         embeddings=frozenset(n for n, node in heads.items() if _embeds(node, producers)),
         without_tokens=frozenset(

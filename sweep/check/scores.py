@@ -32,9 +32,11 @@ _OUTPUTS = "outputs.npz"
 class Scores:
     rows: tuple[Mapping[tuple[str, str], float], ...] = ()
     """For each sample, its figures by metric and output. A user's metric has the output ""."""
+    out_of_time: bool = False
+    """There were more samples, but no time for them."""
 
     def __add__(self, other: "Scores") -> "Scores":
-        return Scores(self.rows + other.rows)
+        return Scores(self.rows + other.rows, self.out_of_time or other.out_of_time)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,8 +70,10 @@ def score(
         for file, want, got in zip(files, wanted, outputs, strict=False):
             feed = {**npz.load_saved(file), **labels_of(file)}
             scores += score_outputs(original, feed, want, got, limits, ignore)
-            if time.monotonic() > deadline or (stop and stop(scores)):
+            if stop and stop(scores):
                 break
+            if time.monotonic() > deadline:
+                return replace(scores, out_of_time=len(scores) < len(files))
     return scores
 
 

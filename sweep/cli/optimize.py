@@ -6,12 +6,15 @@ from typing import Annotated
 import typer
 
 from sweep.cli.options import (
+    AccuracyOption,
     DeviceOption,
     DimsOption,
     EpOption,
     InputsOption,
     JsonOption,
     ModelOption,
+    PreprocessorOption,
+    SamplesOption,
     TargetsOption,
     VerboseOption,
     one_model,
@@ -48,6 +51,9 @@ def command(
     ] = None,
     dims: DimsOption = None,
     inputs: InputsOption = None,
+    samples: SamplesOption = None,
+    accuracy: AccuracyOption = None,
+    preprocessor: PreprocessorOption = None,
     check_optim: Annotated[
         bool, typer.Option("--check-optim", help="Write nothing; show what each flag would do.")
     ] = False,
@@ -58,6 +64,7 @@ def command(
     """Apply flags to a model, check its outputs, and write it."""
     if list_flags:
         return _list_flags(as_json)
+    from sweep.analysis.optimization import LimitMissed
     from sweep.analysis.optimize import optimize, preview
     from sweep.flags.parse import flags_from_switches
     from sweep.report import optimizations as report
@@ -71,10 +78,23 @@ def command(
     target = _one_target(target_names(targets, ep, device))
 
     if not check_optim:
-        result = optimize(
-            source, flags=wanted, target=target, output=output, dims=parse_dims(dims), inputs=inputs
-        )
-        return print_json(result) if as_json else report.print_optimized(result)
+        show = print_json if as_json else report.print_optimized
+        try:
+            result = optimize(
+                source,
+                flags=wanted,
+                target=target,
+                output=output,
+                dims=parse_dims(dims),
+                inputs=inputs,
+                samples=samples,
+                accuracy=accuracy,
+                preprocessor=preprocessor,
+            )
+        except LimitMissed as missed:
+            show(missed.result)
+            raise
+        return show(result)
     found = preview(source, flags=wanted, target=target, dims=parse_dims(dims))
     if as_json:
         analyze_only = {"optimizations": {"__all__": {"support"}}}

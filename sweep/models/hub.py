@@ -79,7 +79,7 @@ def download(address: Address) -> tuple[Path, Address]:
 
 
 def companion(address: Address, name: str) -> Path | None:
-    """A file that comes with a model, such as its tokenizer: in its folder, or the nearest above."""
+    """A file that comes with a model, such as its tokenizer: in its folder, or above."""
     from huggingface_hub import hf_hub_download
 
     unreachable = None

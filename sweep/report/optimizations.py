@@ -9,6 +9,7 @@ from rich.text import Text
 from sweep.analysis.optimization import Names, Optimization, Optimized
 from sweep.flags.listing import ListedFlag, Listing
 from sweep.flags.optimizers import FOLD
+from sweep.report.accuracy import accuracy_text
 from sweep.report.text import console, printable
 
 _SAMPLE = 2
@@ -43,15 +44,26 @@ def print_optimized(result: Optimized) -> None:
         _say(", ".join(result.unmatched), "No match: ")
     if result.changed:
         _say(f"{result.nodes_before} -> {result.nodes_after}", "Nodes:    ")
-        if result.relative_error is None:
-            _say("not compared, since they are random or blank on these inputs", "Outputs:  ")
-        else:
-            _say(f"relative error {result.relative_error:.2g} against the original", "Outputs:  ")
-    else:
+        _say(f"{_size(result.size_mb_before)} -> {_size(result.size_mb)}", "Size:     ")
+    elif result.written:
         _say("No flag matched, so the output is the model unchanged.")
+    if result.changed and result.relative_error is None:
+        _say("not checked, since nothing could be compared", "Outputs:  ")
+    elif result.changed and result.relative_error != (result.accuracy and result.accuracy.error):
+        _say(f"relative error {result.relative_error:.2g} against the original", "Outputs:  ")
+    if result.accuracy:
+        verdict = ". It meets the limit." if result.accuracy.meets else ""
+        _say(
+            f"{accuracy_text(result.accuracy)}, run on {result.measured_on}{verdict}", "Accuracy: "
+        )
     for note in result.notes:
         _say(note, "Note:     ")
-    _say(f"Wrote {result.output}", wrap=False)
+    if result.written:
+        _say(f"Wrote {result.output}", wrap=False)
+
+
+def _size(size_mb: float) -> str:
+    return f"{size_mb:.1f} MB" if size_mb >= 1 else f"{size_mb * 1000:.1f} kB"
 
 
 def print_flags(listing: Listing) -> None:

@@ -95,7 +95,9 @@ def one_set(path: Path, ports: Ports) -> dict[str, np.ndarray] | None:
     with _opened([path], ports) as arrays:
         fits = all(name in ports and ports[name].takes(a.shape) for name, a in arrays.items())
         if fits and sum(a.size_bytes for a in arrays.values()) <= npz.MAX_INPUT_BYTES:
-            return {n: npz.convert(a.whole, ports[n].dtype, f"{path}: '{n}'") for n, a in arrays.items()}
+            return {
+                n: npz.convert(a.whole, ports[n].dtype, f"{path}: '{n}'") for n, a in arrays.items()
+            }
     return None
 
 

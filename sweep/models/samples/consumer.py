@@ -35,6 +35,7 @@ class Consumer:
         if found is None:
             raise ModelError(
                 f"It is not known how {self.file.source} takes {of}: there is no {name} {where}. "
-                "Name one with --preprocessor FILE, or make the inputs in --samples FILE.py:FUNCTION."
+                "Name one with --preprocessor FILE, or make the inputs in "
+                "--samples FILE.py:FUNCTION."
             )
         return found

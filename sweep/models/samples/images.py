@@ -28,7 +28,9 @@ def image_source(files: Sequence[Path], config: Path, ports: Ports) -> Source:
                 f"{config} gives {files[position]} the shape {list(array.shape)}, and the model "
                 f"wants {port.wanted}. Give --preprocessor a file with that size."
             )
-        return Sample(str(files[position]), {port.name: array[np.newaxis] if len(port.sizes) == 4 else array})
+        return Sample(
+            str(files[position]), {port.name: array[np.newaxis] if len(port.sizes) == 4 else array}
+        )
 
     return one_each(len(files), read)
 

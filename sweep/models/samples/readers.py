@@ -58,7 +58,7 @@ def _of_folder(folder: Path, model: Consumer) -> Reader:
     kind = max(kinds, key=lambda kind: (kind is not _texts, len(kinds[kind])))
     reader = kind(kinds[kind], model)
     if others := sorted(set(files) - set(reader.files)):
-        note = f"Files of other kinds in {folder} are left out: {len(others)}, such as {others[0].name}."
+        note = f"Files of other kinds are left out: {len(others)}, such as {others[0].name}."
         return replace(reader, notes=(note,))
     return reader
 

@@ -93,4 +93,6 @@ def _shaped(array: np.ndarray, port: Port, what: str) -> np.ndarray:
 
 def misfit(shape: Sequence[int], port: Port, what: str) -> ModelError:
     fix = "Save it in that shape" + (", or leave out --dim" if port.set_by_dim else "")
-    return ModelError(f"{what} has the shape {list(shape)}, and the model wants {port.wanted}. {fix}.")
+    return ModelError(
+        f"{what} has the shape {list(shape)}, and the model wants {port.wanted}. {fix}."
+    )

@@ -20,7 +20,9 @@ from sweep.models.samples.source import Sample, Source, one_each
 PROTO_INPUT = re.compile(r"input_(\d+)\.pb", re.IGNORECASE)
 _LISTED = re.compile(r"\S+\s*:=\s*.*[./\\].*|.*\.(raw|bin)\"?", re.IGNORECASE)
 _BETWEEN_NAMED = re.compile(r"[\s,]+(?=\S+\s*:=)")
-_AFTER_FILE = re.compile(r"(?:(?<=\.raw)|(?<=\.bin)|(?<=\.raw\")|(?<=\.bin\"))[\s,]+", re.IGNORECASE)
+_AFTER_FILE = re.compile(
+    r"(?:(?<=\.raw)|(?<=\.bin)|(?<=\.raw\")|(?<=\.bin\"))[\s,]+", re.IGNORECASE
+)
 
 
 def proto_source(files: Sequence[Path], ports: Ports) -> Source:
@@ -44,7 +46,9 @@ def _read_proto(file: Path, ports: Ports) -> tuple[str, np.ndarray]:
             raise ValueError
         array = onnx.numpy_helper.to_array(tensor)
     except (DecodeError, ValueError, TypeError, KeyError) as error:
-        raise SweepError(f"{file} is not a whole tensor. Write it with onnx.save_tensor.") from error
+        raise SweepError(
+            f"{file} is not a whole tensor. Write it with onnx.save_tensor."
+        ) from error
     number = int(match[1]) if (match := PROTO_INPUT.fullmatch(file.name)) else 0
     by_order = list(ports)[number] if number < len(ports) else file.stem
     array = array.astype(np.str_) if array.dtype.hasobject else array
@@ -66,7 +70,9 @@ def is_input_list(file: Path) -> bool:
 
 def read_input_list(file: Path, ports: Ports) -> list[Listed]:
     """Each line names a sample's files, in the inputs' order or as `name:=path`."""
-    spellings = {re.sub(r"\W", "_", name): name for name in ports}  # As QNN's converter writes them.
+    spellings = {
+        re.sub(r"\W", "_", name): name for name in ports
+    }  # As QNN's converter writes them.
     spellings |= {name: name for name in ports}
     listed = []
     for where, line in _entries(file):
@@ -76,7 +82,9 @@ def read_input_list(file: Path, ports: Ports) -> list[Listed]:
             name, _, text = (part.strip(' \t"') for part in item.rpartition(":="))
             files[spellings.get(name, name or f"arr_{index}")] = _beside(file, text)
         names = input_names(files, ports, where)
-        listed.append(Listed(where, {new: files[old] for old, new in names.items() if new in ports}))
+        listed.append(
+            Listed(where, {new: files[old] for old, new in names.items() if new in ports})
+        )
     return listed
 
 
@@ -89,7 +97,11 @@ def _entries(file: Path) -> list[tuple[str, str]]:
 def _beside(listing: Path, text: str) -> Path:
     """Relative to the list, or else to the current folder, as qnn-net-run reads it."""
     path = Path(text.replace("\\", "/").replace("\0", ""))
-    return path.absolute() if path.exists() and not (listing.parent / path).exists() else listing.parent / path
+    return (
+        path.absolute()
+        if path.exists() and not (listing.parent / path).exists()
+        else listing.parent / path
+    )
 
 
 def raw_source(listed: Sequence[Listed], ports: Ports) -> Source:
@@ -101,9 +113,12 @@ def raw_source(listed: Sequence[Listed], ports: Ports) -> Source:
 
 
 def _read_raw(file: Path, port: Port, where: str) -> np.ndarray:
-    """In the model's own layout, as float32, which is Qualcomm's default, or in the input's type."""
+    """In the model's own layout, as float32 (Qualcomm's default) or in the input's type."""
     raw = _bytes(file, where)
-    shape = [size or (1 if axis == 0 and len(port.sizes) > 1 else -1) for axis, size in enumerate(port.sizes)]
+    shape = [
+        size or (1 if axis == 0 and len(port.sizes) > 1 else -1)
+        for axis, size in enumerate(port.sizes)
+    ]
     if port.axes is None or shape.count(-1) > (port.dtype == np.float32):
         raise ModelError(
             f"{where}: a .raw file does not say its shape, and '{port.name}' is {port.wanted}. "
@@ -112,10 +127,11 @@ def _read_raw(file: Path, port: Port, where: str) -> np.ndarray:
     width, left = divmod(len(raw), abs(math.prod(shape)))
     if -1 in shape and width and not (left or width % 4):
         return np.frombuffer(raw, np.float32).reshape(shape)
+    types = " or ".join(dict.fromkeys(("float32", port.dtype.name)))
     if -1 in shape or left or width not in (4, port.dtype.itemsize) or not width:
         raise ModelError(
             f"{where}: {file.name} has {len(raw)} bytes, which is not '{port.name}' {port.wanted} "
-            f"in {' or '.join(dict.fromkeys(('float32', port.dtype.name)))}. Write it in that shape."
+            f"in {types}. Write it in that shape."
         )
     return _values(raw, width, port.dtype).reshape(shape)
 
@@ -135,4 +151,6 @@ def _bytes(file: Path, where: str) -> bytes:
             raise SweepError(f"{file} is over the limit of 2 GiB. Use smaller samples.")
         return file.read_bytes()
     except OSError as error:
-        raise SweepError(f"{where}: cannot read {file}: {error.strerror}. Check the path.") from error
+        raise SweepError(
+            f"{where}: cannot read {file}: {error.strerror}. Check the path."
+        ) from error

@@ -38,7 +38,9 @@ def string_source(files: Sequence[Path], ports: Ports) -> Source:
     """For a model that has its tokenizer inside."""
     port = next(port for port in ports.values() if port.dtype.kind == "U")
     lines, shape = _lines(files), (1,) * len(port.sizes)
-    return one_each(len(lines), lambda n: Sample(lines[n][0], {port.name: np.full(shape, lines[n][1])}))
+    return one_each(
+        len(lines), lambda n: Sample(lines[n][0], {port.name: np.full(shape, lines[n][1])})
+    )
 
 
 def text_source(files: Sequence[Path], tokenizer_file: Path, model: Consumer) -> Source:
@@ -57,7 +59,9 @@ def text_source(files: Sequence[Path], tokenizer_file: Path, model: Consumer) ->
         for position, encoding, length in zip(positions, encodings, lengths, strict=True):
             encoding.pad(max(lengths) if model.one_size else length, **padding)
             arrays = {name: _array(encoding, part) for part, name in fed.items()}
-            shaped = {n: a[np.newaxis] if len(model.ports[n].sizes) > 1 else a for n, a in arrays.items()}
+            shaped = {
+                n: a[np.newaxis] if len(model.ports[n].sizes) > 1 else a for n, a in arrays.items()
+            }
             yield Sample(lines[position][0], shaped)
 
     return Source(len(lines), read)
@@ -130,5 +134,5 @@ def _longest(tokenizer: "Tokenizer", model: Consumer) -> int:
 
 def _array(encoding: "Encoding", part: str) -> np.ndarray:
     if part == "positions":
-        return np.maximum(np.cumsum(encoding.attention_mask) - 1, 0)
+        return np.asarray(np.maximum(np.cumsum(encoding.attention_mask) - 1, 0))
     return np.array(getattr(encoding, part), np.int64)

@@ -106,13 +106,13 @@ def _fitted(
         if name not in wanted:
             raise ModelError(f"{origin}{unknown('input', name, wanted)}")
         what = f"{origin}'{name}'"
-        arrays[name] = npz.convert(array, _dtype(wanted[name]), what)
+        arrays[name] = npz.convert(array, input_dtype(wanted[name]), what)
         if (axes := axes_of(wanted[name])) is not None:
             dims.update(npz.open_sizes(array, axes, what))
     return arrays, dims
 
 
-def _dtype(value: onnx.ValueInfoProto) -> np.dtype:
+def input_dtype(value: onnx.ValueInfoProto) -> np.dtype:
     code = value.type.tensor_type.elem_type
     kind = value.type.WhichOneof("value") or "untyped"
     if code and code in onnx.TensorProto.DataType.values():
@@ -128,7 +128,7 @@ def _dtype(value: onnx.ValueInfoProto) -> np.dtype:
 
 
 def _slot(value: onnx.ValueInfoProto, sizes: Sizes, uses: Uses) -> Slot:
-    dtype = _dtype(value)
+    dtype = input_dtype(value)
     if value.name not in sizes.shapes:
         raise ModelError(
             f"The model states no shape for the input '{value.name}'. "

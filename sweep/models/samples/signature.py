@@ -9,7 +9,7 @@ import onnx
 from sweep.errors import ModelError, unknown
 from sweep.models import npz
 from sweep.models.axes import Axis, axes_of, needed_inputs
-from sweep.models.inputs import _dtype as input_dtype
+from sweep.models.inputs import input_dtype
 from sweep.models.samples.source import Sample
 from sweep.models.shapes import choose_sizes
 from sweep.models.uses import Uses

@@ -61,10 +61,11 @@ def applicable_flags(
     """The exact flags worth timing on the target: those that change what its session runs."""
     fusions = [row for row in OPTIMIZERS if row.exact and (row.portable or not target.accelerator)]
     flags = []
+    draft = Draft.read(path, op_libraries)
     # A model that cannot be loaded has no flags to try. Its baseline's trial will say why.
     with cache.scratch() as scratch, suppress(ModelError):
         pinned = (dims or {}) if target.needs_static_shapes else None
-        baker = _baker(Draft.read(path, op_libraries), pinned, scratch)
+        baker = _baker(draft, pinned, scratch)
         if target.bakes_fusions:
             flags += [row.name for row, _ in _probes(baker, fusions)]
         else:

@@ -2,14 +2,16 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
-from sweep.files import require_space, writing
+from sweep.errors import MachineError, ModelError, SweepError
+from sweep.files import encodable, require_space, writing
 from sweep.graph import external, walk
 from sweep.graph.diff import Diff, diff
 from sweep.graph.limits import SMALL_TENSOR_BYTES
@@ -65,7 +67,24 @@ class Draft:
 
     def content(self, tensor: TensorProto) -> bytes:
         place = external.extent(tensor)
-        return b"".join(place.chunks(self.folder)) if place else tensor.raw_data
+        with self.reading_weights():
+            return b"".join(place.chunks(self.folder)) if place else tensor.raw_data
+
+    @contextmanager
+    def reading_weights(self) -> Iterator[None]:
+        """Where work fails because a file of weights has vanished, the model is not at fault."""
+        try:
+            yield
+        except (ModelError, OSError):
+            places = filter(None, map(external.extent, walk.all_tensors(self.model)))
+            for file in {self.folder / place.location for place in places}:
+                try:
+                    file.stat()
+                except OSError as error:
+                    raise MachineError(
+                        f"{file} vanished while it was in use. Run again."
+                    ) from error
+            raise
 
     def embed(self, tensor: TensorProto) -> None:
         """Put an external tensor's bytes into it."""
@@ -98,6 +117,8 @@ class Draft:
             if tensor.external_data or len(tensor.raw_data) > SMALL_TENSOR_BYTES
         ]
         if large:
+            if encodable(path.name) != path.name:
+                raise SweepError(f"The name of {path} is not UTF-8. Choose another.")
             with path.open("wb") as file:
                 for tensor in large:
                     place = external.extent(tensor)

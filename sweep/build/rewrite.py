@@ -21,10 +21,11 @@ def rewrite(draft: Draft, row: Rewrite, value: str = "") -> Edit:
     """The step has matched nothing where the graph stays as it is; it may still have notes."""
     if not row.may_match(draft.operators):
         return Edit(draft, draft, ())
-    if row is CLAMP and _surely_within(draft, float(value or DEFAULT_CLAMP_LIMIT)):
-        return Edit(draft, draft, ())
     try:
-        return _apply(draft, row, [float(value)] if value else [])
+        with draft.reading_weights():
+            if row is CLAMP and _surely_within(draft, float(value or DEFAULT_CLAMP_LIMIT)):
+                return Edit(draft, draft, ())
+            return _apply(draft, row, [float(value)] if value else [])
     except GraphError as error:
         raise ModelError(f"The model {error}") from error
 

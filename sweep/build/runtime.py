@@ -1,5 +1,6 @@
 """Calls into this process's ONNX Runtime, on the CPU alone. Devices are the workers' business."""
 
+import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from sweep.graph import walk
 from sweep.worker.supervisor import one_line
 
 _FATAL_ONLY = 4
+_BLOCK_BYTES = 4096
 
 
 @contextmanager
@@ -54,22 +56,43 @@ def optimized(
         options.add_session_config_entry(key, "1")
     disabled = [name for name in OPTIMIZER_NAMES if name not in enabled]
     try:
-        _session(draft, options, disabled)
+        _save(draft, options, disabled, saved)
         folder = draft.folder
     except ModelError:
-        require_space(scratch, draft.weight_bytes + draft.model.ByteSize())
         if draft.weight_bytes <= EMBED_UP_TO_BYTES:
             raise
         # The weights that it made anew may not fit one file. This copies them all, so it is last.
         options.add_session_config_entry(
             "session.optimized_model_external_initializers_file_name", "weights"
         )
-        _session(draft, options, disabled)
+        _save(draft, options, disabled, saved)
         folder = saved.parent
-    model = ModelProto.FromString(saved.read_bytes())
-    saved.unlink()
+        _require_writable(saved)  # It does not notice when the end of the weights is lost.
+    with writing(saved):
+        model = ModelProto.FromString(saved.read_bytes())
+        saved.unlink()
     _drop_unused_domains(model)
     return Draft(model, folder, draft.op_libraries)
+
+
+def _save(draft: Draft, options: Any, disabled: Collection[str], saved: Path) -> None:
+    try:
+        _session(draft, options, disabled)
+    except ModelError:
+        _require_writable(saved)
+        with writing(saved):
+            require_space(saved.parent, draft.weight_bytes + draft.model.ByteSize())
+        raise
+
+
+def _require_writable(saved: Path) -> None:
+    """ONNX Runtime words a failed write as a bad model. Writing on where it stopped tells."""
+    with writing(saved):
+        for path in {saved, *saved.parent.iterdir()}:
+            with path.open("ab") as file:
+                size = file.tell()
+                file.write(bytes(_BLOCK_BYTES))
+                file.truncate(size)
 
 
 def _options(draft: Draft) -> Any:
@@ -77,7 +100,7 @@ def _options(draft: Draft) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", str(draft.folder)
+        "session.model_external_initializers_file_folder_path", os.fsencode(draft.folder)
     )
     for library in draft.op_libraries:
         with refusing(f"Cannot load the operator library {library}"):
@@ -86,7 +109,7 @@ def _options(draft: Draft) -> Any:
 
 
 def _session(draft: Draft, options: Any, disabled: Collection[str]) -> Any:
-    with refusing("ONNX Runtime cannot load the model"):
+    with draft.reading_weights(), refusing("ONNX Runtime cannot load the model"):
         return ort.InferenceSession(
             draft.model.SerializeToString(),
             options,

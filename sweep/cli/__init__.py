@@ -1,6 +1,5 @@
 """The `sweep` command. Each module parses, calls and prints, and imports its work lazily."""
 
-import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,6 +23,7 @@ from sweep.cli import (
 )
 from sweep.cli.options import SWITCHES, group
 from sweep.errors import SweepError
+from sweep.report.streams import safe_standard_streams
 
 INTERRUPTED = 130
 
@@ -57,10 +57,8 @@ def _root(
     pass
 
 
+@safe_standard_streams()
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A Windows pipe is cp1252.
-            stream.reconfigure(errors="backslashreplace")
     for name in ("SIGTERM", "SIGBREAK"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)

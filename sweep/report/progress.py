@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from sweep.report.streams import forgiving
 from sweep.report.text import printable
 from sweep.results.records import Cell
 from sweep.targets.device import State
@@ -77,7 +78,7 @@ class Log(Progress):
     """A line for each stage, with its time."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        self._stream = forgiving(stream)
 
     def start(self, cells: int) -> None:
         self.say(f"{cells} cell(s) to sweep")

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from sweep.check.accuracy import Accuracy
 from sweep.check.origin import Origin
 from sweep.check.placement import Placement
 from sweep.documents import Record, Word
@@ -73,6 +74,11 @@ class Trial(Record):
     peak_memory_mb: float | None = None
     output_error: float | None = None
     precision_loss: float | None = None
+    accuracy: Accuracy | None = None
+    """Against the original model; null where nothing could be compared."""
+    dims: dict[str, int] = Field(default_factory=dict)
+    size_mb: float | None = None
+    """Of the variant's files."""
     cycle_ratio: float | None = None
     """The compiler's cycle estimate over the baseline's. Not a latency."""
     ratio_to_opset: float | None = None
@@ -134,6 +140,9 @@ class Champion(Record):
     exact: bool = True
     """False where it trades accuracy for speed, or where no output could be checked."""
     precision_loss: float | None = None
+    accuracy: Accuracy | None = None
+    recommended: bool = False
+    """The one of its cell to ship: the fastest that meets every limit, else the best exact one."""
     emulated: bool = False
 
 

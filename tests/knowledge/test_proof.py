@@ -81,6 +81,19 @@ def test_a_win_that_ruins_the_outputs_is_not_tried_first(space, loss, first):
     assert ask(space, flags=INT8).try_first is first
 
 
+@pytest.mark.parametrize(
+    ("meets", "ruined", "first"),
+    [(True, False, True), (None, False, True), (False, False, False), (None, True, False)],
+)
+def test_a_win_that_misses_its_accuracy_is_no_longer_tried_first(space, meets, ruined, first):
+    accuracy = {"samples": 1, "held_out": False, "origin": "generated"}
+    win = {"flags": INT8, "ratio": 0.5, "accuracy": accuracy | {"meets": meets, "ruined": ruined}}
+    teach(space, flags=INT8, ratio=0.5)
+    for place in (cell(), cell("new")):
+        teach(space, place, "run-2", **win)
+        assert ask(space, place, INT8).try_first is first
+
+
 @pytest.mark.parametrize(("baseline", "flags"), [((), INT8), (INT8, ("threads=1",))])
 def test_a_finding_goes_stale_with_the_precision_recipes(space, monkeypatch, baseline, flags):
     place = cell(baseline_flags=baseline)

@@ -74,8 +74,10 @@ OPTIMIZERS = (
               ("BiasGeluFusion",), "Add Erf|Gelu|FastGelu|Tanh", needs=(FOLD, "gelu_fusion")),
     Optimizer("quick_gelu_fusion", "activation", "x * Sigmoid(a * x) to QuickGelu",
               ("QuickGeluFusion",), "Sigmoid Mul"),
+    # It acts only where the width is known, which a Reshape with a computed shape hides.
     Optimizer("gelu_approximation", "activation", "Gelu and BiasGelu to FastGelu",
-              ("GeluApproximation",), "Erf|Gelu|BiasGelu", needs=(FOLD, "gelu_fusion"),
+              ("GeluApproximation",), "Erf|Gelu|BiasGelu",
+              needs=(FOLD, "gelu_fusion", "reshape_fusion"),
               exact=False, switch="optimization.enable_gelu_approximation"),
     Optimizer("relu_clip_fusion", "activation", "Fold Relu into the Clip after it",
               ("FuseReluClip",), "Relu Clip"),

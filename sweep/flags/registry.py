@@ -50,6 +50,13 @@ REWRITES = (
         needs=(),
         function="transpose_to_reshape.transpose_to_reshape",
     ),
+    Rewrite(
+        "self_attention_fusion",
+        "rewrite",
+        "Self-attention with its three projections to one Attention node",
+        operators="Softmax MatMul Transpose Reshape",
+        function="self_attention.fuse_self_attention",
+    ),
     CLAMP,
 )
 

@@ -242,6 +242,12 @@ GRAPHS = {
         a = Reshape(x, cut) t = Transpose<perm=[0,1,3,2,4,5]>(a) y = Reshape(t, windows) }""",
     "gemm_transpose_fusion": _matrix("t = Transpose<perm=[1,0]>(x) y = Gemm(t, W, B)"),
     "transpose_to_reshape": "(float[1,4] x) => (float[4,1] y) { y = Transpose<perm=[1,0]>(x) }",
+    "self_attention_fusion": """(float[1,3,4] x) => (float[1,3,4] y)
+        <float[4,4] W = {1,0,2,0,0,1,0,-1,1,1,0,0,0,-2,0,1}, int64[4] cut = {1,3,2,2},
+        int64[3] whole = {1,3,4}> {
+        p = MatMul(x, W) h = Reshape(p, cut) q = Transpose<perm=[0,2,1,3]>(h)
+        k = Transpose<perm=[0,2,3,1]>(h) s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
+        t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
     "clamp_constant_values": _unary(
         "a = Add(x, mask) y = Softmax(a)", "float[8] mask = {0,0,0,0,0,0,0,-3.4e38}"
     ),

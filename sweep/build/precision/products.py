@@ -25,6 +25,7 @@ class Site:
 
     node: NodeProto
     graph: GraphProto
+    outer_graphs: tuple[GraphProto, ...]
     constants: Mapping[str, TensorProto]
 
     @property
@@ -43,7 +44,7 @@ class WeightEditor:
         self.draft = draft
         self.model = draft.copy()
         self._added: dict[str, TensorProto] = {}
-        self.sites = list(_sites(self.model.graph, ChainMap(self._added)))
+        self.sites = list(_sites(self.model.graph, (), ChainMap(self._added)))
         self.readers: dict[str, list[Site]] = defaultdict(list)
         for site in self.sites:
             for name in site.node.input:
@@ -122,9 +123,11 @@ def as_stored(site: Site, matrix: np.ndarray) -> np.ndarray:
     return matrix.T if walk.attribute(site.node, "transB", 0) else matrix
 
 
-def _sites(graph: GraphProto, outer: ChainMap[str, TensorProto]) -> Iterator[Site]:
+def _sites(
+    graph: GraphProto, around: tuple[GraphProto, ...], outer: ChainMap[str, TensorProto]
+) -> Iterator[Site]:
     constants = outer.new_child({tensor.name: tensor for tensor in graph.initializer})
     for node in graph.node:
-        yield Site(node, graph, constants)
+        yield Site(node, graph, around, constants)
         for subgraph in walk.subgraphs(node):
-            yield from _sites(subgraph, constants)
+            yield from _sites(subgraph, (graph, *around), constants)

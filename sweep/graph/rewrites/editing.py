@@ -59,9 +59,12 @@ class Editor:
         return is_qdq(node) and self.fact(source(node, 1)).shape not in ((), (1,))
 
     def constant(self, sizes: Sequence[int], before: ir.Node) -> ir.Value:
+        return self.initializer(np.array(sizes, np.int64), before)
+
+    def initializer(self, values: np.ndarray, before: ir.Node) -> ir.Value:
         assert before.graph is not None
         name = self._new_name()
-        tensor = ir.Tensor(np.array(sizes, np.int64), name=name)
+        tensor = ir.Tensor(values, name=name)
         if self.model.ir_version < 4:  # There an initializer would have to be an input.
             return self.insert(ir.node("Constant", [], {"value": tensor}), before)
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape)

@@ -20,6 +20,7 @@ from sweep.build.draft import Draft
 from sweep.build.exact import apply_flags, pin
 from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.lowering import lower_precision
+from sweep.build.source import builder_key as builder_key
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.files import read_text
 from sweep.flags.parse import changes_graph, is_of_recipe
@@ -30,7 +31,6 @@ from sweep.graph.load import model_files
 from sweep.targets import get_target
 
 _MODEL, _OUTCOME = "model.onnx", "outcome.json"
-_BUILDER_SOURCES = ("build/**/*.py", "flags/**/*.py", "graph/**/*.py", "models/shapes.py")
 _GENERATED = (
     "Calibrated on generated inputs, which is enough for timing but understates the loss. "
     "For a model to deploy, give real ones with --inputs."
@@ -82,8 +82,7 @@ def build_variant(
     `own_inputs`. Where nothing changes, the
     variant's path is the model's. Raises ModelError where a flag cannot be applied.
     """
-    versions = builder_key(), onnxruntime.__version__, version("onnx"), version("onnx-ir")
-    stage = _Stage(model, cache.key(content, versions, op_libraries), tuple(op_libraries))
+    stage = _Stage(model, cache.key(content, builder_key(), op_libraries), tuple(op_libraries))
     if shapes:
         sizes = {name: [int(size) for size in shape] for name, shape in shapes.items()}
         stage = _advance(stage, sizes, functools.partial(_pin, sizes))
@@ -96,14 +95,6 @@ def build_variant(
     acted = (flag for flag in flags if flag not in idle)
     matched = tuple(flag for flag in acted if _step_of(flag) in stage.matched)
     return Variant(stage.path, exact_path, (*stage.notes, *idle.values()), matched, stage.warnings)
-
-
-@functools.cache
-def builder_key() -> str:
-    """A digest of the code that builds variants, so that a changed builder reuses nothing."""
-    package = Path(sweep.__file__).parent
-    files = sorted(file for pattern in _BUILDER_SOURCES for file in package.glob(pattern))
-    return cache.key([read_text(file) for file in files])
 
 
 def _step_of(flag: str) -> str:

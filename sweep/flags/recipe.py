@@ -6,8 +6,10 @@ from typing import Any
 
 from sweep.flags.parse import combine
 from sweep.flags.quant import BLOCKS, INTEGER, PRECISION, PRECISIONS, PREFIX, STATIC
+from sweep.flags.registry import OFF
 from sweep.targets import CPU, TARGETS, Target
 
+_FUSIONS = ("conv_bn_fusion", "layer_norm_fusion", "gelu_fusion")
 _BYTE_KERNELS = ("w8a8", "int8_dynamic")
 _READ_BY = {
     "per_channel": (*STATIC, "int8_dynamic"),
@@ -46,8 +48,8 @@ class Recipe:
     smooth: float = 0.0
     keep_float: tuple[str, ...] = ()
     keep_16bit: tuple[str, ...] = ()
-    fuse_gelu: bool = True
-    """False under `no_gelu_fusion`."""
+    fusions: tuple[str, ...] = _FUSIONS
+    """Those that come before static quantization, less any that a `no_` flag holds off."""
 
     @property
     def calibrates(self) -> bool:
@@ -69,7 +71,7 @@ def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | No
         and given.get("signed", True)
         and arithmetic.saturates(),
         whole_graph=precision in STATIC and arithmetic.whole_graph,
-        fuse_gelu="no_gelu_fusion" not in flags,
+        fusions=tuple(name for name in _FUSIONS if OFF + name not in flags),
     )
     return replace(default, **given)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, TensorProto
 
@@ -58,12 +59,43 @@ def bookkeeping(model: ModelProto) -> set[str]:
     return _from_sizes(model, nodes) | _only_steering(model, nodes)
 
 
-def check_names(recipe: Recipe, model: ModelProto) -> None:
-    nodes = list(walk.nested(model.graph.node))
+def follow_names(recipe: Recipe, before: ModelProto, after: ModelProto) -> Recipe:
+    """The recipe, naming also what its kept nodes became by inlining and fusion."""
+    old, new = (list(walk.nested(model.graph.node)) for model in (before, after))
+    return replace(
+        recipe,
+        keep_float=_followed(recipe.keep_float, old, new),
+        keep_16bit=_followed(recipe.keep_16bit, old, new),
+    )
+
+
+def check_names(recipe: Recipe, *models: ModelProto) -> None:
+    nodes = [node for model in models for node in walk.all_nodes(model) if node.output]
     known = {*map(layer_name, nodes), *(node.op_type for node in nodes)}
     for name in (*recipe.keep_float, *recipe.keep_16bit):
         if name not in known:
             raise ModelError(unknown("node or operator type", name, sorted(known)))
+
+
+def _followed(names: tuple[str, ...], old: list[NodeProto], new: list[NodeProto]) -> tuple[str, ...]:
+    """For each node that is gone, the new ones on the way to the next tensor that is still there."""
+    present = {(layer_name(node), node.op_type) for node in new}
+    gone = [n for n in old if is_named(n, names) and _is_gone(n, present)]
+    old_tensors, new_tensors = ({name for n in nodes for name in n.output} for nodes in (old, new))
+    ends = {name for node in gone if node.op_type != "Constant" for name in node.output}
+    for node in old:
+        if any(name in ends and name not in new_tensors for name in node.input):
+            ends.update(node.output if _is_gone(node, present) else ())
+    found = []
+    for node in reversed(new):
+        if not ends.isdisjoint(node.output):
+            found.append(layer_name(node))
+            ends.update(name for name in node.input if name not in old_tensors)
+    return (*names, *found)
+
+
+def _is_gone(node: NodeProto, present: Collection[tuple[str, str]]) -> bool:
+    return (layer_name(node), node.op_type) not in present
 
 
 def _from_sizes(model: ModelProto, nodes: list[NodeProto]) -> set[str]:

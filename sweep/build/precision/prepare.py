@@ -34,11 +34,26 @@ def prepare(draft: Draft, recipe: Recipe, scratch: Path) -> Edit:
         prepared = convert_opset(prepared, needed).after
         notes.append(f"Quantization moved the model from opset {opset} to {needed}.")
     # Unfolded, a weight behind an Identity or a Transpose would be taken for an activation.
-    folded = Baker(prepared, scratch).folded
-    model = folded.copy()
+    return Edit(draft, tidy(Baker(prepared, scratch).folded), (), tuple(notes))
+
+
+def tidy(draft: Draft) -> Draft:
+    """Nodes in order, Constants as initializers, and no name in two graphs."""
+    model = in_order(draft.copy())
+    taken: set[str] = set()
     for graph in graphs(model):
         _lift_constants(graph)
-    return Edit(draft, folded.with_model(in_order(model)), (), tuple(notes))
+        _rename_taken(graph, taken)
+    return draft.with_model(model)
+
+
+def drop_unused_weights(model: ModelProto) -> None:
+    used = {name for node in walk.all_nodes(model) for name in node.input}
+    used.update(value.name for graph in graphs(model) for value in (*graph.input, *graph.output))
+    for graph in graphs(model):
+        for index in reversed(range(len(graph.initializer))):
+            if graph.initializer[index].name not in used:
+                del graph.initializer[index]
 
 
 def graphs(model: ModelProto) -> list[GraphProto]:
@@ -66,7 +81,7 @@ def typed(draft: Draft) -> Draft:
 
 def in_order(model: ModelProto) -> ModelProto:
     """Sort every graph's nodes in place, so that new ones may simply be appended."""
-    for graph in graphs(model):
+    for graph in reversed(graphs(model)):
         _sort_nodes(graph)
     return model
 
@@ -100,6 +115,22 @@ def _lift_constants(graph: GraphProto) -> None:
             graph.initializer.append(tensor)
             graph.initializer[-1].name = node.output[0]
             del graph.node[index]
+
+
+def _rename_taken(graph: GraphProto, taken: set[str]) -> None:
+    """Two branches may each use a name for a tensor of their own."""
+    own = [value.name for value in (*graph.input, *graph.initializer)]
+    own += [name for node in graph.node for name in node.output if name]
+    new = {name: f"{name}/sweep_{len(taken)}" for name in own if name in taken}
+    taken.update(own, new.values())
+    if not new:
+        return
+    nodes = list(walk.nested(graph.node))
+    for each in (graph, *(inner for node in nodes for inner in walk.subgraphs(node))):
+        for value in (*each.input, *each.output, *each.value_info, *each.initializer):
+            value.name = new.get(value.name, value.name)
+    for names in (names for node in nodes for names in (node.input, node.output)):
+        names[:] = [new.get(name, name) for name in names]
 
 
 def _sort_nodes(graph: GraphProto) -> None:

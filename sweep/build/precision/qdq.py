@@ -1,0 +1,160 @@
+"""Writing QuantizeLinear and DequantizeLinear around the nodes that a recipe covers.
+
+ONNX Runtime's own writer enters no subgraph, takes no weights that are rounded already, and gives
+one scale to a bias that two layers share.
+"""
+
+import hashlib
+from itertools import count
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
+
+from sweep.build.precision.coverage import Coverage, operands
+from sweep.build.precision.grids import grid_of
+from sweep.build.precision.layers import Kernel, kernel_of
+from sweep.build.precision.prepare import drop_unused_weights, graphs
+from sweep.build.precision.ranges import Grid
+from sweep.build.precision.rounding import Rounded
+from sweep.build.precision.study import Study
+from sweep.flags.recipe import Recipe
+from sweep.graph import walk
+
+_CONTRIB = "com.microsoft"
+_FIRST_OPSET_WITH_16_BITS = 21
+_LARGEST_BIAS = 2**30
+_QUANTIZED_ON_LOADING = ("Conv", "ConvTranspose", "Gemm")
+
+
+def write_qdq(study: Study, coverage: Coverage, recipe: Recipe) -> ModelProto:
+    writer = _Writer(study, coverage, recipe)
+    for graph in reversed(graphs(writer.model)):  # Rewriting a graph copies those within it.
+        writer.rewrite(graph)
+    if writer.domain and _CONTRIB not in walk.opsets(writer.model):
+        writer.model.opset_import.add(domain=_CONTRIB, version=1)
+    writer.model.graph.initializer.extend(writer.constants.values())
+    drop_unused_weights(writer.model)
+    return writer.model
+
+
+class _Writer:
+    def __init__(self, study: Study, coverage: Coverage, recipe: Recipe) -> None:
+        self.study, self.coverage, self.recipe = study, coverage, recipe
+        self.wiring = study.wiring
+        self.model = self.wiring.draft.copy()
+        self.constants: dict[str, onnx.TensorProto] = {}
+        old = walk.opsets(self.model).get("", 0) < _FIRST_OPSET_WITH_16_BITS
+        self.domain = _CONTRIB if old and 16 in coverage.bits.values() else ""
+        self._numbers = count()
+        self._nodes: list[NodeProto] = []
+        self._on_grid: dict[tuple[str, Grid], str] = {}
+        """Within the graph at hand, the tensor that holds another's values on a grid."""
+        self._rounded: dict[str, Grid] = {}
+
+    def rewrite(self, graph: GraphProto) -> None:
+        self._nodes, self._on_grid, self._rounded = [], {}, {}
+        for node in graph.node:
+            if node.output[0] in self._rounded:  # A Relu that was absorbed.
+                continue
+            if bits := self.coverage.bits.get(node.output[0]):
+                self._quantize(node, bits)
+            else:
+                self._keep_float(node)
+        nodes = [NodeProto.FromString(node.SerializeToString()) for node in self._nodes]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    def _quantize(self, node: NodeProto, bits: int) -> None:
+        grids = {at: self._grid(node.input[at], bits) for at in operands(node)}
+        kernel = kernel_of(node, self.wiring.stored)
+        if kernel and (rounded := self.study.rounded(kernel)):
+            self._give_weights(node, kernel, rounded, grids[0])
+            grids = {0: grids[0]}
+        for at, grid in grids.items():
+            node.input[at] = self._operand(node.input[at], grid)
+        self._nodes.append(node)
+        if node.output[0] not in self.coverage.float_results:
+            for at, name in enumerate(node.output):
+                if name:
+                    self._round_result(node, at, bits)
+
+    def _round_result(self, node: NodeProto, at: int, bits: int) -> None:
+        name = self.coverage.absorbed.get(node.output[at], node.output[at])
+        grid = self._grid(name, bits)
+        node.output[at] = self._fresh(name, "float")
+        self._dequantize(self._add("QuantizeLinear", node.output[at], grid), grid, name)
+        self._on_grid[name, grid], self._rounded[name] = name, grid
+
+    def _keep_float(self, node: NodeProto) -> None:
+        """ONNX Runtime quantizes the weights of a layer between DQ and Q, unless a node parts them."""
+        if node.op_type in _QUANTIZED_ON_LOADING and (grid := self._rounded.get(node.input[0])):
+            bounds = [self._constant(np.float32(end)) for end in grid.span]
+            node.input[0] = self._node("Clip", [node.input[0], *bounds])
+        self._nodes.append(node)
+
+    def _operand(self, name: str, grid: Grid) -> str:
+        if (name, grid) not in self._on_grid:
+            if (values := self.wiring.constant(name)) is not None:
+                integers = self._constant(grid.integers(values), name)
+            else:
+                integers = self._add("QuantizeLinear", name, grid)
+            self._on_grid[name, grid] = self._dequantize(integers, grid)
+        return self._on_grid[name, grid]
+
+    def _give_weights(self, node: NodeProto, kernel: Kernel, rounded: Rounded, grid: Grid) -> None:
+        dims = tuple(self.wiring.stored[kernel.name].dims)
+        repeats = walk.attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 1
+        bias = self._bias(node, dims[kernel.axis] * repeats)
+        by_channel = self.recipe.per_channel
+        if bias is not None:
+            peaks = np.abs(bias).reshape(repeats, -1).max(axis=0)
+            least = peaks / (grid.scale * _LARGEST_BIAS)
+            rounded = rounded.no_finer_than(least if by_channel else least.max())
+        steps = kernel.restored(rounded.steps, dims)
+        scale = rounded.scale.ravel() if by_channel else rounded.scale.ravel()[0]
+        if not self.recipe.signed:
+            steps = steps.view(np.uint8) ^ np.uint8(128)
+        node.input[1] = self._stored(kernel.name, steps, scale, kernel.axis)
+        if bias is not None:
+            scale = np.float32(grid.scale) * (np.tile(scale, repeats) if by_channel else scale)
+            steps = np.rint(bias.astype(np.float64) / scale).astype(np.int32)
+            node.input[2:] = [self._stored(f"{kernel.name}/bias", steps, scale, 0)]
+
+    def _bias(self, node: NodeProto, channels: int) -> np.ndarray | None:
+        bias = self.wiring.constant(node.input[2]) if len(node.input) > 2 else None
+        if node.op_type != "MatMul" and (drift := self.study.drift(node)) is not None:
+            bias = drift if bias is None else bias + drift
+        return None if bias is None else np.broadcast_to(bias.ravel(), channels)
+
+    def _stored(self, name: str, steps: np.ndarray, scale: np.ndarray, axis: int) -> str:
+        zero = np.full(scale.shape, 128 if steps.dtype == np.uint8 else 0, steps.dtype)
+        inputs = [self._constant(steps, name), self._constant(scale), self._constant(zero)]
+        return self._node("DequantizeLinear", inputs, axis=axis if scale.ndim else None)
+
+    def _grid(self, name: str, bits: int) -> Grid:
+        return grid_of(self.study, self.coverage, name, bits)
+
+    def _dequantize(self, name: str, grid: Grid, output: str = "") -> str:
+        return self._add("DequantizeLinear", name, grid, output)
+
+    def _add(self, kind: str, name: str, grid: Grid, output: str = "") -> str:
+        parameters = np.float32(grid.scale), np.array(grid.zero, grid.dtype)
+        return self._node(kind, [name, *map(self._constant, parameters)], output)
+
+    def _node(self, kind: str, inputs: list[str], output: str = "", axis: int | None = None) -> str:
+        name = self._fresh(inputs[0].partition("/sweep_")[0], kind)
+        domain = self.domain if kind.endswith("Linear") else ""
+        node = onnx.helper.make_node(kind, inputs, [output or name], name, domain=domain, axis=axis)
+        self._nodes.append(node)
+        return output or name
+
+    def _constant(self, values: np.ndarray | np.generic, label: str = "q") -> str:
+        """Named by its content, so that branches and layers which share a weight store it once."""
+        tensor = numpy_helper.from_array(np.asarray(values))
+        tensor.name = f"{label}/sweep_{hashlib.sha256(tensor.SerializeToString()).hexdigest()[:12]}"
+        self.constants.setdefault(tensor.name, tensor)
+        return tensor.name
+
+    def _fresh(self, name: str, role: str) -> str:
+        return f"{name}/sweep_{role}_{next(self._numbers)}"

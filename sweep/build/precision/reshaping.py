@@ -1,0 +1,80 @@
+"""Changes to the float model that keep its outputs, and make it quantize better."""
+
+from pathlib import Path
+
+import numpy as np
+
+from sweep.build.bake import Baker
+from sweep.build.draft import Draft
+from sweep.build.exact import convert_opset
+from sweep.build.precision.calibration import Calibration, observe
+from sweep.build.precision.masks import SOFT_MASK, soften_masks
+from sweep.build.precision.prepare import in_order, tidy
+from sweep.build.precision.smooth import smooth
+from sweep.errors import ModelError
+from sweep.flags.recipe import Recipe
+from sweep.graph import walk
+
+_FIRST_OPSET_WITH_LAYER_NORM = 17
+_ROUNDING = 1e-3
+
+
+def reshape_for_integers(
+    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path
+) -> tuple[Draft, tuple[str, ...]]:
+    notes = []
+    if "conv_bn_fusion" in recipe.fusions and {"Conv", "BatchNormalization"} <= draft.operators:
+        baked = Baker(draft, scratch).bake(["conv_bn_fusion"])
+        draft = tidy(baked.after) if baked else draft
+    if recipe.whole_graph:
+        if "layer_norm_fusion" in recipe.fusions and (fused := _fuse_norms(draft, scratch)):
+            if _agree(draft, fused, calibration):
+                draft = fused
+                notes.append("Layer normalization was fused for quantization, at opset 17 or later.")
+        if "gelu_fusion" in recipe.fusions and (fused := _fuse_gelu(draft)):
+            draft = fused
+            notes.append("GELU was fused for quantization, as QNN has no quantized Erf.")
+        if (softened := soften_masks(draft)) is not draft:
+            draft = softened
+            notes.append(f"Attention masks were raised to {SOFT_MASK:g}, which float16 can hold.")
+    if (smoothed := smooth(draft, recipe, calibration)).matched:
+        return tidy(smoothed.after), (*notes, *smoothed.notes)
+    return draft, tuple(notes)
+
+
+def _fuse_norms(draft: Draft, scratch: Path) -> Draft | None:
+    """Spelled out, a norm has squares among its tensors, whose range no grid can hold."""
+    if not {"ReduceMean", "Sub", "Sqrt", "Div"} <= draft.operators:
+        return None
+    opset = max(walk.opsets(draft.model)[""], _FIRST_OPSET_WITH_LAYER_NORM)
+    try:
+        baked = Baker(convert_opset(draft, opset).after, scratch).bake(["layer_norm_fusion"])
+    except ModelError:
+        return None
+    return tidy(baked.after) if baked else None
+
+
+def _fuse_gelu(draft: Draft) -> Draft | None:
+    """The step of `qnn_preprocess_model`, which knows more spellings than `gelu_fusion`."""
+    if "Erf" not in draft.operators:
+        return None
+    from onnxruntime.quantization.fusions import FusionGelu
+    from onnxruntime.quantization.onnx_model import ONNXModel
+
+    model = ONNXModel(draft.copy())
+    if not FusionGelu(model).apply():
+        return None
+    model.set_opset_import("com.microsoft", 1)
+    return draft.with_model(in_order(model.model))
+
+
+def _agree(before: Draft, after: Draft, calibration: Calibration) -> bool:
+    """ONNX Runtime takes some graphs for a norm that are none."""
+    norms = (node for node in walk.all_nodes(after.model) if node.op_type == "LayerNormalization")
+    names, first = {node.output[0] for node in norms}, Calibration(calibration.files[:1])
+    old, new = (dict(observe(each, names, first)) for each in (before, after))
+    return all(
+        old[name].shape == new[name].shape
+        and np.linalg.norm(old[name] - new[name]) <= _ROUNDING * np.linalg.norm(old[name])
+        for name in old.keys() & new.keys()
+    )

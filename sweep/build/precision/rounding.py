@@ -1,0 +1,115 @@
+"""Weights to integers, symmetric about zero."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+_WIDEST_BLOCK = 1152
+"""Inputs that make up for each other's errors. Time and memory grow with its square."""
+_BATCH = 64
+_DAMPING = 0.02
+_ROWS_A_PRODUCT = 512
+
+
+@dataclass(frozen=True)
+class Rounded:
+    steps: np.ndarray
+    """int8, as [group, output channel, input]."""
+    scale: np.ndarray
+    """As [group, output channel, 1]."""
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.asarray(self.steps * self.scale)
+
+    def no_finer_than(self, least: np.ndarray) -> "Rounded":
+        """With no scale below `least`, which is given for each channel or for all."""
+        scale = np.maximum(self.scale.ravel(), least).reshape(self.scale.shape).astype(np.float32)
+        if (scale == self.scale).all():
+            return self
+        return Rounded(np.rint(self.values / scale).astype(np.int8), scale)
+
+
+class Correlations:
+    """The sums of products of a layer's inputs, within blocks of them."""
+
+    def __init__(self, width: int) -> None:
+        edges = np.linspace(0, width, -(-width // _WIDEST_BLOCK) + 1).astype(int)
+        self.blocks = [slice(start, end) for start, end in pairwise(edges)]
+        self.rows = 0
+        self._sums: list[np.ndarray] = []
+        self._waiting: list[np.ndarray] = []
+
+    @staticmethod
+    def size_bytes(groups: int, width: int) -> int:
+        return 4 * groups * width * (min(width, _WIDEST_BLOCK) + _ROWS_A_PRODUCT)
+
+    def add(self, rows: np.ndarray) -> None:
+        self.rows += rows.shape[1]
+        self._waiting.append(rows)
+        if sum(waiting.shape[1] for waiting in self._waiting) >= _ROWS_A_PRODUCT:
+            self.sums()
+
+    def sums(self) -> list[np.ndarray]:
+        if self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting, axis=1), []
+            parts = (np.ascontiguousarray(rows[..., block]) for block in self.blocks)
+            new = [part.swapaxes(1, 2) @ part for part in parts]
+            self._sums = list(map(np.add, new, self._sums)) if self._sums else new
+        return self._sums
+
+
+def round_nearest(matrix: np.ndarray, top: int, per_channel: bool) -> Rounded:
+    """To integers from -top to top."""
+    scale = _scale(matrix, top, per_channel)
+    return Rounded(np.rint(matrix / scale).astype(np.int8), scale)
+
+
+def round_with_feedback(
+    matrix: np.ndarray, top: int, per_channel: bool, inputs: Correlations
+) -> Rounded:
+    """Each weight's error is passed on to those not yet rounded, whose inputs resemble its own.
+
+    The method is GPTQ's (Frantar et al., 2022), with the largest inputs first.
+    """
+    scale = _scale(matrix, top, per_channel)
+    steps = np.empty(matrix.shape, np.int8)
+    for block, sums in zip(inputs.blocks, inputs.sums(), strict=True):
+        order = np.argsort(-np.einsum("gii->i", sums), kind="stable")
+        shares = _shares(sums[:, order][:, :, order], inputs.rows)
+        exact = np.ascontiguousarray((matrix[..., block] / scale).swapaxes(1, 2)[:, order])
+        steps[..., block.start + order] = _feed_back(exact, shares, top).swapaxes(1, 2)
+    return Rounded(steps, scale)
+
+
+def _scale(matrix: np.ndarray, top: int, per_channel: bool) -> np.ndarray:
+    peaks = np.abs(matrix).max(axis=2, keepdims=True)
+    overall = max(float(peaks.max()), 1e-12)
+    # A channel of zeros gets a scale too, and no product of two scales underflows.
+    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)) / top, np.float32)
+
+
+def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
+    """[group, j, i]: how much of the error of weight i moves into a later weight j."""
+    width = sums.shape[1]
+    energy = np.einsum("gii->gi", sums).astype(np.float64)
+    # Few rows show correlations that are not there, so they are trusted less.
+    ridge = energy * min(width / rows, 4) / 4 + _DAMPING * energy.mean(1, keepdims=True) + 1e-30
+    damped = sums.astype(np.float64)
+    np.einsum("gii->gi", damped)[:] += ridge
+    factor = np.linalg.cholesky(damped[:, ::-1, ::-1])[:, ::-1, ::-1]
+    shares = factor / np.einsum("gii->gi", factor)[:, None]
+    return np.ascontiguousarray(shares.swapaxes(1, 2), np.float32)
+
+
+def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
+    """Round [group, input, output channel], input by input."""
+    errors = np.zeros_like(exact)
+    for start in range(0, exact.shape[1], _BATCH):
+        batch = slice(start, start + _BATCH)
+        wanted = exact[:, batch] + shares[:, batch, :start] @ errors[:, :start]
+        for at in range(start, start + wanted.shape[1]):
+            near = shares[:, at : at + 1, start:at] @ errors[:, start:at]
+            errors[:, at] = exact[:, at] - np.rint(wanted[:, at - start] + near[:, 0]).clip(-top, top)
+    return np.asarray(np.rint(exact - errors), np.int8)

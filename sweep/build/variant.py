@@ -8,12 +8,8 @@ A stage that changes nothing hands on its input, so the trials of a cell share w
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 
-import onnxruntime
-
-import sweep
 from sweep import cache
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
@@ -22,12 +18,11 @@ from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.lowering import lower_precision
 from sweep.build.source import builder_key as builder_key
 from sweep.documents import Record, parse, read_json, write_json
-from sweep.files import read_text
 from sweep.flags.parse import changes_graph, is_of_recipe
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe, idle_options, recipe_of
 from sweep.flags.registry import GRAPH_FLAGS, OFF
-from sweep.graph.load import model_files
+from sweep.graph.load import model_files, read_graph
 from sweep.targets import get_target
 
 _MODEL, _OUTCOME = "model.onnx", "outcome.json"
@@ -90,7 +85,7 @@ def build_variant(
         stage = _advance(stage, exact, lambda draft, scratch: apply_flags(draft, exact, scratch))
     exact_path = stage.path
     if recipe := recipe_of(flags, get_target(target) if target else None):
-        stage = _lower(stage, recipe, Calibration(tuple(calibration)), own_inputs)
+        stage = _lower(stage, model, recipe, Calibration(tuple(calibration)), own_inputs)
     idle = idle_options(flags)
     acted = (flag for flag in flags if flag not in idle)
     matched = tuple(flag for flag in acted if _step_of(flag) in stage.matched)
@@ -114,9 +109,11 @@ def _pin(shapes: Mapping[str, Sequence[int]], draft: Draft, scratch: Path) -> Ed
     return Edit(draft, pinned, () if pinned is draft else ("shapes",))
 
 
-def _lower(stage: _Stage, recipe: Recipe, calibration: Calibration, own_inputs: bool) -> _Stage:
+def _lower(
+    stage: _Stage, original: Path, recipe: Recipe, calibration: Calibration, own_inputs: bool
+) -> _Stage:
     def work(draft: Draft, scratch: Path) -> Edit:
-        return lower_precision(draft, recipe, calibration, scratch)
+        return lower_precision(draft, recipe, calibration, scratch, read_graph(original))
 
     lowered = _advance(stage, (asdict(recipe), calibration.key), work)
     if recipe.calibrates and lowered.path != stage.path and not own_inputs:

@@ -157,7 +157,8 @@ def _turns(draft: Draft, loop: NodeProto, body: GraphProto, around: _Stream) -> 
     """What the body sees on each turn."""
     session, inputs = None, [value.name for value in body.input]
     for values in around():
-        limit, condition, *carried = (values.get(name) for name in loop.input)
+        limit, condition = (values.get(name) for name in loop.input[:2])
+        carried = [values[name] for name in loop.input[2:]]
         state = [np.array(True) if condition is None else condition, *carried]
         for turn in islice(range(_MOST_TURNS if limit is None else limit.item()), _MOST_TURNS):
             if condition is not None and not state[0].item():

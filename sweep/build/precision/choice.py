@@ -13,6 +13,7 @@ from sweep.graph import walk
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 """The operators that multiply by weights, and so do most of a model's arithmetic."""
 
+_FUSED_LATER = {"Erf": "Gelu", "ReduceMean": "LayerNormalization"}
 _MEASURES = frozenset({"Shape", "Size"})
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 _STEERING_INPUTS = {
@@ -72,13 +73,16 @@ def follow_names(recipe: Recipe, before: ModelProto, after: ModelProto) -> Recip
 def check_names(recipe: Recipe, *models: ModelProto) -> None:
     nodes = [node for model in models for node in walk.all_nodes(model) if node.output]
     known = {*map(layer_name, nodes), *(node.op_type for node in nodes)}
+    known |= {fused for part, fused in _FUSED_LATER.items() if part in known}
     for name in (*recipe.keep_float, *recipe.keep_16bit):
         if name not in known:
             raise ModelError(unknown("node or operator type", name, sorted(known)))
 
 
-def _followed(names: tuple[str, ...], old: list[NodeProto], new: list[NodeProto]) -> tuple[str, ...]:
-    """For each node that is gone, the new ones on the way to the next tensor that is still there."""
+def _followed(
+    names: tuple[str, ...], old: list[NodeProto], new: list[NodeProto]
+) -> tuple[str, ...]:
+    """For a node that is gone, the new ones on the way to the next tensor that remains."""
     present = {(layer_name(node), node.op_type) for node in new}
     gone = [n for n in old if is_named(n, names) and _is_gone(n, present)]
     old_tensors, new_tensors = ({name for n in nodes for name in n.output} for nodes in (old, new))

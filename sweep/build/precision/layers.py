@@ -51,7 +51,9 @@ def input_rows(
 ) -> np.ndarray:
     """Up to `most` of the vectors that the weights multiply, as [group, row, input]."""
     if node.op_type != "Conv":
-        rows = (array.T if walk.attribute(node, "transA") else array).reshape(-1, _width(node, dims))
+        rows = (array.T if walk.attribute(node, "transA") else array).reshape(
+            -1, _width(node, dims)
+        )
         return rows[None, _some(len(rows), most, rng)]
     windows = _windows(node, dims[2:], array)
     places = windows.shape[: len(dims) - 1]
@@ -77,6 +79,6 @@ def _windows(node: NodeProto, kernel: tuple[int, ...], array: np.ndarray) -> np.
     if walk.attribute(node, "auto_pad", b"").startswith(b"SAME"):  # Near enough for statistics.
         pads = [size // 2 for size in reach] * 2
     padded = np.pad(array, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    view = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    view = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, 2 + rank)))
     steps = (slice(None, None, step) for step in (1, 1, *strides, *dilations))
     return np.moveaxis(view[tuple(steps)], 1, 1 + rank)

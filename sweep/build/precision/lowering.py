@@ -9,7 +9,7 @@ from onnx import ModelProto
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
-from sweep.build.precision.choice import check_names
+from sweep.build.precision.choice import check_names, follow_names
 from sweep.build.precision.prepare import prepare, quiet
 from sweep.build.runtime import refusing
 from sweep.flags.recipe import Recipe
@@ -41,14 +41,18 @@ def reason_to_keep(model: ModelProto) -> str | None:
     return None
 
 
-def lower_precision(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
-    """The graph's inputs and outputs keep their types."""
+def lower_precision(
+    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, original: ModelProto | None = None
+) -> Edit:
+    """Inputs and outputs keep their types. The recipe may name the nodes of `original`."""
     if reason := reason_to_keep(draft.model):
         return Edit(draft, draft, (), (reason,))
+    original = original or draft.model
     module = importlib.import_module(f"{__package__}.{_MODULES[recipe.precision]}")
     with quiet(), refusing(f"Cannot convert the model to {recipe.precision}"):
         prepared = prepare(draft, recipe, scratch)
-        check_names(recipe, prepared.after.model)
+        check_names(recipe, original, prepared.after.model)
+        recipe = follow_names(recipe, original, prepared.after.model)
         edit: Edit = module.lower(prepared.after, recipe, calibration, scratch)
     if not edit.matched:
         nothing = f"The model has nothing to convert to {recipe.precision}."

@@ -62,9 +62,10 @@ def find_masks(wiring: Wiring, extents: Mapping[str, Extent]) -> Masks:
             for name in masked.intersection(node.input):
                 own_low, own_high = spans.get(name) or _unmasked(wiring, extents, name)
                 spans[name] = min(own_low, low - high), own_high
+        elif node.op_type == "Softmax" and node.input[0] in spans:
+            continue
         elif result in masked or not masked.isdisjoint(node.input):
-            if not (node.op_type == "Softmax" and node.input[0] in spans):
-                in_float.add(result)
+            in_float.add(result)
     for node in reversed(wiring.nodes):  # What a mask is made from, such as `1 - attention_mask`.
         readers = wiring.readers[node.output[0]]
         if _carries(node) and readers and all(r.output[0] in in_float for r in readers):

@@ -119,7 +119,7 @@ def _lift_constants(graph: GraphProto) -> None:
 
 def _rename_taken(graph: GraphProto, taken: set[str]) -> None:
     """Two branches may each use a name for a tensor of their own."""
-    own = [value.name for value in (*graph.input, *graph.initializer)]
+    own = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
     own += [name for node in graph.node for name in node.output if name]
     new = {name: f"{name}/sweep_{len(taken)}" for name in own if name in taken}
     taken.update(own, new.values())
@@ -127,8 +127,10 @@ def _rename_taken(graph: GraphProto, taken: set[str]) -> None:
         return
     nodes = list(walk.nested(graph.node))
     for each in (graph, *(inner for node in nodes for inner in walk.subgraphs(node))):
-        for value in (*each.input, *each.output, *each.value_info, *each.initializer):
+        for value in (*each.input, *each.output, *each.value_info):
             value.name = new.get(value.name, value.name)
+        for tensor in each.initializer:
+            tensor.name = new.get(tensor.name, tensor.name)
     for names in (names for node in nodes for names in (node.input, node.output)):
         names[:] = [new.get(name, name) for name in names]
 

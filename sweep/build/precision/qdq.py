@@ -87,7 +87,7 @@ class _Writer:
         self._on_grid[name, grid], self._rounded[name] = name, grid
 
     def _keep_float(self, node: NodeProto) -> None:
-        """ONNX Runtime quantizes the weights of a layer between DQ and Q, unless a node parts them."""
+        """ONNX Runtime quantizes the weights of a layer between DQ and Q. A Clip stops it."""
         if node.op_type in _QUANTIZED_ON_LOADING and (grid := self._rounded.get(node.input[0])):
             bounds = [self._constant(np.float32(end)) for end in grid.span]
             node.input[0] = self._node("Clip", [node.input[0], *bounds])
@@ -139,8 +139,9 @@ class _Writer:
         return self._add("DequantizeLinear", name, grid, output)
 
     def _add(self, kind: str, name: str, grid: Grid, output: str = "") -> str:
-        parameters = np.float32(grid.scale), np.array(grid.zero, grid.dtype)
-        return self._node(kind, [name, *map(self._constant, parameters)], output)
+        scale = self._constant(np.float32(grid.scale))
+        zero = self._constant(np.array(grid.zero, grid.dtype))
+        return self._node(kind, [name, scale, zero], output)
 
     def _node(self, kind: str, inputs: list[str], output: str = "", axis: int | None = None) -> str:
         name = self._fresh(inputs[0].partition("/sweep_")[0], kind)

@@ -27,12 +27,12 @@ def reshape_for_integers(
         baked = Baker(draft, scratch).bake(["conv_bn_fusion"])
         draft = tidy(baked.after) if baked else draft
     if recipe.whole_graph:
-        if "layer_norm_fusion" in recipe.fusions and (fused := _fuse_norms(draft, scratch)):
-            if _agree(draft, fused, calibration):
-                draft = fused
-                notes.append("Layer normalization was fused for quantization, at opset 17 or later.")
+        fused = _fuse_norms(draft, scratch) if "layer_norm_fusion" in recipe.fusions else None
+        if fused and _agree(draft, fused, calibration):
+            draft = _named_like(draft, fused)
+            notes.append("Layer normalization was fused for quantization, at opset 17 or later.")
         if "gelu_fusion" in recipe.fusions and (fused := _fuse_gelu(draft)):
-            draft = fused
+            draft = _named_like(draft, fused)
             notes.append("GELU was fused for quantization, as QNN has no quantized Erf.")
         if (softened := soften_masks(draft)) is not draft:
             draft = softened
@@ -66,6 +66,15 @@ def _fuse_gelu(draft: Draft) -> Draft | None:
         return None
     model.set_opset_import("com.microsoft", 1)
     return draft.with_model(in_order(model.model))
+
+
+def _named_like(before: Draft, after: Draft) -> Draft:
+    """A fused node takes the name of the last of its parts, by which the user can keep it."""
+    names = {node.output[0]: node.name for node in walk.all_nodes(before.model)}
+    model = after.copy()
+    for node in walk.all_nodes(model):
+        node.name = names.get(node.output[0], node.name)
+    return after.with_model(model)
 
 
 def _agree(before: Draft, after: Draft, calibration: Calibration) -> bool:

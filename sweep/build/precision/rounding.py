@@ -111,5 +111,7 @@ def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
         wanted = exact[:, batch] + shares[:, batch, :start] @ errors[:, :start]
         for at in range(start, start + wanted.shape[1]):
             near = shares[:, at : at + 1, start:at] @ errors[:, start:at]
-            errors[:, at] = exact[:, at] - np.rint(wanted[:, at - start] + near[:, 0]).clip(-top, top)
+            errors[:, at] = exact[:, at] - np.rint(wanted[:, at - start] + near[:, 0]).clip(
+                -top, top
+            )
     return np.asarray(np.rint(exact - errors), np.int8)

@@ -40,6 +40,7 @@ def open_session(draft: Draft) -> Any:
     """A session that runs the graph as it is written."""
     options = _options(draft)
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy works between.
     return _session(draft, options, ())
 
 

@@ -71,6 +71,10 @@ def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | No
         and given.get("signed", True)
         and arithmetic.saturates(),
         whole_graph=precision in STATIC and arithmetic.whole_graph,
+        calibration="mse" if precision == "w8a8" else "minmax",
+        smooth=0.5 if precision == "w8a8" else 0.0,
+        bias_correction=precision in STATIC,
+        error_feedback=precision in STATIC,
         fusions=tuple(name for name in _FUSIONS if OFF + name not in flags),
     )
     return replace(default, **given)

@@ -47,14 +47,20 @@ def lower_precision(
     """Inputs and outputs keep their types. The recipe may name the nodes of `original`."""
     if reason := reason_to_keep(draft.model):
         return Edit(draft, draft, (), (reason,))
-    original = original or draft.model
     module = importlib.import_module(f"{__package__}.{_MODULES[recipe.precision]}")
     with quiet(), refusing(f"Cannot convert the model to {recipe.precision}"):
-        prepared = prepare(draft, recipe, scratch)
-        check_names(recipe, original, prepared.after.model)
-        recipe = follow_names(recipe, original, prepared.after.model)
+        prepared, recipe = prepare_for(draft, recipe, scratch, original or draft.model)
         edit: Edit = module.lower(prepared.after, recipe, calibration, scratch)
     if not edit.matched:
         nothing = f"The model has nothing to convert to {recipe.precision}."
         return replace(edit, before=draft, after=draft, notes=(nothing, *edit.notes))
     return replace(edit, before=draft, notes=(*prepared.notes, *edit.notes))
+
+
+def prepare_for(
+    draft: Draft, recipe: Recipe, scratch: Path, original: ModelProto
+) -> tuple[Edit, Recipe]:
+    """The prepared model, and the recipe in the names of that model."""
+    prepared = prepare(draft, recipe, scratch)
+    check_names(recipe, original, prepared.after.model)
+    return prepared, follow_names(recipe, original, prepared.after.model)

@@ -1,0 +1,58 @@
+"""Which precision flags are worth trying, so that a search needs to know no recipe by name."""
+
+from collections.abc import Sequence, Set
+
+from sweep.flags.parse import combine
+from sweep.flags.quant import PRECISION
+from sweep.flags.recipe import recipe_of
+from sweep.targets import Target
+
+Flags = tuple[str, ...]
+
+_PRODUCTS = frozenset({"MatMul", "Gemm"})
+_CONVERTS = {
+    "int8_dynamic": _PRODUCTS | {"Attention", "LSTM"},
+    "w8a8": _PRODUCTS | {"Conv"},
+    "w8": _PRODUCTS,
+    "w4": _PRODUCTS,
+}
+"""Where a target runs the rest in float, a graph needs one of these operators to gain."""
+_SIGNS_OF_A_TRANSFORMER = frozenset({"Attention", "Erf", "Gelu", "LayerNormalization", "LSTM"})
+_REFINEMENTS = {
+    "w8a8": (
+        "quant.per_channel=1",
+        "quant.error_feedback=1",
+        "quant.bias_correction=1",
+        "quant.smooth=0.5",
+        "quant.calibration=mse",
+        "quant.calibration=percentile",
+        "quant.calibration=minmax",
+        "quant.smooth=0.7",
+    ),
+    "w8a16": ("quant.per_channel=1", "quant.error_feedback=1", "quant.smooth=0.5"),
+    "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.5", "quant.smooth=0.7"),
+    "w4": ("quant.signed=0", "quant.block_size=16"),
+    "w8": ("quant.signed=0",),
+}
+
+
+def recipes_for(target: Target, operators: Set[str]) -> list[Flags]:
+    """The recipes worth trying on a graph with these operators, best expected gain first."""
+    precisions = list(target.arithmetic.precisions)
+    if not target.arithmetic.whole_graph:
+        precisions = [p for p in precisions if p not in _CONVERTS or _CONVERTS[p] & operators]
+    if "Conv" in operators and operators.isdisjoint(_SIGNS_OF_A_TRANSFORMER):
+        # The time goes to the convolutions, which the recipes for products leave alone.
+        able = [p for p in precisions if "Conv" in _CONVERTS.get(p, {"Conv"})]
+        precisions = able + [p for p in precisions if p not in able and "MatMul" in operators]
+    return [(f"{PRECISION.name}={precision}",) for precision in precisions]
+
+
+def refinements(flags: Sequence[str], target: Target | None = None) -> list[Flags]:
+    """Changes that may win back accuracy at little cost in speed, most promising first.
+
+    `combine(flags, change)` applies one.
+    """
+    recipe = recipe_of(flags, target)
+    options = _REFINEMENTS.get(recipe.precision, ()) if recipe else ()
+    return [(flag,) for flag in options if recipe_of(combine(flags, [flag]), target) != recipe]

@@ -22,13 +22,13 @@ from sweep.graph import walk
 
 _LARGEST = 127
 _UNSIGNED_ZERO = 128
-_MUL_GAIN = 4.0
+MUL_GAIN = 4.0
 """A Mul for smoothing has to halve the error of its product, to be worth its time."""
 _LSTM_INPUTS = 8
 
 
 def lower(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
-    smoothed = smooth(draft, recipe, calibration, mul_gain=_MUL_GAIN)
+    smoothed = smooth(draft, recipe, calibration, mul_gain=MUL_GAIN)
     editor = WeightEditor(smoothed.after)
     sites = editor.chosen(recipe)
     converted = convert_linear(editor, sites, partial(_kernel, editor, recipe))

@@ -42,7 +42,11 @@ def reason_to_keep(model: ModelProto) -> str | None:
 
 
 def lower_precision(
-    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, original: ModelProto | None = None
+    draft: Draft,
+    recipe: Recipe,
+    calibration: Calibration,
+    scratch: Path,
+    original: ModelProto | None = None,
 ) -> Edit:
     """Inputs and outputs keep their types. The recipe may name the nodes of `original`."""
     if reason := reason_to_keep(draft.model):

@@ -68,7 +68,9 @@ def with_probes(draft: Draft, probes: Sequence[Probe]) -> Draft:
         graph.MergeFrom(_emptied(graph, nodes))
     model.graph.input.append(helper.make_tensor_value_info(_PICK, TensorProto.INT64, []))
     for slot in range(_MOST_CONSTANTS):
-        model.graph.input.append(helper.make_tensor_value_info(_slot(slot), TensorProto.FLOAT, None))
+        model.graph.input.append(
+            helper.make_tensor_value_info(_slot(slot), TensorProto.FLOAT, None)
+        )
     return draft.with_model(model)
 
 

@@ -1,6 +1,6 @@
 """The slow part of a static recipe: all that it learns from the samples.
 
-None of it depends on which nodes are quantized, so it is cached apart from the variant.
+None of it depends on which nodes are kept, so it is cached apart from the variant.
 """
 
 import hashlib
@@ -68,7 +68,7 @@ class Study:
 
 
 def study(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Study:
-    general = replace(recipe, ops=(), keep_float=(), keep_16bit=())
+    general = replace(recipe, keep_float=(), keep_16bit=())
     key = cache.key(builder_key(), _digest(draft), asdict(general), calibration.key)
     folder = cache.entry("study", key, partial(_write, draft, general, calibration, scratch))
     found = parse(_Findings, read_json(folder / _FINDINGS), folder)

@@ -1,27 +1,22 @@
 """Which branches of a model's If nodes run, and inputs that take the others."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from sweep import cache
 from sweep.check.inspector import Inspector
+from sweep.check.probes import peek
 from sweep.check.rows import Array, Outputs
 from sweep.check.structure import downstream, varying
 from sweep.graph import walk
-from sweep.models import npz
 from sweep.models.uses import Uses
 from sweep.worker.job import Job
-from sweep.worker.supervisor import WorkerFault
 
 _MOST_TRIES = 12
 _LARGEST_SWITCH = 4
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _AXES_AS_INPUT = 13  # The opset from which ReduceSum takes them so.
 _COMPUTES_NOTHING = {
     *("Constant", "ConstantOfShape", "Identity", "Cast", "Shape", "Size", "If"),
@@ -46,30 +41,17 @@ def explore(inspector: Inspector, job: Job, model: ModelProto, inputs: Outputs) 
     turns, untaken = list(_turns(model, inputs)), set(range(len(probe.branches)))
     pending: list[Outputs] = [{}]
     changes = []
-    with cache.scratch() as folder:
-        onnx.save(probe.model, folder / "probe.onnx")
-        config = {_WEIGHTS_FOLDER: str(job.model.parent)}
-        job = replace(job, model=folder / "probe.onnx", config=config)
-        for _ in range(_MOST_TRIES):
-            if not pending or not untaken:
-                break
-            change = pending.pop(0)
-            taken = _taken(inspector, job, {**inputs, **change}, folder) & untaken
-            untaken -= taken
-            changes += [change] if taken and change else []
-            if taken or not change:  # A branch may hold further ones, behind another input.
-                pending += [{**change, name: value} for name, value in turns if name not in change]
+    for _ in range(_MOST_TRIES):
+        if not pending or not untaken:
+            break
+        change = pending.pop(0)
+        seen = peek(inspector, job, probe.model, [probe.counts], {**inputs, **change})
+        taken = untaken & set(np.flatnonzero(seen.get(probe.counts, ())).tolist())
+        untaken -= taken
+        changes += [change] if taken and change else []
+        if taken or not change:  # A branch may hold further ones, behind another input.
+            pending += [{**change, name: value} for name, value in turns if name not in change]
     return Coverage(tuple(changes), tuple(probe.branches[index] for index in sorted(untaken)))
-
-
-def _taken(inspector: Inspector, job: Job, inputs: Outputs, folder: Path) -> set[int]:
-    npz.save(inputs, folder / "inputs.npz")
-    try:
-        seen = inspector.inspect(replace(job, inputs=folder / "inputs.npz"))
-    except WorkerFault:  # A model may refuse a value that it was never meant to get.
-        return set()
-    (counts,) = seen.outputs[0].values()
-    return set(np.flatnonzero(counts).tolist())
 
 
 def _turns(model: ModelProto, inputs: Outputs) -> Iterator[tuple[str, Array]]:
@@ -87,7 +69,7 @@ def _turns(model: ModelProto, inputs: Outputs) -> Iterator[tuple[str, Array]]:
 
 
 class _Probe:
-    """A copy of a model whose one output counts how often each branch ran."""
+    """A copy of a model whose last output counts how often each branch ran."""
 
     def __init__(self, model: ModelProto) -> None:
         self.model = ModelProto()
@@ -96,7 +78,7 @@ class _Probe:
         self._varying, self._names = varying(model), 0
         self._size = 2 * sum(node.op_type == "If" for node in walk.all_nodes(model))
         self._count(self.model.graph, None, chosen=False)
-        del self.model.graph.output[:-1]
+        self.counts = self.model.graph.output[-1].name
 
     def _count(self, graph: GraphProto, branch: str | None, *, chosen: bool) -> None:
         """Give the graph a last output: its own run, plus the runs of the branches inside it."""

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sweep.check.rows import Array, Matching, Outputs, matchings
+from sweep.check.rows import Array, Clues, Matching, Outputs, matchings
 from sweep.check.scales import parts, unmasked
 
 WHOLE = ""
@@ -36,7 +36,7 @@ class Selection:
     """The outputs whose rows the model picks by their values, as with TopK or suppression."""
 
     outputs: tuple[str, ...] = ()
-    thresholds: tuple[float, ...] = ()
+    clues: Clues = field(default_factory=Clues)
 
 
 Measures = dict[str, Difference]
@@ -52,13 +52,15 @@ def compare(name: str, got: Array | None, want: Array) -> Difference:
     return largest(_measure(name, got, want).values())
 
 
-def measure_all(got: Outputs, want: Outputs, selection: Selection) -> dict[str, Measures]:
+def measure_all(
+    got: Outputs, want: Outputs, selection: Selection, tolerance: float
+) -> dict[str, Measures]:
     """Each output of `want`. Selected rows are paired first, where that explains more."""
     found = {name: _measure(name, got.get(name), array) for name, array in want.items()}
     listed = {name: want[name] for name in selection.outputs if name in want}
     if _needs(found[name] for name in listed) <= _IN_ORDER:
         return found
-    for matching in matchings(got, listed, selection.thresholds):
+    for matching in matchings(got, listed, selection.clues, tolerance):
         paired = {name: _measure_rows(name, matching) for name in matching.want}
         if _needs(paired.values()) < _needs(found[name] for name in paired):
             counts = [n for n in listed if n not in paired and _counts(got, want, n, matching)]

@@ -13,8 +13,9 @@ from sweep import cache
 from sweep.check.branches import explore
 from sweep.check.compare import ROWS, WHOLE, Difference, Measures, Selection, compare, measure_all
 from sweep.check.inspector import Inspector, read_outputs
-from sweep.check.reference import MAX_TOLERANCE, Reference
-from sweep.check.rows import Outputs
+from sweep.check.probes import with_rankings
+from sweep.check.reference import MAX_TOLERANCE, Reference, spelled
+from sweep.check.rows import Clues, Outputs
 from sweep.check.structure import selection_of, without_functions
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
@@ -36,7 +37,7 @@ __all__ = [
     "make_reference",
 ]
 
-_CHECK_VERSION = 2  # Raise it when a cached reference would no longer be made the same way.
+_CHECK_VERSION = 3  # Raise it when a cached reference would no longer be made the same way.
 _SENSITIVITY_MARGIN = 3.0
 _DRAWS = ("Random", "Bernoulli", "Multinomial")
 _RUNS_WITH_DRAWS = 6  # Two draws of a label or a length may well agree.
@@ -81,8 +82,9 @@ def first_violation(inspector: Inspector, job: Job, reference: Reference) -> Dif
         with closing(inspector.outputs_on(job, files)) as runs:
             for (change, other), outputs in zip(reference.others, runs, strict=True):
                 if found := replace(other, tolerance=reference.tolerance).violation(outputs):
-                    values = ", ".join(f"{name}={array.tolist()}" for name, array in change.items())
-                    return replace(found, description=f"{found.description}, with {values}")
+                    return replace(
+                        found, description=f"{found.description}, with {spelled(change)}"
+                    )
     return None
 
 
@@ -117,8 +119,9 @@ def _observe(inspector: Inspector, job: Job, model: ModelProto) -> Reference:
     limit = arithmetic.tolerance / 10
     random = [n for n in first if any(compare(n, o.get(n), first[n]).error > limit for o in again)]
     steady = {name: array for name, array in first.items() if name not in random}
-    selection = selection_of(model, steady)
-    margins = {n: _margins(found) for n, found in measure_all(moved, steady, selection).items()}
+    selection = with_rankings(inspector, job, model, selection_of(model, steady), _inputs(job))
+    moves = measure_all(moved, steady, selection, arithmetic.tolerance)
+    margins = {name: _margins(found) for name, found in moves.items()}
     return Reference(first, arithmetic.tolerance, margins, tuple(random), seen.run_ms, selection)
 
 
@@ -161,7 +164,7 @@ def _read(folder: Path) -> Reference:
         facts["margins"],
         tuple(facts["random"]),
         facts["run_ms"],
-        Selection(**{name: tuple(values) for name, values in facts["selection"].items()}),
+        Selection(tuple(facts["selection"]["outputs"]), Clues(**facts["selection"]["clues"])),
         tuple((npz.load_saved(other / "change.npz"), _read(other)) for other in inner),
         tuple(facts["untaken"]),
     )

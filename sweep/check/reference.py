@@ -54,7 +54,7 @@ class Reference:
 
     def _measured(self, got: Outputs) -> Iterator[tuple[str, Difference, float]]:
         checked = {name: array for name, array in self.outputs.items() if name not in self.random}
-        for name, measures in measure_all(got, checked, self.selection).items():
+        for name, measures in measure_all(got, checked, self.selection, self.tolerance).items():
             for measure, found in measures.items():
                 yield measure, found, self.margins.get(name, {}).get(measure, 0.0)
 
@@ -85,7 +85,8 @@ class Reference:
     @property
     def complete(self) -> bool:
         """Whether passing the check, with `first_violation`, earns the word "exact"."""
-        return not self.untaken and not self.checks_nothing
+        sets = (self, *(other for _, other in self.others))
+        return not self.untaken and not any(each.checks_nothing for each in sets)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -103,7 +104,14 @@ class Reference:
         if self.untaken:
             branches = ", ".join(self.untaken[:_MOST_NAMED])
             notes.append(f"Not checked, since no input was seen to take it: {branches}.")
+        for change, other in self.others:
+            news = (note for note in other.notes if note not in notes)
+            notes += [f"{note.removesuffix('.')}, with {spelled(change)}." for note in news]
         return tuple(notes)
+
+
+def spelled(change: Outputs) -> str:
+    return ", ".join(f"{name}={array.tolist()}" for name, array in change.items())
 
 
 def _is_zero(array: Array) -> bool:

@@ -11,15 +11,26 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Outputs = Mapping[str, Array]
 Indices = NDArray[np.intp]
+Pairs = tuple[Indices, Indices]
 
 _WIDEST = 8  # Wider rows, such as masks, are paired by this many sums, and hold no score.
 _PAIRS_TRIED = 2**18  # Short lists try every pair, and long ones each row's neighbours.
 _LEAST_REACH = 4
 _CHOICES = 4
-_SAME_ROW = (1e-5, 0.25)  # Bounds on how far a row may move, as a share of each column's peak.
+_LEAST_MOVE, _MOST_MOVE = 1e-5, 0.25  # That a row is allowed, as a share of each column's peak.
 _TIMES_USUAL = 10
-_MOST_ROWS = 2**17  # An axis with more rows, and as many on both sides, is no list.
+MOST_ROWS = 2**17  # An axis with more rows, and as many on both sides, is no list.
 _LEAST_UNEXPLAINED = 5e-3  # However long the list, float32 loses no row without a reason.
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What is known of how a model picks its rows, beyond its outputs."""
+
+    thresholds: Sequence[float] = ()
+    """Scores at which a list may end."""
+    rankings: Sequence[Sequence[Sequence[float]]] = ()
+    """For each TopK of the reference, the scores that it picks, and as many runners-up."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,13 @@ class Matching:
     """The relative change of the scores that would explain the order, and what came or went."""
 
 
-def matchings(got: Outputs, want: Outputs, thresholds: Sequence[float] = ()) -> Iterator[Matching]:
-    """One for each axis that may be a list's. `thresholds` are scores at which a list may end."""
+_NO_CLUES = Clues()
+
+
+def matchings(
+    got: Outputs, want: Outputs, clues: Clues = _NO_CLUES, tolerance: float = _LEAST_MOVE
+) -> Iterator[Matching]:
+    """One for each axis that may be a list's."""
     both = [n for n in want if n in got and got[n].ndim == want[n].ndim]
     both = [n for n in both if want[n].dtype.kind in "biuf" and got[n].dtype.kind in "biuf"]
     resized: dict[tuple[int, int], dict[str, int]] = {}
@@ -48,30 +64,43 @@ def matchings(got: Outputs, want: Outputs, thresholds: Sequence[float] = ()) -> 
             resized.setdefault(pairs[axes[0]], {})[name] = axes[0]
     for group in resized.values():
         new, old = ({n: np.moveaxis(s[n], a, 0) for n, a in group.items()} for s in (got, want))
-        yield _matching(new, old, 1, thresholds)
+        yield from _matchings(new, old, 1, clues, tolerance)
     alike = {n: want[n].shape for n in both if got[n].shape == want[n].shape and want[n].size}
     starts = {s[: axis + 1] for s in alike.values() for axis in range(len(s)) if s[axis] > 1}
-    for start in sorted(start for start in starts if math.prod(start) <= _MOST_ROWS):
+    for start in sorted(start for start in starts if math.prod(start) <= MOST_ROWS):
         rests = {n: s[len(start) :] for n, s in alike.items() if s[: len(start)] == start}
         new, old = ({n: s[n].reshape(-1, *r) for n, r in rests.items()} for s in (got, want))
-        yield _matching(new, old, math.prod(start[:-1]), thresholds)
+        yield from _matchings(new, old, math.prod(start[:-1]), clues, tolerance)
 
 
-def match_rows(got: Sequence[Array], want: Sequence[Array]) -> tuple[Indices, Indices]:
+def match_rows(
+    got: Sequence[Array], want: Sequence[Array], tolerance: float = _LEAST_MOVE
+) -> Pairs:
     """Which rows of `got` are which of `want`, in the order of `got`. Others came or went.
 
     A side is arrays with a row each along the first axis, such as boxes, scores and labels.
-    Whole-number types must be equal. The cost is near linear.
+    Whole-number types must be equal. A row stays the same one if it moves by `tolerance`, or
+    by a few times what most rows do. The cost is near linear.
     """
+    return _pairings(got, want, tolerance)[-1]
+
+
+def _pairings(got: Sequence[Array], want: Sequence[Array], tolerance: float) -> list[Pairs]:
+    """Within the tolerance, and then within what most rows move, if that is more."""
     if not len(got[0]) or not len(want[0]):
-        return np.empty(0, np.intp), np.empty(0, np.intp)
+        return [(np.empty(0, np.intp), np.empty(0, np.intp))]
     columns = [_scaled(new, old) for new, old in zip(got, want, strict=True)]
     new, old = (np.hstack(side) for side in zip(*columns, strict=True))
     choices, distances = _nearest(new, old)
-    limit = np.clip(_TIMES_USUAL * np.median(distances[:, 0]), *_SAME_ROW)
+    usual = max(_TIMES_USUAL * float(np.median(distances[:, 0])), tolerance)
+    limits = sorted({min(limit, _MOST_MOVE) for limit in (tolerance, usual)})
+    return [_nearest_first(choices, distances, limit) for limit in limits]
+
+
+def _nearest_first(choices: Indices, distances: Array, limit: float) -> Pairs:
     rows, ranks = np.nonzero(distances <= limit)
     order = np.lexsort((ranks, distances[rows, ranks]))
-    partners, taken = [-1] * len(new), set()
+    partners, taken = [-1] * len(choices), set()
     for row, choice in zip(rows[order].tolist(), choices[rows, ranks][order].tolist(), strict=True):
         if partners[row] < 0 and choice not in taken:
             partners[row] = choice
@@ -121,15 +150,30 @@ class _Side:
     alone: Indices
 
 
-def _matching(got: Outputs, want: Outputs, lists: int, thresholds: Sequence[float]) -> Matching:
-    counts = [len(next(iter(side.values()))) for side in (got, want)]
-    owners = [np.repeat(np.arange(lists), count // lists) for count in counts]
-    pairs = match_rows([owners[0], *got.values()], [owners[1], *want.values()])
-    new, old = (
-        _Side(owner, paired, np.delete(np.arange(len(owner)), paired))
-        for owner, paired in zip(owners, pairs, strict=True)
-    )
-    roundings = (_rounding(a, b, new, old, thresholds) for a, b in _scores(got, want))
+def _matchings(
+    got: Outputs, want: Outputs, lists: int, clues: Clues, tolerance: float
+) -> Iterator[Matching]:
+    owners = [
+        np.repeat(np.arange(lists), len(next(iter(s.values()))) // lists) for s in (got, want)
+    ]
+    pairings = _pairings([owners[0], *got.values()], [owners[1], *want.values()], tolerance)
+    # What most rows do is no guide where ties may have replaced most of them.
+    for pairs in pairings if clues.rankings else pairings[-1:]:
+        new, old = (
+            _Side(owner, paired, np.delete(np.arange(len(owner)), paired))
+            for owner, paired in zip(owners, pairs, strict=True)
+        )
+        yield _matching(got, want, new, old, clues)
+
+
+def _matching(got: Outputs, want: Outputs, new: _Side, old: _Side, clues: Clues) -> Matching:
+    counts = [len(new.lists), len(old.lists)]
+    roundings = [_rounding(a, b, new, old, clues.thresholds) for a, b in _scores(got, want)]
+    roundings += [
+        _ranked_rounding(np.array(best), np.array(runners_up), old)
+        for best, runners_up in clues.rankings
+        if counts == [len(best)] * 2 and len(old.paired)
+    ]
     moved = float(np.count_nonzero(np.sort(old.paired) != old.paired)) / max(counts)
     changed = max(len(new.alone), len(old.alone)) / max(counts)
     return Matching(
@@ -167,5 +211,15 @@ def _rounding(
         elif not thresholds:
             cuts.append(min(got.min(), want.min()))
     gaps = np.min([np.full(len(scores), np.inf), *(np.abs(scores - cut) for cut in cuts)], axis=0)
-    peak = max(np.abs(got).max(initial=0), np.abs(want).max(initial=0))
+    peak = max(np.abs(got).max(initial=0), np.abs(want).max(initial=0), 1e-30)
     return float(max(swapped, gaps.max(initial=0)) / peak)
+
+
+def _ranked_rounding(best: Array, runners_up: Array, old: _Side) -> float:
+    """A list may lose a row for each runner-up that ties with it."""
+    swapped = np.abs(best[old.paired] - best[np.sort(old.paired)]).max()
+    lists = old.lists[old.alone]
+    places = np.searchsorted(old.lists, lists) + np.arange(len(lists))
+    rivals = runners_up[places - np.searchsorted(lists, lists)]
+    gap = np.abs(best[old.alone] - rivals).max(initial=0)
+    return float(max(swapped, gap) / max(np.abs(best).max(), 1e-30))

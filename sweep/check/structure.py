@@ -7,6 +7,7 @@ import onnx.inliner
 from onnx import ModelProto, NodeProto
 
 from sweep.check.compare import Selection
+from sweep.check.rows import Clues
 from sweep.graph import walk
 from sweep.graph.traits import is_dynamic
 from sweep.models.uses import ORDERS, Uses
@@ -67,5 +68,5 @@ def selection_of(model: ModelProto, outputs: Iterable[str]) -> Selection:
     numbers = map(Uses(model).scalar, cuts)
     return Selection(
         tuple(name for name in outputs if name in picked or name.partition("[")[0] in picked),
-        tuple(sorted({number for number in numbers if isinstance(number, float)})),
+        Clues(sorted({number for number in numbers if isinstance(number, float)})),
     )

@@ -12,7 +12,7 @@ import onnx
 from sweep.errors import ModelError, unknown
 from sweep.models import npz
 from sweep.models.axes import axes_of, needed_inputs
-from sweep.models.lengths import full_lengths
+from sweep.models.lengths import fitting_sizes
 from sweep.models.npz import MAX_INPUT_BYTES, load_saved
 from sweep.models.shapes import Sizes, choose_sizes
 from sweep.models.uses import Uses
@@ -146,8 +146,8 @@ def _with_lengths(
     axes = [axis for value in needed_inputs(model) for axis in axes_of(value) or ()]
     open_axes = [axis for axis in axes if axis.is_open and axis.index]
     usual = max((shapes[axis.input][axis.index] for axis in open_axes[:1] or axes), default=1)
-    lengths = full_lengths(model, names, shapes, usual)
-    return [replace(slot, full_length=lengths.get(slot.name)) for slot in slots]
+    lengths = fitting_sizes(model, names, shapes, usual)
+    return [replace(slot, fitting=lengths.get(slot.name)) for slot in slots]
 
 
 def _require_agreement(chosen: Sizes, from_file: Mapping[str, int]) -> None:
@@ -207,9 +207,17 @@ def _notes(sizes: Sizes, completed: list[Slot]) -> tuple[str, ...]:
 
 
 def _setting_notes(slots: list[Slot]) -> tuple[str, ...]:
+    """The work that a model does may depend on these, and so may its time."""
     chosen = [f"{slot.name}={slot.setting}" for slot in slots if slot.setting is not None]
-    listed = ", ".join(chosen[:_MOST_NAMED]) + _more(len(chosen))
-    return (f"Chosen by how the model uses them: {listed}; --inputs sets them.",) if chosen else ()
+    guessed = [f"'{s.name}'" for s in slots if s.setting is None and s.use.steers and s.is_setting]
+    return tuple(
+        f"{what}: {', '.join(names[:_MOST_NAMED])}{_more(len(names))}; --inputs sets them."
+        for what, names in (
+            ("Chosen by how the model uses them", chosen),
+            ("Guessed, though they steer the model", guessed),
+        )
+        if names
+    )
 
 
 def _listed(dims: Mapping[str, int], names: list[str]) -> str:

@@ -1,17 +1,21 @@
-"""Inputs that say how much of the data is valid, and the value at which all of it is."""
+"""Inputs that hold a length or a size, and values for them that suit the data."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from sweep.graph import walk
+from sweep.graph.layout import static
 from sweep.graph.scope import Scope
 from sweep.graph.shapes import infer
 from sweep.models.shapes import pin_shapes
 from sweep.models.uses import ORDERS
+
+Readers = Mapping[str, list[tuple[Scope, NodeProto, int]]]
 
 _RESHAPES = ("Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
 _KEEPS_LENGTH = (*_RESHAPES, "Floor", "Ceil", "Round", "Gather", "ReduceMax", "Clip", "Tile")
@@ -19,10 +23,13 @@ _KEEPS_COUNT = (*_RESHAPES, "Tile", "Slice", "Transpose")
 _RECURRENT = ("LSTM", "GRU", "RNN")
 
 
-def full_lengths(
+def fitting_sizes(
     model: onnx.ModelProto, names: Sequence[str], shapes: Mapping[str, Sequence[int]], usual: int
-) -> dict[str, int]:
-    """For those of the inputs that are lengths. `usual` serves where the graph tells no size."""
+) -> dict[str, int | list[int]]:
+    """For each input that is a length, one that leaves no data out; also for a Resize's sizes.
+
+    `usual` is the length where the graph tells none.
+    """
     pinned = onnx.ModelProto()
     pinned.CopyFrom(model)
     pin_shapes(pinned, shapes)
@@ -32,12 +39,27 @@ def full_lengths(
             for slot, name in enumerate(node.input):
                 readers[name].append((scope, node, slot))
     found = {name: list(_limits(name, readers, usual)) for name in names}
-    return {name: min(sizes) for name, sizes in found.items() if sizes and min(sizes) > 0}
+    lengths = {name: min(sizes) for name, sizes in found.items() if sizes and min(sizes) > 0}
+    resized = {name: _doubled(name, math.prod(shapes[name]), readers) for name in names}
+    return {**lengths, **{name: sizes for name, sizes in resized.items() if sizes}}
 
 
-def _limits(
-    name: str, readers: Mapping[str, list[tuple[Scope, NodeProto, int]]], usual: int
-) -> Iterator[int]:
+def _doubled(name: str, count: int, readers: Readers) -> list[int]:
+    """Twice the height and width, if the input is the sizes of a Resize, or the last of them."""
+    for scope, node, slot in readers.get(name, ()):
+        if node.op_type == "Cast" or (node.op_type == "Concat" and slot == len(node.input) - 1):
+            if sizes := _doubled(node.output[0], count, readers):
+                return sizes
+        elif node.op_type == "Resize" and slot == 3:
+            shape = static(scope[node.input[0]].shape) or ()
+            axes = walk.attribute(node, "axes", range(len(shape)))
+            sizes = [size * (1 if axis < 2 else 2) for axis, size in enumerate(shape)]
+            if count <= len(axes) and all(-len(shape) <= axis < len(shape) for axis in axes):
+                return [sizes[axis] for axis in axes][-count:]
+    return []
+
+
+def _limits(name: str, readers: Readers, usual: int) -> Iterator[int]:
     """The value that fills each thing that the input bounds; 0 where it is also a start."""
     pending, seen = [(name, 1.0, 0.0)], {name}  # Each value is gain * input + shift.
     while pending:
@@ -94,10 +116,16 @@ def _count(scope: Scope, name: str) -> int | None:
         source = node.input[0]
     sizes = [size if isinstance(size, int) else 0 for size in scope[name].shape or ()]
     longest = max(sizes, default=0) if 0 not in sizes else 0
-    if node and node.op_type in ("Range", "CumSum"):
-        return longest
-    is_stored = node is None or node.op_type == "Constant"
-    return longest if is_stored and source in scope.constants and longest > 1 else None
+    is_whole = scope[source].elem_type in (TensorProto.INT32, TensorProto.INT64)
+    if node and node.op_type != "Constant":
+        return (
+            longest if node.op_type == "Range" or (node.op_type == "CumSum" and is_whole) else None
+        )
+    stored = scope[source].array()  # A long one is not read.
+    counts = (
+        is_whole if stored is None else stored.size > 1 and (np.diff(stored.ravel()) == 1).all()
+    )
+    return longest if counts and source in scope.constants else None
 
 
 def _size(scope: Scope, name: str, axis: int) -> int:

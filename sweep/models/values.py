@@ -20,7 +20,7 @@ class Slot:
     dtype: np.dtype
     shape: tuple[int, ...]
     use: Use
-    full_length: int | None = None  # If it is a length, the one that leaves no data out.
+    fitting: int | list[int] | None = None  # If it is a length or a size, what suits the data.
 
     @property
     def is_setting(self) -> bool:
@@ -48,9 +48,11 @@ class Slot:
             return None
         if self.use.resizes and len(self.shape) == 1:  # Batch and channels stay as they are.
             return [1 if axis < 2 < self.shape[0] else 2 for axis in range(self.shape[0])]
+        if isinstance(self.fitting, list):
+            return list(self.fitting) if len(self.shape) == 1 else None
         # A test for 0 or 1 is as a rule for a special case, and one for 16000 for the usual one.
         expected = max(self.use.equals, default=0) if self.is_setting else 0
-        value = self.full_length or (expected if expected > 1 else None)
+        value = self.fitting or (expected if expected > 1 else None)
         bounds = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
         return value and min(value, int(bounds.max))
 

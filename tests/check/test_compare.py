@@ -1,6 +1,7 @@
 """Faults that one norm hides, and right answers that look wrong, planted in arrays."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from sweep.check.compare import Selection
 from sweep.check.reference import Reference
+from sweep.check.rows import Clues
 
 
 def normal(*shape, seed=0):
@@ -79,7 +81,7 @@ def detections(rows, scores):
 
 
 def detector(outputs, *thresholds):
-    return Reference(outputs, 1e-4, selection=Selection(tuple(outputs), thresholds))
+    return Reference(outputs, 1e-4, selection=Selection(tuple(outputs), Clues(thresholds)))
 
 
 SCORES = np.linspace(0.9, 0.4, 200, dtype=np.float32)
@@ -146,3 +148,10 @@ def test_agreeing_with_a_blank_reference_gives_no_figure(blank):
 def test_class_zero_is_an_answer():
     reference = Reference({"y": np.int64([0])}, 1e-4)
     assert (reference.error(reference.outputs), reference.complete) == (0, True)
+
+
+def test_rows_pair_up_where_most_scores_are_equal_and_some_a_step_off():
+    want = detections(np.arange(50), TIED.astype(np.float16))
+    got = detections([1, 0, *range(2, 50)], TIED.astype(np.float16))
+    got["scores"][0, 20:30] += np.float16(5e-4)
+    assert replace(detector(want), tolerance=1e-2).violation(got) is None

@@ -1,6 +1,7 @@
 """References of real sessions. A fault is planted as a second model, not found in an optimizer."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -136,3 +137,20 @@ def test_an_ort_file_is_refused_by_name(tmp_path):
     onnxruntime.InferenceSession(model, options)
     with pytest.raises(ModelError, match=r"\.ort format.*Name the \.onnx file"):
         read_graph(tmp_path / "m.ort")
+
+
+def test_ties_are_known_though_the_model_returns_no_scores(inspector, tmp_path):
+    graph = "g (float[8] x) => (int64[5] y) <int64[1] k = {5}> { best, y = TopK(x, k) }"
+    job = job_of(tmp_path / "m.onnx", graph, {"x": np.float32([9, 7, 7, 5, 3, 3, 1, 0])})
+    reference = make_reference(inspector, job, "ties")
+    assert reference.violation({"y": np.int64([0, 2, 1, 3, 5])}) is None
+    assert reference.violation({"y": np.int64([3, 1, 2, 0, 4])})
+    assert reference.violation({"y": np.int64([6, 1, 2, 3, 4])})
+
+
+@pytest.mark.parametrize(("rest", "allowed"), [(3, True), (2, False)])
+def test_most_of_a_list_may_change_if_runners_up_tie(inspector, tmp_path, rest, allowed):
+    graph = "g (float[8] x) => (int64[4] y) <int64[1] k = {4}> { best, y = TopK(x, k) }"
+    job = job_of(tmp_path / "m.onnx", graph, {"x": np.float32([9, 3, 3, 3, *[rest] * 4])})
+    reference = replace(make_reference(inspector, job), margins={})
+    assert (reference.violation({"y": np.int64([0, 7, 5, 6])}) is None) is allowed

@@ -27,6 +27,8 @@ STEPS = "s = Shape(x) t = Gather(s, one) r = Range(zero, t, one)"
         ('t = Transpose<perm = [1, 0, 2]>(x) y = GRU(t, w, w, "", n)', 40),
         (f"{STEPS} a = Less(r, n) e = Add(n, one) y = Slice(x, n, e, axis)", 1),
         ("y = Less(n, hop)", 1),
+        ("c = CumSum(x, one) f = Cast<to = 1>(n) y = Less(c, f)", 1),
+        ("f = Cast<to = 1>(n) y = Less(w, f)", 1),
     ],
 )
 def test_a_setting_follows_from_its_use(body, value):
@@ -40,3 +42,18 @@ def test_a_setting_follows_from_its_use(body, value):
 def test_scales_leave_the_batch_and_the_channels():
     model = parse('g (float[1, 3, 8, 8] x, float[4] s) => (float y) { y = Resize(x, "", s) }')
     assert make_inputs(model).arrays["s"].tolist() == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("count", "sizes", "values"),
+    [(4, "Cast<to = 7>(s)", [1, 3, 16, 10]), (2, "Concat<axis = 0>(lead, s)", [16, 10])],
+)
+def test_sizes_double_the_image(count, sizes, values):
+    head = f"g (float[1, 3, 8, 5] x, int64[{count}] s) => (float y) <int64[2] lead = {{1, 3}}>"
+    model = parse(f'{head} {{ t = {sizes} y = Resize(x, "", "", t) }}')
+    assert make_inputs(model).arrays["s"].tolist() == values
+
+
+def test_a_guessed_count_is_named():
+    model = parse("g (float[8] x, int64[1] k) => (float y) { y, i = TopK(x, k) }")
+    assert "steer the model: 'k'" in make_inputs(model).notes[0]

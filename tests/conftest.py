@@ -46,3 +46,9 @@ def cli(capsys, monkeypatch, tmp_path):
 @pytest.fixture
 def space(tmp_path):
     return Workspace.at(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_outside_load(monkeypatch):
+    """Tests run side by side, and each would take the others for a reason to learn nothing."""
+    monkeypatch.setattr("sweep.timing.caveats.OUTSIDE_LOAD", float("inf"))

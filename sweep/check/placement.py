@@ -24,6 +24,10 @@ class Placement(Record):
     on_target: int = 0
     fallback_ops: dict[str, int] = Field(default_factory=dict)
 
+    def falls_back_more(self, other: "Placement") -> bool:
+        """Whether some operator falls back to the CPU more often than in the other."""
+        return any(n > other.fallback_ops.get(op, 0) for op, n in self.fallback_ops.items())
+
     def describe_fallback(self) -> str:
         return ", ".join(f"{count} {operator}" for operator, count in self.fallback_ops.items())
 

@@ -38,13 +38,13 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Sweep unattended, and exit with 3 if a model is slower than on earlier nights."""
+    from sweep.cell.task import Options
     from sweep.files import writing
     from sweep.nightly.night import nightly
     from sweep.report.markdown import summary
     from sweep.report.progress import Log
     from sweep.report.text import printable
     from sweep.runner.request import Request
-    from sweep.runner.task import Options
     from sweep.workspace import Workspace
 
     with ExitStack() as stack:
@@ -61,8 +61,9 @@ def command(
                 hypotheses or (),
                 protocol={"sessions": sessions, "iterations": iterations},
                 options=Options(require_device=require_device),
+                budget=budget,
             )
-            results = nightly(request, Workspace.at(workspace), progress, budget, keep_days)
+            results = nightly(request, Workspace.at(workspace), progress, keep_days)
         except SweepError as error:
             if log:
                 progress.say(f"error: {error}")

@@ -120,8 +120,7 @@ def more_fallback(trial: Trial, baseline: Trial | None) -> bool:
     """Whether some operator falls back to the CPU more often than in the baseline."""
     if not (trial.placement and baseline and baseline.placement):
         return False
-    before = baseline.placement.fallback_ops
-    return any(count > before.get(op, 0) for op, count in trial.placement.fallback_ops.items())
+    return trial.placement.falls_back_more(baseline.placement)
 
 
 def _placed(trial: Trial, baseline: Trial | None) -> Observation:

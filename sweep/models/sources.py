@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweep.errors import ModelError, SweepError
+from sweep.files import encodable
 from sweep.models import hub, zoo
 from sweep.models.links import without_links
 
@@ -45,7 +46,8 @@ def expand(source: str, base: Path | None = None) -> list[ModelRef]:
 
 def unique_names(refs: Iterable[ModelRef]) -> list[ModelRef]:
     """The same models in the same order; those that share a name get their folder before it."""
-    models = list(refs)
+    # As a record stores it, or a cell could not be found again by its name.
+    models = [replace(ref, name=encodable(ref.name).strip() or "model") for ref in refs]
     counts = Counter(ref.name for ref in models)
     taken = {name for name, count in counts.items() if count == 1}
     origins: dict[str, list[tuple[str, ...]]] = {}

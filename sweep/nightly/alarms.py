@@ -7,20 +7,18 @@ the old can still be run.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from statistics import fmean
 
 from sweep import cache, stats
+from sweep.cell.main import run_cell
+from sweep.cell.task import Budget, CellTask, Rival
 from sweep.flags.parse import combine
 from sweep.knowledge.matching import version_changes
-from sweep.nightly.kept import kept_model
-from sweep.nightly.past import Night
+from sweep.models.snapshot import find_snapshot
+from sweep.nightly.history import Night
 from sweep.report.progress import Progress
 from sweep.report.text import change
 from sweep.results.records import Alarm, Status, Trial
-from sweep.runner.cell import on_bench
-from sweep.runner.duel import Rival, duel
-from sweep.runner.task import Budget, CellTask
 from sweep.stats import Verdict
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
@@ -51,7 +49,9 @@ class Inquiry:
             yield from self._against_history(cause, what)
             return
         for subject, old_flags, new_flags in self._subjects():
-            rivals = self._duel(replace(old, baseline=combine(old_flags, old.baseline)), new_flags)
+            rivals = self._compare(
+                replace(old, baseline=combine(old_flags, old.baseline)), new_flags
+            )
             if not rivals:  # The old no longer runs.
                 yield from self._against_history(cause, what)
                 return
@@ -77,13 +77,15 @@ class Inquiry:
 
     def _old_task(self) -> CellTask | None:
         """Last night's model in last night's runtime, as far as both are still here."""
-        path, then = kept_model(self.last), _versions(self.last)
+        content, then = self.last.cell.content, _versions(self.last)
+        unchanged = content == self.tonight.cell.content
+        path = self.tonight.cell.source if unchanged else find_snapshot(content or "")
         target = TARGETS[self.task.target]
         runtime: tuple[str, ...] = ()
         if version_changes(then, _versions(self.tonight)):
             names = (runtime.name for runtime in list_runtimes())
             name = next((n for n in names if detect(target, n).device.versions == then), None)
-            if name is None and self.last.cell.content == self.tonight.cell.content:
+            if name is None and unchanged:
                 return None
             runtime = (f"runtime={name}",) if name else ()
         model = replace(self.task.model, source=str(path), sources={})
@@ -99,13 +101,16 @@ class Inquiry:
             flags = dict.fromkeys(combine(now, champion.flags) for champion in winners)
             yield "champion", combine(then, self.last.champion.flags), list(flags)
 
-    def _duel(self, old: CellTask, flag_lists: Sequence[tuple[str, ...]]) -> list[Trial]:
+    def _compare(self, old: CellTask, flag_lists: Sequence[tuple[str, ...]]) -> list[Trial]:
         model = replace(self.task.model, source=self.tonight.cell.source, sources={})
         rivals = [Rival(f"tonight {i + 1}", model, flags) for i, flags in enumerate(flag_lists)]
+        names, trials = {rival.name for rival in rivals}, self._time(old, rivals)
+        return [t for t in trials if t.hypothesis in names and t.status is Status.TIMED]
+
+    def _time(self, task: CellTask, rivals: Sequence[Rival]) -> Sequence[Trial]:
         with cache.scratch() as folder:
-            result = on_bench(old, folder, self.progress, partial(duel, rivals=rivals))
-        names = {rival.name for rival in rivals}
-        return [t for t in result.trials if t.hypothesis in names and t.status is Status.TIMED]
+            comparison = replace(task, hypotheses={}, rivals=tuple(rivals))
+            return run_cell(comparison, folder, self.progress).trials
 
     def _against_history(self, cause: str, what: str) -> Iterator[Alarm]:
         """With nothing to interleave, only a slowdown far outside the nights' spread is sure."""
@@ -129,9 +134,7 @@ class Inquiry:
         """The latency in fresh sessions, with last night's winner where that is in question."""
         winner = self.last.champion.flags if subject == "champion" and self.last.champion else ()
         task = replace(self.task, baseline=combine(_baseline_flags(self.tonight), winner))
-        with cache.scratch() as folder:
-            result = on_bench(task, folder, self.progress, partial(duel, rivals=[]))
-        return result.trials[0].median_ms or 0.0
+        return self._time(task, [])[0].median_ms or 0.0
 
     def _alarm(
         self,
@@ -157,9 +160,9 @@ class Inquiry:
 
 
 def find_alarms(
-    task: CellTask, tonight: Night, past: Sequence[Night], progress: Progress
+    task: CellTask, tonight: Night, history: Sequence[Night], progress: Progress
 ) -> list[Alarm]:
-    earlier = [night for night in past if _is_comparable(night, tonight)]
+    earlier = [night for night in history if _is_comparable(night, tonight)]
     if not tonight.baseline or not earlier:
         return []
     return list(Inquiry(task, tonight, earlier, progress).alarms())

@@ -7,6 +7,7 @@ from typing import Literal, NotRequired
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
+from sweep.check.status import FAULTS as FAULTS
 from sweep.documents import STORED
 from sweep.files import read_text
 from sweep.results.history import read_each
@@ -15,8 +16,6 @@ from sweep.results.store import RESULTS_FILE, read_results, run_folders
 from sweep.stats import Verdict
 from sweep.targets.device import State
 from sweep.workspace import Workspace
-
-FAULTS = (Status.WRONG_OUTPUT, Status.FAILED, Status.CRASHED, Status.TIMEOUT)
 
 
 class InCell(TypedDict):

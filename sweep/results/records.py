@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field
 from sweep.check.accuracy import Accuracy
 from sweep.check.origin import Origin
 from sweep.check.placement import Placement
-from sweep.documents import Record, Word
+from sweep.check.status import Status as Status
+from sweep.documents import Record
 from sweep.errors import spelling
 from sweep.stats import Verdict
 from sweep.targets.device import Device
@@ -19,19 +20,6 @@ FORMAT = 1
 
 TargetName = Annotated[str, AfterValidator(spelling)]
 Interval = tuple[float, float]
-
-
-class Status(Word):
-    TIMED = "timed"
-    ESTIMATED = "estimated"
-    SKIPPED = "skipped"
-    NO_OP = "no_op"
-    WRONG_OUTPUT = "wrong_output"
-    FAILED = "failed"
-    CRASHED = "crashed"
-    TIMEOUT = "timeout"
-    UNAVAILABLE = "unavailable"
-    PLANNED = "planned"
 
 
 class Trial(Record):

@@ -1,16 +1,19 @@
 """Run folders and their `results.json`."""
 
 import secrets
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sweep.documents import STORED, parse, read_versioned, write_json
+from sweep.errors import SweepError
 from sweep.results.records import FORMAT, Results
 from sweep.workspace import Workspace
 
 RESULTS_FILE = "results.json"
 SAMPLES_FOLDER = "samples"
 LOGS_FOLDER = "logs"
+PENDING_FOLDER = "pending"
 
 
 def new_run_id() -> str:
@@ -25,10 +28,42 @@ def run_folders(workspace: Workspace) -> list[Path]:
 
 
 def read_results(path: Path) -> Results:
-    """Read a results file, or the one in a run's folder."""
+    """Read a results file, or the one in a run's folder, with the cells that are pending there."""
     file = path / RESULTS_FILE if path.is_dir() else path
+    pending = _pending(file.parent) if file.name == RESULTS_FILE else []
+    results = _read(file)
+    done = {(cell.model, cell.target) for cell in results.cells}
+    later = [p for p in pending if not done & {(cell.model, cell.target) for cell in p.cells}]
+    if not later:
+        return results
+    return results.replace(
+        **{
+            rows: tuple(row for part in (results, *later) for row in getattr(part, rows))
+            for rows in ("cells", "trials", "champions", "alarms")
+        }
+    )
+
+
+def _read(file: Path) -> Results:
     return parse(Results, read_versioned(file, FORMAT), file, STORED)
+
+
+def _pending(folder: Path) -> list[Results]:
+    found = []
+    for file in sorted(folder.glob(f"{PENDING_FOLDER}/*.json")):
+        try:
+            found.append(_read(file))
+        except SweepError:
+            if file.exists():  # Or else the run has just moved it into its results.
+                raise
+    return found
 
 
 def write_results(folder: Path, results: Results) -> None:
     write_json(folder / RESULTS_FILE, results)
+    shutil.rmtree(folder / PENDING_FOLDER, ignore_errors=True)
+
+
+def write_pending(folder: Path, number: int, cell: Results) -> None:
+    """Keep a finished cell safe until `results.json`, which may be large, is next written."""
+    write_json(folder / PENDING_FOLDER / f"{number:06}.json", cell)

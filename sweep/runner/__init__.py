@@ -1,1 +1,1 @@
-"""A sweep from plan to record."""
+"""A request to its cells: order, budget, resume and recording, here or on Dask."""

@@ -1,25 +1,20 @@
 """The public functions that sweep and compare."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from sweep.catalog import RESERVED, ModelEntry
+from sweep.cell.prepare import prepare_model
+from sweep.cell.task import CellTask, Options, Rival
 from sweep.errors import SweepError
 from sweep.flags.parse import parse_flags
 from sweep.models.sources import expand, unique_names
 from sweep.protocol import Protocol
 from sweep.report.progress import Progress
 from sweep.results.records import Results
-from sweep.runner.cell import on_bench
-from sweep.runner.duel import Rival, duel
-from sweep.runner.execute import execute, finish, machine, record
-from sweep.runner.ledger import Ledger, new_results
-from sweep.runner.request import Request, override, with_inputs
-from sweep.runner.subject import prepare
-from sweep.runner.task import CellTask, Options
+from sweep.runner.loop import Order, execute
+from sweep.runner.request import Request, make_order, override, with_inputs
 from sweep.targets import get_target
 from sweep.workspace import PathLike, Workspace
 
@@ -84,16 +79,13 @@ def run(
         _many(op_libraries),
         force,
         Options(Protocol(), dry_run, require_device, time_emulated, _library(ep_library)),
+        budget,
+        resume,
+        shard,
+        scheduler,
     )
-    return execute(
-        request,
-        Workspace.at(workspace),
-        _progress or Progress(),
-        resume=resume,
-        budget=budget,
-        shard=shard,
-        scheduler=scheduler,
-    )
+    place = Workspace.at(workspace)
+    return execute(make_order("run", request, place), place, _progress or Progress())
 
 
 def compare(
@@ -119,21 +111,17 @@ def compare(
     request = Request(dims=dims or {}, inputs=inputs)
     first, *others = (with_inputs(ModelEntry(ref.name, ref.source), request) for ref in refs)
     for entry in (first, *others):
-        prepare(entry, entry.source)  # A bad file is found before anything is written.
+        prepare_model(entry, entry.source)  # A bad file is found before anything is written.
     common = parse_flags(_many(flags))
-    rivals = [Rival(f"{m.name}.onnx" if m.name in RESERVED else m.name, m, common) for m in others]
+    rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
     changes = {"sessions": sessions, "iterations": iterations, "warmup": warmup}
     protocol = override(Protocol(), {**changes, "threshold": threshold})
-    task = CellTask(first, "", Options(protocol, False, require_device, time_emulated), common)
+    options = Options(protocol, False, require_device, time_emulated)
     names = dict.fromkeys(get_target(name).name for name in _many(targets))
-    progress, place = _progress or Progress(), Workspace.at(workspace)
-    with machine(place, progress):
-        ledger = Ledger(place, new_results("compare", protocol))
-        progress.start(len(names))
-        work = partial(duel, rivals=rivals)
-        cells = (on_bench(replace(task, target=t), ledger.folder, progress, work) for t in names)
-        record(ledger, cells, progress)
-        return finish(ledger)
+    tasks = [CellTask(first, t, options, common, {}, required=True, rivals=rivals) for t in names]
+    return execute(
+        Order("compare", tasks, options), Workspace.at(workspace), _progress or Progress()
+    )
 
 
 def _library(path: PathLike | None) -> str | None:

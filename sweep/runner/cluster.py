@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import sweep
+from sweep.cell.result import not_run
+from sweep.cell.task import LEFT_BY_BUDGET, Budget, CellResult, CellTask
 from sweep.errors import MachineError, SweepError
 from sweep.report.progress import Progress
 from sweep.results.records import Status
-from sweep.runner.cell import not_run
 from sweep.runner.local import briefed
-from sweep.runner.parcel import Advert, advertise, pack, run_parcel, unzip
-from sweep.runner.task import Budget, CellResult, CellTask
-from sweep.runner.trials import LEFT_BY_BUDGET
+from sweep.runner.remote import Capabilities, capabilities, pack, run_remotely, unzip
 from sweep.targets import TARGETS
 from sweep.targets.device import State
 from sweep.workspace import Workspace
@@ -39,11 +38,11 @@ def run_on_cluster(
     any_target: bool,
 ) -> Iterator[CellResult]:
     with _connect(address) as client:
-        fleet = _Fleet(client, workspace, folder, progress, time.monotonic() + budget_s)
-        fleet.wait_for_workers()
-        wanted = [task for task in tasks if not any_target or fleet.homes(task)]
+        cluster = _Cluster(client, workspace, folder, progress, time.monotonic() + budget_s)
+        cluster.wait_for_workers()
+        wanted = [task for task in tasks if not any_target or cluster.hosts(task)]
         progress.start(len(wanted))
-        yield from fleet.run(wanted)
+        yield from cluster.run(wanted)
 
 
 def _connect(address: str) -> Any:
@@ -59,13 +58,13 @@ def _connect(address: str) -> Any:
         ) from error
 
 
-class _Fleet:
+class _Cluster:
     def __init__(
         self, client: Any, workspace: Workspace, folder: Path, progress: Progress, deadline: float
     ) -> None:
         self.client, self.workspace, self.folder = client, workspace, folder
         self.progress, self.deadline = progress, deadline
-        self.adverts: dict[str, Advert] = {}
+        self.workers: dict[str, Capabilities] = {}
         self.asked: dict[str, Any] = {}
         self.running: dict[str, tuple[CellTask, Any]] = {}
         self.attempts: Counter[tuple[str, str]] = Counter()
@@ -74,7 +73,7 @@ class _Fleet:
         self.last_change = time.monotonic()
 
     def wait_for_workers(self) -> None:
-        while self._refresh() or not self.adverts:
+        while self._refresh() or not self.workers:
             if time.monotonic() - self.last_change > _WAIT_FOR_WORKER_S and not self.asked:
                 raise SweepError(
                     f"The Dask cluster has no worker with sweep {sweep.__version__}. "
@@ -93,30 +92,28 @@ class _Fleet:
             raise MachineError(
                 "The Dask scheduler is gone. Restart it, and use --resume."
             ) from error
-        if set(self.adverts) - alive:
+        if set(self.workers) - alive:
             self.last_change = time.monotonic()
-        self.adverts = {w: advert for w, advert in self.adverts.items() if w in alive}
+        self.workers = {w: has for w, has in self.workers.items() if w in alive}
         self.asked = {w: future for w, future in self.asked.items() if w in alive}
-        for worker in alive - {*self.adverts, *self.asked}:
-            self.asked[worker] = self._submit(advertise, worker)
+        for worker in alive - {*self.workers, *self.asked}:
+            self.asked[worker] = self._submit(capabilities, worker)
         for worker in [w for w, future in self.asked.items() if future.done()]:
-            self.adverts[worker] = self._read_advert(worker, self.asked.pop(worker))
+            self.workers[worker] = self._read_answer(worker, self.asked.pop(worker))
         return bool(self.asked)
 
-    def _read_advert(self, worker: str, future: Any) -> Advert:
-        advert: Advert | None = future.result() if future.status == "finished" else None
-        if advert is None or advert.version != sweep.__version__:
+    def _read_answer(self, worker: str, future: Any) -> Capabilities:
+        has: Capabilities | None = future.result() if future.status == "finished" else None
+        if has is None or has.version != sweep.__version__:
             self.progress.say(f"Ignoring {worker}: it does not have sweep {sweep.__version__}.")
-            return Advert("", worker, {})
-        for target, state in advert.targets.items():
+            return Capabilities("", worker, {})
+        for target, state in has.targets.items():
             self.best[target] = min(state, self.best.get(target, state), key=list(State).index)
-        return advert
+        return has
 
-    def homes(self, task: CellTask) -> list[str]:
+    def hosts(self, task: CellTask) -> list[str]:
         best = self.best.get(task.target, State.ABSENT)
-        offering = (
-            w for w, advert in self.adverts.items() if advert.targets.get(task.target) is best
-        )
+        offering = (w for w, has in self.workers.items() if has.targets.get(task.target) is best)
         return [] if best is State.ABSENT else list(offering)
 
     def run(self, tasks: Sequence[CellTask]) -> Iterator[CellResult]:
@@ -132,27 +129,27 @@ class _Fleet:
 
     def _dispatch(self, task: CellTask, waiting: deque[CellTask]) -> CellResult | None:
         """Start the task on a free machine. Returns its result if it cannot run at all."""
-        left_s, homes = self.deadline - time.monotonic(), self.homes(task)
+        left_s, hosts = self.deadline - time.monotonic(), self.hosts(task)
         if left_s <= 0:
             return not_run(task, Status.SKIPPED, LEFT_BY_BUDGET)
-        if not homes:
-            return self._homeless(task)
-        busy = {self.adverts[worker].machine for worker in self.running if worker in self.adverts}
-        worker = next((w for w in homes if self.adverts[w].machine not in busy), None)
+        if not hosts:
+            return self._without_host(task)
+        busy = {self.workers[worker].machine for worker in self.running if worker in self.workers}
+        worker = next((w for w in hosts if self.workers[w].machine not in busy), None)
         if worker is None:
             return None
-        machines = len({advert.machine for advert in self.adverts.values()})
+        machines = len({has.machine for has in self.workers.values()})
         budget = Budget(min(left_s, left_s * machines / len(waiting)), left_s)
         try:
-            parcel = pack(briefed(task, self.workspace, budget))
+            packed = pack(briefed(task, self.workspace, budget))
         except SweepError as error:
             return not_run(task, Status.FAILED, str(error), error=True)
         self.progress.stage(f"{task.model.name} on {task.target}: sent to {worker}")
-        self.running[worker] = task, self._submit(run_parcel, worker, parcel)
+        self.running[worker] = task, self._submit(run_remotely, worker, packed)
         waiting.remove(task)
         return None
 
-    def _homeless(self, task: CellTask) -> CellResult | None:
+    def _without_host(self, task: CellTask) -> CellResult | None:
         was_there = self.best.get(task.target, State.ABSENT) is not State.ABSENT
         if self.asked or (was_there and time.monotonic() - self.last_change < _WAIT_FOR_WORKER_S):
             return None
@@ -162,11 +159,11 @@ class _Fleet:
 
     def _collect(self, waiting: deque[CellTask]) -> Iterator[CellResult]:
         for worker, (task, future) in list(self.running.items()):
-            if worker in self.adverts and not future.done():
+            if worker in self.workers and not future.done():
                 continue
             del self.running[worker]
             problem = "it was lost"
-            if worker in self.adverts:
+            if worker in self.workers:
                 try:
                     text, files = future.result(timeout=_WAIT_FOR_WORKER_S * 10)
                 except Exception as error:  # noqa: BLE001 - a remote fault can be of any type.

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sweep.cell.checking import DEVICE_FAULTS
+from sweep.cell.main import run_cell
+from sweep.cell.prepare import connection_of
+from sweep.cell.result import not_run
+from sweep.cell.task import LEFT_BY_BUDGET, Budget, CellResult, CellTask
+from sweep.check.origin import Origin
 from sweep.knowledge.store import read_findings
 from sweep.report.progress import Progress
 from sweep.results.records import Status
-from sweep.runner.bench import bind
-from sweep.runner.cell import not_run, run_cell
-from sweep.runner.task import Budget, CellResult, CellTask
-from sweep.runner.trials import DEVICE_FAULTS, LEFT_BY_BUDGET
 from sweep.targets.device import State
 from sweep.workspace import Workspace
 
@@ -20,7 +22,7 @@ _CELLS_TO_GIVE_UP = 2
 
 
 def is_present(task: CellTask) -> bool:
-    return bind(task, task.baseline).device.state is not State.ABSENT
+    return connection_of(task).device.state is not State.ABSENT
 
 
 def briefed(task: CellTask, workspace: Workspace, budget: Budget) -> CellTask:
@@ -34,8 +36,7 @@ def run_here(
     folder: Path,
     progress: Progress,
     budget_s: float,
-    *,
-    shared: bool = True,
+    shared: bool,
 ) -> Iterator[CellResult]:
     """A `shared` budget is split among the cells; otherwise each takes what it needs of it."""
     deadline = time.monotonic() + budget_s
@@ -61,8 +62,6 @@ def run_here(
 
 
 def _device_failed(result: CellResult) -> bool:
-    statuses = {trial.status for trial in result.trials}
-    return result.trials[0].status in DEVICE_FAULTS and not statuses & {
-        Status.TIMED,
-        Status.ESTIMATED,
-    }
+    first, statuses = result.trials[0], {trial.status for trial in result.trials}
+    lost = first.status in DEVICE_FAULTS or first.origin is Origin.DEVICE
+    return lost and not statuses & {Status.TIMED, Status.ESTIMATED}

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sweep import cache
 from sweep.catalog import (
     MAX_TRIALS,
     Catalog,
@@ -16,6 +15,7 @@ from sweep.catalog import (
     find_catalog,
     read_catalog,
 )
+from sweep.cell.task import CellTask, Options
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import combine, parse_flags, suits
@@ -23,7 +23,7 @@ from sweep.flags.settings import session_settings
 from sweep.models.sources import ModelRef, unique_names
 from sweep.plan import COMMON_HYPOTHESES
 from sweep.protocol import Protocol
-from sweep.runner.task import CellTask, Options
+from sweep.runner.loop import Order
 from sweep.targets import TARGETS, get_target
 from sweep.worker.runtimes import get_runtime
 from sweep.workspace import PathLike, Workspace
@@ -48,9 +48,13 @@ class Request:
     op_libraries: Sequence[PathLike] = ()
     force: bool = False
     options: Options = field(default_factory=Options)
+    budget: str | float | None = None
+    resume: bool = False
+    shard: str | None = None
+    scheduler: str | None = None
 
 
-def make_tasks(request: Request, workspace: Workspace) -> tuple[Catalog, list[CellTask]]:
+def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     """The cells, model by model. With no target named anywhere, there is one for every target."""
     catalog = _catalog(request, workspace)
     named = tuple(dict.fromkeys(get_target(name).name for name in request.targets))
@@ -65,11 +69,22 @@ def make_tasks(request: Request, workspace: Workspace) -> tuple[Catalog, list[Ce
     )
     options = replace(request.options, protocol=override(catalog.protocol, request.protocol))
     entries = [with_inputs(entry, request) for entry in catalog.models]
-    return catalog, [
+    tasks = [
         CellTask(entry, t, options, baselines[t], hypotheses[t], request.force, t in named)
         for entry in entries
         for t in targets
     ]
+    return Order(
+        kind,
+        in_shard(tasks, request.shard) if request.shard else tasks,
+        options,
+        catalog.name,
+        any_target=not named and not catalog.targets,
+        budget_s=parse_budget(request.budget),
+        resume=request.resume,
+        shard=request.shard,
+        scheduler=request.scheduler,
+    )
 
 
 def override(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:
@@ -87,11 +102,6 @@ def with_inputs(entry: ModelEntry, request: Request) -> ModelEntry:
         inputs=Path(request.inputs).absolute() if request.inputs else entry.inputs,
         op_libraries=(*entry.op_libraries, *libraries),
     )
-
-
-def fingerprint(tasks: Sequence[CellTask]) -> str:
-    """Equal for two requests whose cells can stand in one run."""
-    return cache.key([asdict(task) for task in tasks])
 
 
 def in_shard(tasks: Sequence[CellTask], shard: str) -> list[CellTask]:

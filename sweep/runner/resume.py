@@ -1,35 +1,56 @@
 """Picking up an interrupted run where it stopped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
 
+from sweep import cache
+from sweep.cell.prepare import prepare_model
+from sweep.cell.task import CellTask
 from sweep.errors import ModelError, SweepError
-from sweep.graph.hashing import content_hash
-from sweep.models.sources import fetch
-from sweep.results.records import BASELINE, Cell, Results
+from sweep.results.records import BASELINE, Cell, Results, Run
 from sweep.results.store import read_results, run_folders
-from sweep.runner.task import CellTask
 from sweep.workspace import Workspace
 
-_RECENT_RUNS = 50
+# Left out while unused, so that a run of the first release can still be resumed.
+_LATER_FIELDS = ("rivals",)
 
 
-def find_resumable(workspace: Workspace, request: str, tasks: Sequence[CellTask]) -> Results | None:
+def fingerprint(tasks: Sequence[CellTask]) -> str:
+    """Equal for two requests whose cells can stand in one run."""
+
+    def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value or name not in _LATER_FIELDS}
+
+    return cache.key([asdict(task, dict_factory=fields) for task in tasks])
+
+
+def find_resumable(workspace: Workspace, asked: Run, tasks: Sequence[CellTask]) -> Results | None:
     """The latest run of this request, with its finished cells. None if there is none."""
-    other = None
-    for folder in reversed(run_folders(workspace)[-_RECENT_RUNS:]):
-        results = read_results(folder)
-        if results.run.request == request and not (other and results.run.complete):
-            finished = _finished(results).replace(run=results.run.replace(id=folder.name))
-            _require_same_models(finished, tasks)
+    changed, names = None, {task.model.name for task in tasks}
+    for results in _newest_first(workspace, asked.kind):
+        if results.run.request == asked.request:
+            finished = _finished(results)
+            _require_unchanged(finished, tasks)
             return finished
-        if not results.run.complete and results.run.kind == "run":
-            other = other or folder.name
-    if other:
+        related = results.run.catalog == asked.catalog and names & {c.model for c in results.cells}
+        if related and not results.run.complete:
+            changed = changed or results.run.id
+    if changed:
         raise SweepError(
-            f"Cannot resume the run {other}: its catalog, models or options have changed. "
+            f"Cannot resume the run {changed}: its catalog, models or options have changed. "
             "Restore them, or run without --resume."
         )
     return None
+
+
+def _newest_first(workspace: Workspace, kind: str) -> Iterator[Results]:
+    for folder in reversed(run_folders(workspace)):
+        with suppress(SweepError):  # A damaged run cannot be resumed, and stands in no other's way.
+            results = read_results(folder)
+            if results.run.kind == kind:
+                yield results.replace(run=results.run.replace(id=folder.name))
 
 
 def _finished(results: Results) -> Results:
@@ -39,6 +60,7 @@ def _finished(results: Results) -> Results:
     return results.replace(
         cells=cells,
         trials=tuple(trial for trial in results.trials if (trial.model, trial.target) in keys),
+        champions=tuple(best for best in results.champions if (best.model, best.target) in keys),
     )
 
 
@@ -46,16 +68,23 @@ def _untouched(cell: Cell) -> bool:
     return BASELINE in cell.left_by_budget
 
 
-def _require_same_models(results: Results, tasks: Sequence[CellTask]) -> None:
-    sources = {task.key: task.source for task in tasks}
-    swept = {(sources[c.model, c.target], c.content) for c in results.cells if c.content}
-    for source, content in sorted(swept):
-        try:
-            same = content_hash(fetch(source).path) == content
-        except ModelError:
-            same = False
-        if not same:
+def _require_unchanged(results: Results, tasks: Sequence[CellTask]) -> None:
+    cells = {(cell.model, cell.target): cell for cell in results.cells if cell.content}
+    for task in (task for task in tasks if task.key in cells):
+        if what := _change(task, cells[task.key]):
             raise SweepError(
-                f"Cannot resume the run {results.run.id}: the model {source} has changed. "
+                f"Cannot resume the run {results.run.id}: {what} changed. "
                 "Restore it, or run without --resume."
             )
+
+
+def _change(task: CellTask, cell: Cell) -> str | None:
+    try:
+        model = prepare_model(task.model, task.source)
+    except ModelError:
+        return f"the model {task.source} has"
+    if model.content != cell.content:
+        return f"the model {task.source} has"
+    if cell.inputs not in (None, model.inputs_key):
+        return f"the inputs {task.model.inputs} have"
+    return None

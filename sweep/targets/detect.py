@@ -139,28 +139,42 @@ def _digest(files: list[Path]) -> str:
     return f"sha256:{digest.hexdigest()[:12]}" if files else ""
 
 
+def device_works(connection: Connection) -> bool:
+    """Whether a tiny model runs there right now."""
+    return _problem(connection) is None
+
+
 def _start_problem(connection: Connection) -> str | None:
-    """A device can be listed and still crash, or leave every node to the CPU."""
     key = connection.target.name, connection.runtime, connection.adapter, connection.options
     if key not in _problems:
-        try:
-            taken = any(_takes(connection, graph) for graph in _PROBES)
-            _problems[key] = None if taken else "it takes no node of a tiny model."
-        except WorkerFault as fault:
-            _problems[key] = fault.reason
+        _problems[key] = _problem(connection)
     return _problems[key]
 
 
+def _problem(connection: Connection) -> str | None:
+    """A device can be listed and still crash, or leave every node to the CPU."""
+    try:
+        taken = any(_takes(connection, graph) for graph in _PROBES)
+    except WorkerFault as fault:
+        return fault.reason
+    return None if taken else "it takes no node of a tiny model."
+
+
 def _takes(connection: Connection, graph: str) -> bool:
+    import numpy as np
     import onnx.parser
 
     from sweep.graph.traits import traits
+    from sweep.models import npz
 
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
     if connection.target.hazard(traits(model)):
         return False
     with cache.scratch() as folder, Worker(connection.runtime, folder / "log") as worker:
         write_atomic(folder / "probe.onnx", model.SerializeToString())
-        job = connection.job(folder / "probe.onnx")
+        npz.save({"x": np.ones((8, 8), np.float32)}, folder / "x.npz")
+        job = connection.job(folder / "probe.onnx", folder / "x.npz")
         parts = worker.ask("load", _PROBE_TIMEOUT_S, job=job.to_json())["parts"]
-    return any(provider == connection.target.provider for provider, _ in parts or ())
+        worker.ask("time", _PROBE_TIMEOUT_S, lead_in=0, count=1, limit_s=_PROBE_TIMEOUT_S)
+    taken = any(provider == connection.target.provider for provider, _ in parts or ())
+    return taken or not connection.target.accelerator

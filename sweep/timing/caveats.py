@@ -8,7 +8,7 @@ import numpy as np
 from sweep.timing.session import Session
 
 _DRIFT = 0.10
-_OUTSIDE_LOAD = 0.15
+OUTSIDE_LOAD = 0.15
 _MIN_SAMPLES = 60
 _MODES_APART = 1.25
 _MIN_MODE_SHARE = 0.2
@@ -17,7 +17,7 @@ _MODES_SEPARATED = 0.85
 
 def caveats(sessions: Sequence[Session], baseline: str) -> list[str]:
     runs = [session.timings[baseline].samples_ms for session in sessions]
-    found = (_drift(runs), _bimodal(runs), _outside_load([s.outside_load for s in sessions]))
+    found = (_drift(runs), _bimodal(runs), _outside_load(sessions))
     return [text for text in found if text]
 
 
@@ -65,8 +65,12 @@ def _bimodal(runs: Sequence[Sequence[float]]) -> str | None:
     )
 
 
-def _outside_load(shares: Sequence[float]) -> str | None:
-    if (share := median(shares)) < _OUTSIDE_LOAD:
+def is_loaded(sessions: Sequence[Session]) -> bool:
+    return _outside_load(sessions) is not None
+
+
+def _outside_load(sessions: Sequence[Session]) -> str | None:
+    if (share := median(session.outside_load for session in sessions)) < OUTSIDE_LOAD:
         return None
     return (
         f"Other programs used {min(share, 1):.0%} of the processor during timing, which widens "

@@ -1,4 +1,4 @@
-"""One session: a fresh worker for each arm, taking turns while the others are suspended."""
+"""One session: a fresh worker for each candidate, taking turns while the others are suspended."""
 
 import os
 import random
@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import median
 
 import psutil
 
+from sweep.check.candidate import Candidate
 from sweep.protocol import Protocol, lead_in
 from sweep.worker import system
-from sweep.worker.job import CPU_PROVIDER, Job
+from sweep.worker.job import CPU_PROVIDER
 from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
 
 _FAR_SLOWER = 1.5
@@ -23,20 +23,9 @@ _RUN_TIMEOUT_S = 60.0
 _UNLIMITED_S = 1e9
 
 
-@dataclass(frozen=True)
-class Arm:
-    """A configuration to time, with what its check found."""
-
-    name: str
-    job: Job
-    log: Path
-    run_ms: float = 1.0
-    memory_bytes: int = 0
-
-
 @dataclass
 class Timing:
-    """One arm's share of one session."""
+    """One candidate's share of one session."""
 
     create_ms: float = 0.0
     blocks: list[list[float]] = field(default_factory=list)
@@ -61,31 +50,31 @@ class Session:
     slept: bool = False
 
 
-class ArmFault(Exception):
-    def __init__(self, arm: Arm, fault: WorkerFault) -> None:
+class SessionFault(Exception):
+    def __init__(self, candidate: Candidate, fault: WorkerFault) -> None:
         super().__init__(fault.reason)
-        self.arm, self.fault = arm, fault
+        self.candidate, self.fault = candidate, fault
 
 
-class Seat:
-    """An arm's worker. It is suspended whenever it is not running."""
+class TimedWorker:
+    """A candidate's worker. It is suspended whenever it is not running."""
 
-    def __init__(self, arm: Arm, protocol: Protocol, stack: ExitStack) -> None:
-        self.arm, self.protocol, self.timing = arm, protocol, Timing()
-        self.run_ms = arm.run_ms
+    def __init__(self, candidate: Candidate, protocol: Protocol, stack: ExitStack) -> None:
+        self.candidate, self.protocol, self.timing = candidate, protocol, Timing()
+        self.run_ms = candidate.run_ms
         with self.blamed():
-            self.worker = stack.enter_context(Worker(arm.job.runtime, arm.log))
+            self.worker = stack.enter_context(Worker(candidate.job.runtime, candidate.log))
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
         try:
             yield
         except WorkerFault as fault:
-            raise ArmFault(self.arm, fault) from fault
+            raise SessionFault(self.candidate, fault) from fault
 
     def warm_up(self, pace_ms: float | None) -> None:
         """Load and warm up, for no longer than a few times what the baseline's pace needs."""
-        job = self.arm.job
+        job = self.candidate.job
         with self.blamed():
             loaded = self.worker.ask("load", self.protocol.timeout_s, job=job.to_json())
             providers = {provider for provider, _ in loaded["parts"] or ()}
@@ -123,18 +112,20 @@ class Seat:
         return 0.0
 
 
-def seat(arms: Sequence[Arm], protocol: Protocol, stack: ExitStack) -> list[Seat]:
+def start_workers(
+    candidates: Sequence[Candidate], protocol: Protocol, stack: ExitStack
+) -> list[TimedWorker]:
     """Start the workers together, and wait until all have finished importing."""
-    seats = [Seat(arm, protocol, stack) for arm in arms]
-    for each in seats:
+    workers = [TimedWorker(candidate, protocol, stack) for candidate in candidates]
+    for each in workers:
         with each.blamed():
             each.worker.ready()
-    return seats
+    return workers
 
 
 def interleave(
-    references: Sequence[Arm],
-    trials: Sequence[Arm],
+    references: Sequence[Candidate],
+    trials: Sequence[Candidate],
     protocol: Protocol,
     rng: random.Random,
     on_round: Callable[[float], None],
@@ -142,35 +133,38 @@ def interleave(
     short: bool = False,
     pace_ms: float | None = None,
 ) -> Session:
-    """Time the arms in rounds, each round in a new order. The first reference sets the pace.
+    """Time the candidates in rounds, each round in a new order. The first reference sets the pace.
 
     A trial that is clearly far slower ends early; a `short` session ends with its last trial.
     """
     with ExitStack() as stack:
-        seats = seat([*references, *trials], protocol, stack)
-        lead = seats[0]
-        # Shuffled, so that nothing that goes with the order of loading sticks to one arm.
-        for each in rng.sample(seats, len(seats)):
-            each.warm_up(pace_ms if each.arm in references else pace_ms or lead.run_ms)
+        workers = start_workers([*references, *trials], protocol, stack)
+        lead = workers[0]
+        # Shuffled, so that nothing that goes with the order of loading sticks to one candidate.
+        for each in rng.sample(workers, len(workers)):
+            each.warm_up(pace_ms if each.candidate in references else pace_ms or lead.run_ms)
         pace_ms = pace_ms or lead.run_ms
-        meter, blocks = _LoadMeter(seats), protocol.blocks(pace_ms)
-        running = list(seats)
+        meter, blocks = _LoadMeter(workers), protocol.blocks(pace_ms)
+        running = list(workers)
         for count in blocks:
             for each in rng.sample(running, len(running)):
                 each.time_block(count, pace_ms)
             for each in running[len(references) :]:
                 each.timing.ended_early = all(
-                    _is_far_slower(each.timing, other.timing) for other in seats[: len(references)]
+                    _is_far_slower(each.timing, other.timing)
+                    for other in workers[: len(references)]
                 )
             running = [each for each in running if not each.timing.ended_early]
             on_round(1 / len(blocks))
             if short and trials and len(running) == len(references):
                 break
-        for each in seats:
+        for each in workers:
             with suppress(psutil.Error):
                 each.timing.peak_bytes = system.peak_memory_bytes(each.worker.ready())
-        slept = any(each.worker.slept for each in seats) or meter.clock_jumped()
-        return Session({each.arm.name: each.timing for each in seats}, meter.outside(), slept)
+        slept = any(each.worker.slept for each in workers) or meter.clock_jumped()
+        return Session(
+            {each.candidate.name: each.timing for each in workers}, meter.outside(), slept
+        )
 
 
 def _is_far_slower(trial: Timing, baseline: Timing) -> bool:
@@ -184,15 +178,15 @@ def _is_far_slower(trial: Timing, baseline: Timing) -> bool:
 class _LoadMeter:
     """The processor time that was not ours."""
 
-    def __init__(self, seats: Sequence[Seat]) -> None:
-        self._seats = seats
+    def __init__(self, workers: Sequence[TimedWorker]) -> None:
+        self._workers = workers
         self._clocks = time.time() - time.monotonic()
         self._start_s, self._others_s = time.monotonic(), self._others()
 
     def _others(self) -> float:
         times = psutil.cpu_times()
         busy = times.user + times.system + getattr(times, "nice", 0) + getattr(times, "steal", 0)
-        return float(busy) - time.process_time() - sum(each.cpu_s() for each in self._seats)
+        return float(busy) - time.process_time() - sum(each.cpu_s() for each in self._workers)
 
     def outside(self) -> float:
         # The counters tick a hundred times a second, which says little about less than that.

@@ -1,104 +1,107 @@
-"""Getting sessions out of a device: heats, retries, and alternating where interleaving fails."""
+"""Getting sessions out of a device: in groups that fit, or one by one where neighbours disturb."""
 
 import random
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median
 
 import psutil
 
+from sweep.check import retry
+from sweep.check.candidate import Candidate, Rejection, faulted
+from sweep.check.origin import Origin
 from sweep.protocol import Protocol, lead_in
-from sweep.timing.session import Arm, ArmFault, Session, interleave, seat
-from sweep.worker.supervisor import WorkerFault
+from sweep.targets.detect import device_works
+from sweep.timing.session import Session, SessionFault, interleave, start_workers
 
-_MAX_HEAT = 12
+_MAX_GROUP = 12
 _MEMORY_SHARE = 0.7
 _NEIGHBOUR_TRIES = 4
 _NEIGHBOUR_EFFECT = 0.05
 _MAX_SLEEPS = 3
+_MAX_SETBACKS = 5
 
 
 class BaselineLost(Exception):
-    """The baseline failed twice while it was timed, so nothing can be compared."""
+    """The baseline stopped working while it was timed, so nothing can be compared."""
 
-    def __init__(self, fault: WorkerFault) -> None:
-        super().__init__(fault.reason)
-        self.fault = fault
+    def __init__(self, failure: Rejection) -> None:
+        super().__init__(failure.reason)
+        self.failure = replace(failure, origin=Origin.DEVICE, disturbed=True)
 
 
-def heat_size(arms: Sequence[Arm], available_bytes: int) -> int:
+def group_size(candidates: Sequence[Candidate], available_bytes: int) -> int:
     """How many trials fit in memory beside the baseline and the control. 0 means none."""
-    largest = max(1, *(arm.memory_bytes for arm in arms))
-    return max(0, min(_MAX_HEAT, int(available_bytes * _MEMORY_SHARE / largest) - 2))
+    largest = max(1, *(each.memory_bytes for each in candidates))
+    return max(0, min(_MAX_GROUP, int(available_bytes * _MEMORY_SHARE / largest) - 2))
 
 
 @dataclass
 class Timer:
-    references: tuple[Arm, Arm]
+    references: tuple[Candidate, Candidate]
     """The baseline and the control."""
-    trials: dict[str, Arm]
+    trials: dict[str, Candidate]
     protocol: Protocol
-    recovery_s: float = 0.0
     alternating: bool = False
-    on_progress: Callable[[float], None] = lambda _arm_sessions: None
-    faults: dict[str, WorkerFault] = field(default_factory=dict)
-    """Trials that failed twice, the second time with the device to themselves."""
+    on_progress: Callable[[float], None] = lambda _sessions: None
+    failures: dict[str, Rejection] = field(default_factory=dict)
+    """Trials that kept failing with the device to themselves."""
     notes: list[str] = field(default_factory=list)
+    disturbed: bool = False
 
     def __post_init__(self) -> None:
         self._rng = random.Random()
-        self._strikes: Counter[str] = Counter()
         self._pace_ms: float | None = None
-        arms = [*self.references, *self.trials.values()]
-        self._heat = heat_size(arms, psutil.virtual_memory().available)
-        if not self._heat:
+        everyone = [*self.references, *self.trials.values()]
+        self._group = group_size(everyone, psutil.virtual_memory().available)
+        if not self._group:
             self._alternate("Three sessions do not fit in memory")
 
     def session(self, names: Sequence[str], short: bool) -> list[Session]:
-        """One fresh session for each named trial that still works, in one heat or more."""
+        """One fresh session for each named trial that still works, in one group or more."""
         waiting = self._rng.sample(list(names), len(names))
         sessions: list[Session] = []
-        sleeps = 0
+        sleeps = setbacks = 0
         while True:
-            waiting = [name for name in waiting if name not in self.faults]
+            waiting = [name for name in waiting if name not in self.failures]
             if not waiting and (sessions or (short and names)):
                 return sessions
-            heat = [self.trials[name] for name in waiting[: self._next_heat(len(waiting))]]
+            group = [self.trials[name] for name in waiting[: self._next_group(len(waiting))]]
             try:
-                session = self._time(heat, short)
-            except ArmFault as error:
-                self._recover(error, len(heat))
+                session = self._time(group, short)
+            except SessionFault as error:
+                if self._works_alone(error):
+                    setbacks = self._make_room(error, len(group), setbacks + 1)
                 continue
             if session.slept and (sleeps := sleeps + 1) <= _MAX_SLEEPS:
                 self.notes.append("The machine slept during a session, which was repeated.")
                 continue
             sessions.append(session)
-            waiting = waiting[len(heat) :]
+            waiting, setbacks = waiting[len(group) :], 0
 
-    def _next_heat(self, waiting: int) -> int:
+    def _next_group(self, waiting: int) -> int:
         if self.alternating or not waiting:
             return waiting
-        heats = -(-waiting // self._heat)
-        return -(-waiting // heats)
+        groups = -(-waiting // self._group)
+        return -(-waiting // groups)
 
-    def _time(self, heat: Sequence[Arm], short: bool) -> Session:
+    def _time(self, group: Sequence[Candidate], short: bool) -> Session:
         if self.alternating:
-            return self._one_at_a_time([*self.references, *heat])
+            return self._one_at_a_time([*self.references, *group])
 
         def on_round(share: float) -> None:
-            self.on_progress(share * (len(heat) + 2))
+            self.on_progress(share * (len(group) + 2))
 
-        return interleave(self.references, heat, self.protocol, self._rng, on_round, short=short)
+        return interleave(self.references, group, self.protocol, self._rng, on_round, short=short)
 
-    def _one_at_a_time(self, arms: list[Arm]) -> Session:
+    def _one_at_a_time(self, candidates: list[Candidate]) -> Session:
         """Whole sessions in a random order. Each counts as one block of one round."""
-        order = self._rng.sample(arms, len(arms))
+        order = self._rng.sample(candidates, len(candidates))
         if self._pace_ms is None:
-            order.sort(key=lambda arm: arm not in self.references)
-        alone = [self._alone(arm) for arm in order]
+            order.sort(key=lambda each: not self._is_reference(each))
+        alone = [self._alone(each) for each in order]
         timings = {
             name: replace(timing, blocks=[timing.samples_ms])
             for session in alone
@@ -106,71 +109,89 @@ class Timer:
         }
         return Session(timings, max(s.outside_load for s in alone), any(s.slept for s in alone))
 
-    def _alone(self, arm: Arm) -> Session:
-        pace_ms = None if arm in self.references else self._pace_ms
-        session = interleave([arm], [], self.protocol, self._rng, self.on_progress, pace_ms=pace_ms)
-        if arm in self.references:
-            self._pace_ms = median(session.timings[arm.name].samples_ms)
+    def _is_reference(self, candidate: Candidate) -> bool:
+        return any(candidate is each for each in self.references)
+
+    def _alone(self, each: Candidate) -> Session:
+        pace_ms = None if self._is_reference(each) else self._pace_ms
+        session = interleave(
+            [each], [], self.protocol, self._rng, self.on_progress, pace_ms=pace_ms
+        )
+        if self._is_reference(each):
+            self._pace_ms = median(session.timings[each.name].samples_ms)
         return session
 
-    def _recover(self, error: ArmFault, heat: int) -> None:
-        """Pause, then tell an arm's own fault from one that a neighbour or chance caused."""
-        arm, fault = error.arm, error.fault
-        self._strikes[arm.name] += 1
-        time.sleep(self.recovery_s)
-        if not self.alternating:
-            try:
-                self._alone(arm)
-            except ArmFault as again:
-                self._drop(arm, again.fault)
-                return
-        elif self._strikes[arm.name] > 1:
-            self._drop(arm, fault)
-            return
-        self.notes.append(f"{arm.name} was tried again after a fault: {fault.reason}")
-        # Whichever arm comes last is hit on a crowded device, so all their faults count.
-        if self._strikes.total() > 1 and not self.alternating:
-            self._strikes.clear()
-            self._make_room(fault, heat)
+    def _try_alone(self, candidate: Candidate) -> Session | Rejection:
+        try:
+            return self._alone(candidate)
+        except SessionFault as error:
+            return faulted(error.fault, candidate.facts)
 
-    def _make_room(self, fault: WorkerFault, heat: int) -> None:
-        if fault.loading and heat > 1:
-            self._heat = heat // 2
-            self.notes.append(f"A session could not be created, so heats have {self._heat} trials.")
+    def _works_alone(self, error: SessionFault) -> bool:
+        """Tell a candidate's own fault from one that a neighbour, the device or chance caused."""
+        struck, baseline = error.candidate, self.references[0]
+
+        def witness() -> bool:
+            if self._is_reference(struck):
+                return device_works(baseline.connection)
+            return isinstance(self._try_alone(baseline), Session)
+
+        outcome, disturbed = retry.settle(
+            faulted(error.fault, struck.facts),
+            partial(self._try_alone, struck),
+            witness,
+            Origin.FLAG,
+            retry.recovery_s(struck.connection),
+        )
+        self.disturbed |= disturbed
+        if isinstance(outcome, Session):
+            self.notes.append(f"{struck.name} was tried again after a fault: {error.fault.reason}")
+        elif self._is_reference(struck) or outcome.origin is Origin.DEVICE:
+            raise BaselineLost(outcome)
+        else:
+            self.failures[struck.name] = outcome
+        return isinstance(outcome, Session)
+
+    def _make_room(self, error: SessionFault, group: int, setbacks: int) -> int:
+        """After `setbacks` in a row that nobody repeats alone. Returns those that still count."""
+        if setbacks < (_MAX_SETBACKS if self.alternating else 2):
+            return setbacks
+        if self.alternating:
+            raise BaselineLost(faulted(error.fault, error.candidate.facts))
+        if error.fault.loading and group > 1:
+            self._group = group // 2
+            self.notes.append(
+                f"A session could not be created, so {self._group} trial(s) are timed at once."
+            )
         else:
             self._alternate("A session works alone but not beside others")
-
-    def _drop(self, arm: Arm, fault: WorkerFault) -> None:
-        time.sleep(self.recovery_s)
-        if arm in self.references:
-            raise BaselineLost(fault)
-        self.faults[arm.name] = fault
+        return 0
 
     def _alternate(self, cause: str) -> None:
         self.alternating = True
         self.notes.append(f"{cause}, so whole sessions alternate, which is noisier.")
 
 
-def neighbour_effect(baseline: Arm, protocol: Protocol) -> str | None:
+def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
     """How a suspended session disturbs another on this device, if it does.
 
-    The control cannot show this, since every arm would share the bias.
+    The control cannot show this, since every candidate would share the bias.
     """
     brief = protocol.replace(warmup=min(protocol.warmup, 10))
     try:
         with ExitStack() as stack:
-            (timed,) = seat([baseline], brief, stack)
+            (timed,) = start_workers([baseline], brief, stack)
             timed.warm_up(None)
             count = min(protocol.iterations, 50, max(1, round(1000 / timed.run_ms)))
             ratios = []
             for _ in range(min(_NEIGHBOUR_TRIES, protocol.iterations)):
                 alone = median(timed.run(lead_in(timed.run_ms), count)[0])
                 with ExitStack() as beside:
-                    seat([baseline], brief, beside)[0].warm_up(None)
+                    start_workers([baseline], brief, beside)[0].warm_up(None)
                     ratios.append(median(timed.run(lead_in(timed.run_ms), count)[0]) / alone)
                 if not _all_differ(ratios):
                     return None
-    except ArmFault as error:
+    except SessionFault as error:
         return f"A session fails beside a suspended one ({error.fault.reason.rstrip('.')})"
     return f"A suspended session changes another's latency by {median(ratios) - 1:+.0%}"
 

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sweep import stats
 from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict
 from sweep.timing.session import Session, Timing
+from sweep.worker.deadline import OutOfTime
 
 BASELINE = "baseline"
 CONTROL = "control"
@@ -27,7 +28,7 @@ TimeSession = Callable[[Sequence[str], bool], list[Session]]
 
 @dataclass
 class Series:
-    """All that was timed of one arm, in order."""
+    """All that was timed of one candidate, in order."""
 
     timings: list[Timing] = field(default_factory=list)
     log_ratios: list[float] = field(default_factory=list)
@@ -51,21 +52,22 @@ def measure(
     protocol: Protocol,
     *,
     comparisons: int | None = None,
-    has_time: Callable[[], bool] = lambda: True,
+    wants_more: Callable[[Mapping[str, Judgement]], bool] = lambda _judged: True,
 ) -> Outcome:
     """Time every trial, then give fresh sessions to those that look different."""
     tally = _Tally(protocol, comparisons or max(1, len(names)))
-    for _ in range(protocol.sessions):
-        tally.add(time_session(names, False))
+    if not tally.take(time_session, names, protocol.sessions, short=False) and not tally.sessions:
+        raise OutOfTime
     for series in tally.series.values():
         series.planned = len(series.timings)
     judged = tally.judge_all()
     promising = _promising(judged, protocol.threshold)
     for size in protocol.batches():
-        if not promising or not has_time():
+        if not promising or not wants_more(judged):
             break
-        for _ in range(size):
-            tally.add(time_session([name for name in promising if name != CONTROL], True))
+        trials = [name for name in promising if name != CONTROL]
+        if not tally.take(time_session, trials, size, short=True):
+            break
         # A trial that is settled keeps its verdict: looking again would be one more look.
         fresh = tally.judge_all()
         judged |= {name: fresh[name] for name in {*promising, CONTROL}}
@@ -107,7 +109,16 @@ class _Tally:
         self.series: defaultdict[str, Series] = defaultdict(Series)
         self.sessions: list[Session] = []
 
-    def add(self, sessions: Sequence[Session]) -> None:
+    def take(self, time: TimeSession, names: Sequence[str], count: int, *, short: bool) -> bool:
+        """Add so many sessions. False if the budget ended first; the finished ones are kept."""
+        try:
+            for _ in range(count):
+                self._add(time(names, short))
+        except OutOfTime:
+            return False
+        return True
+
+    def _add(self, sessions: Sequence[Session]) -> None:
         self.sessions += sessions
         for session in sessions:
             blocks = {name: timing.block_medians_ms for name, timing in session.timings.items()}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.check.bisect import culprits
+from sweep.check.blame import culprits
 from sweep.check.outputs import compare
 from sweep.check.placement import Part, summarize
 from sweep.protocol import Protocol
@@ -81,7 +81,8 @@ STEADY = np.random.default_rng(0).lognormal(0, 0.03, 500)
         (STEADY, 0.4, ["used 40%"]),
     ],
 )
-def test_caveats_give_their_figure(samples, load, said):
+def test_caveats_give_their_figure(samples, load, said, monkeypatch):
+    monkeypatch.undo()
     found = caveats([Session({"baseline": Timing(blocks=[list(samples)])}, load)], "baseline")
     assert len(found) == len(said)
     assert all(words in text for words, text in zip(said, found, strict=True))

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 import pytest
 
 from sweep.catalog import ModelEntry
+from sweep.cell.task import CellTask
+from sweep.nightly.history import RETEST_AFTER, Night, rotate
 from sweep.nightly.night import prune_old_nights
-from sweep.nightly.past import RETEST_AFTER, Night, rotate
 from sweep.results.records import Cell, Trial
-from sweep.runner.task import CellTask
 from sweep.targets.detect import ask_runtime
 from sweep.workspace import Workspace
 from tests.runner import rig

@@ -25,7 +25,7 @@ def test_a_sweep_survives_a_killed_worker(tmp_path):
         def kill_the_busy_worker():
             while not killed and not over.is_set():
                 for worker, keys in client.processing().items():
-                    if any("run_parcel" in key for key in keys):
+                    if any("run_remotely" in key for key in keys):
                         psutil.Process(pids[worker]).kill()
                         killed.append(worker)
                 time.sleep(0.05)

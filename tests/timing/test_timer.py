@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from sweep.check.candidate import Candidate, Hypothesis
 from sweep.graph.load import read_graph
 from sweep.models.inputs import make_inputs
 from sweep.protocol import Protocol
-from sweep.timing.session import Arm
-from sweep.timing.timer import Timer, heat_size, neighbour_effect
+from sweep.targets import CPU
+from sweep.targets.detect import detect
+from sweep.timing.timer import Timer, group_size, neighbour_effect
 from sweep.worker.job import Job
 from tests.runner import rig
 
@@ -16,44 +18,45 @@ PROTOCOL = Protocol(iterations=10, warmup=1)
 
 
 @pytest.fixture
-def arm(tmp_path):
+def baseline(tmp_path):
     model = rig.dense(tmp_path / "m.onnx")
     make_inputs(read_graph(model)).save(tmp_path / "inputs.npz")
-    return Arm("baseline", Job(model, tmp_path / "inputs.npz", threads=1), tmp_path / "log")
+    job = Job(model, tmp_path / "inputs.npz", threads=1)
+    return Candidate(Hypothesis("baseline"), job, job, detect(CPU), tmp_path / "log")
 
 
-def timer(arm, names):
-    trials = {name: replace(arm, name=name) for name in names}
-    return Timer((arm, replace(arm, name="control")), trials, PROTOCOL)
+def timer(baseline, names):
+    trials = {name: replace(baseline, hypothesis=Hypothesis(name)) for name in names}
+    return Timer((baseline, replace(baseline, hypothesis=Hypothesis("control"))), trials, PROTOCOL)
 
 
-def test_heats_fit_in_memory(arm):
-    big = [replace(arm, memory_bytes=100)]
-    assert [heat_size(big, free) for free in (300, 500, 1000, 10**6)] == [0, 1, 5, 12]
+def test_groups_fit_in_memory(baseline):
+    big = [replace(baseline, memory_bytes=100)]
+    assert [group_size(big, free) for free in (300, 500, 1000, 10**6)] == [0, 1, 5, 12]
 
 
-def test_heats_are_halved_where_a_session_cannot_be_created(arm, tmp_path, monkeypatch):
+def test_groups_are_halved_where_a_session_cannot_be_created(baseline, tmp_path, monkeypatch):
     rig.sabotage(monkeypatch, how="memory", at="load", crowd=[str(tmp_path), 3])
-    crowded = timer(arm, ["a", "b"])
+    crowded = timer(baseline, ["a", "b"])
     sessions = crowded.session(["a", "b"], False)
     assert sorted(sorted(session.timings) for session in sessions) == [
         ["a", "baseline", "control"],
         ["b", "baseline", "control"],
     ]
-    assert not crowded.faults
+    assert not crowded.failures
     assert not crowded.alternating
 
 
-def test_sessions_alternate_where_a_neighbour_breaks_them(arm, tmp_path, monkeypatch):
+def test_sessions_alternate_where_a_neighbour_breaks_them(baseline, tmp_path, monkeypatch):
     rig.sabotage(monkeypatch, how="kill", at="run", crowd=[str(tmp_path), 1])
-    assert "fails beside" in neighbour_effect(arm, PROTOCOL)
-    crowded = timer(arm, ["a"])
+    assert "fails beside" in neighbour_effect(baseline, PROTOCOL)
+    crowded = timer(baseline, ["a"])
     (session,) = crowded.session(["a"], False)
     assert crowded.alternating
-    assert not crowded.faults
+    assert not crowded.failures
     assert [len(timing.samples_ms) for timing in session.timings.values()] == [10] * 3
 
 
-def test_a_neighbour_that_slows_a_session_is_noticed(arm, tmp_path, monkeypatch):
+def test_a_neighbour_that_slows_a_session_is_noticed(baseline, tmp_path, monkeypatch):
     rig.sabotage(monkeypatch, how="crawl", at="run", crowd=[str(tmp_path), 1])
-    assert "changes another's latency" in neighbour_effect(arm, PROTOCOL)
+    assert "changes another's latency" in neighbour_effect(baseline, PROTOCOL)

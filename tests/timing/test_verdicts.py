@@ -79,7 +79,7 @@ def test_only_promising_trials_get_more_sessions_and_a_difference_always_does():
 
 def test_nothing_is_different_without_time_for_fresh_sessions():
     sessions = machine(np.random.default_rng(0), {"h": 2.0})
-    outcome = measure(["h"], sessions, Protocol(), has_time=lambda: False)
+    outcome = measure(["h"], sessions, Protocol(), wants_more=lambda _: False)
     assert outcome.judgements["h"].verdict == "inconclusive"
 
 

@@ -10,27 +10,39 @@ from sweep.check.placement import Part
 from sweep.files import write_atomic
 from sweep.graph.hashing import content_hash
 from sweep.targets.detect import Connection
-from sweep.worker.job import Job
+from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.supervisor import FaultKind, WorkerFault
 
 _CONTEXT, _FACTS = "context.onnx", "facts.json"
 
 
-def _key(job: Job, binding: Connection) -> str:
+def _key(job: Job, connection: Connection) -> str:
     """Nothing else invalidates a context, and an older SDK rejects a newer one's."""
-    late = binding.target.load_time_options
+    late = connection.target.load_time_options
     options = {k: v for k, v in job.provider_options.items() if k not in late}
     session = job.opt_level, job.disabled, job.config, job.op_libraries
-    device = binding.device.name, binding.device.versions
+    device = connection.device.name, connection.device.versions
     return cache.key(content_hash(job.model), job.provider, options, session, device)
 
 
+def before_compiling(job: Job) -> Job:
+    """A CPU session that stops where a compiling provider takes its nodes: after `basic`."""
+    return replace(
+        job,
+        provider=CPU_PROVIDER,
+        plugin=None,
+        provider_options={},
+        opt_level="disable" if job.opt_level == "disable" else "basic",
+        config={k: v for k, v in job.config.items() if k != "session.disable_cpu_ep_fallback"},
+    )
+
+
 def compile_once(
-    inspector: Inspector, job: Job, binding: Connection
-) -> tuple[Job, list[Part]] | None:
+    inspector: Inspector, job: Job, connection: Connection, afresh: bool = False
+) -> tuple[Job, list[Part] | None]:
     """The job that loads the cached context, and where the source's nodes went.
 
-    None where no context can be saved, as when the provider takes no node.
+    The job as it was where no context can be saved, as when the provider takes no node.
     """
 
     def make(folder: Path) -> None:
@@ -42,21 +54,24 @@ def compile_once(
         parts = inspector.inspect(replace(job, config={**job.config, **saving}), ()).parts
         write_atomic(folder / _FACTS, json.dumps([asdict(part) for part in parts or ()]))
 
+    key = _key(job, connection)
+    if afresh and (stale := cache.lookup("context", key)):
+        cache.discard(stale)
     try:
-        folder = cache.entry("context", _key(job, binding), make)
+        folder = cache.entry("context", key, make)
     except WorkerFault as fault:
         if fault.kind is not FaultKind.FAILED:
             raise
-        return None
+        return job, None
     saved = json.loads((folder / _FACTS).read_text(encoding="utf-8"))
     parts = [Part(part["on_target"], tuple(map(tuple, part["nodes"]))) for part in saved]
     if not (folder / _CONTEXT).is_file() or not any(part.on_target for part in parts):
-        return None
+        return job, None
     return replace(job, model=folder / _CONTEXT), parts
 
 
-def estimate_cycles(inspector: Inspector, job: Job, binding: Connection) -> int | None:
-    estimator = binding.target.cycles
+def estimate_cycles(inspector: Inspector, job: Job, connection: Connection) -> int | None:
+    estimator = connection.target.cycles
     if estimator is None:
         return None
 
@@ -68,7 +83,7 @@ def estimate_cycles(inspector: Inspector, job: Job, binding: Connection) -> int 
             write_atomic(folder / _FACTS, json.dumps(estimator.read(file)))
 
     try:
-        folder = cache.entry("cycles", _key(job, binding), make)
+        folder = cache.entry("cycles", _key(job, connection), make)
     except WorkerFault:
         return None  # The estimate is for another chip, whose refusal says nothing of ours.
     cycles: int | None = json.loads((folder / _FACTS).read_text(encoding="utf-8"))

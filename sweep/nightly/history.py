@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sweep.cell.task import CellTask
 from sweep.errors import SweepError
 from sweep.results.records import BASELINE, Cell, Champion, Results, Status, Trial
 from sweep.results.store import read_results, run_folders
-from sweep.runner.task import CellTask
 from sweep.workspace import Workspace
 
 Key = tuple[str, str]
@@ -48,11 +48,11 @@ def _nights_of(results: Results) -> dict[Key, Night]:
     }
 
 
-def read_past(
+def read_history(
     workspace: Workspace, catalog: str | None, say: Callable[[str], None]
 ) -> dict[Key, list[Night]]:
     """For each cell, its latest nights of this catalog, the newest first."""
-    past: dict[Key, list[Night]] = defaultdict(list)
+    history: dict[Key, list[Night]] = defaultdict(list)
     for folder in reversed(run_folders(workspace)[-_MAX_RUNS:]):
         try:
             results = read_results(folder)
@@ -62,17 +62,17 @@ def read_past(
         run = results.run
         if (run.kind, run.catalog, run.host.get("name")) == ("nightly", catalog, platform.node()):
             for key, night in _nights_of(results).items():
-                if len(past[key]) < NIGHTS_KEPT:
-                    past[key].append(night)
-    return past
+                if len(history[key]) < NIGHTS_KEPT:
+                    history[key].append(night)
+    return history
 
 
-def rotate(tasks: Sequence[CellTask], past: Mapping[Key, Sequence[Night]]) -> list[CellTask]:
+def rotate(tasks: Sequence[CellTask], history: Mapping[Key, Sequence[Night]]) -> list[CellTask]:
     """The cells that have waited longest go first, and a few of their skips are tested."""
-    ordered = sorted(tasks, key=lambda t: past[t.key][0].run_id if past.get(t.key) else "")
+    ordered = sorted(tasks, key=lambda t: history[t.key][0].run_id if history.get(t.key) else "")
     retests, tonight = RETESTS_A_NIGHT, []
     for task in ordered:
-        due = _overdue(past.get(task.key, ()))[:retests]
+        due = _overdue(history.get(task.key, ()))[:retests]
         retests -= len(due)
         tonight.append(replace(task, force=frozenset(due)) if due else task)
     return tonight

@@ -1,13 +1,18 @@
 """What a cell is asked to do, and what it gives back."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sweep.catalog import ModelEntry
 from sweep.documents import Record
+from sweep.files import safe_name
 from sweep.knowledge.records import Finding
 from sweep.protocol import Protocol
-from sweep.results.records import Cell, Champion, Trial
+from sweep.results.records import Alarm, Cell, Champion, Trial
+from sweep.worker.deadline import time_left_s
+
+LEFT_BY_BUDGET = "Left by the time budget."
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,23 @@ class Options:
 
 @dataclass(frozen=True)
 class Budget:
-    share_s: float = float("inf")
+    share_s: float = math.inf
     """What the cell should take."""
-    limit_s: float = float("inf")
+    limit_s: float = math.inf
     """What it may take, if its share is too small for even one trial."""
+
+    def share_left_s(self) -> float:
+        """While the cell runs."""
+        return time_left_s() - (self.limit_s - self.share_s if self.limit_s < math.inf else 0)
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another model to time against the cell's own."""
+
+    name: str
+    model: ModelEntry
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +60,8 @@ class CellTask:
     """The target was asked for by name, so its absence is an error."""
     findings: tuple[Finding, ...] = ()
     budget: Budget = Budget()
+    rivals: tuple[Rival, ...] | None = None
+    """In a comparison, what takes the place of hypotheses. It has no champion."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -51,6 +71,15 @@ class CellTask:
     def source(self) -> str:
         return self.model.sources.get(self.target, self.model.source)
 
+    @property
+    def title(self) -> str:
+        return f"{self.model.name} on {self.target}"
+
+    @property
+    def file_name(self) -> str:
+        """Of its samples, logs and champions in the run's folder."""
+        return f"{safe_name(self.model.name)}.{self.target}"
+
     def blank_cell(self) -> Cell:
         return Cell(model=self.model.name, target=self.target, source=self.source)
 
@@ -59,3 +88,14 @@ class CellResult(Record):
     cell: Cell
     trials: tuple[Trial, ...]
     champions: tuple[Champion, ...] = ()
+    alarms: tuple[Alarm, ...] = ()
+
+    def finished(self, **changes: object) -> "CellResult":
+        """With these changes to its cell, nothing said twice, and what the budget left listed."""
+        cell = self.cell.replace(
+            notes=tuple(dict.fromkeys(self.cell.notes)),
+            warnings=tuple(dict.fromkeys(self.cell.warnings)),
+            left_by_budget=tuple(t.hypothesis for t in self.trials if t.reason == LEFT_BY_BUDGET),
+            **changes,
+        )
+        return self.replace(cell=cell)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import sweep
 from sweep import cache
+from sweep.cell.main import run_cell
+from sweep.cell.task import CellTask
 from sweep.files import writing
-from sweep.graph.hashing import content_hash
-from sweep.graph.load import model_files
+from sweep.graph.load import model_files, read_graph
+from sweep.models.snapshot import snapshot
 from sweep.models.sources import fetch
 from sweep.report.progress import Progress
-from sweep.runner.cell import run_cell
-from sweep.runner.task import CellTask
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
 from sweep.targets.device import State
@@ -23,20 +23,21 @@ from sweep.worker.host import exclusive
 
 
 @dataclass(frozen=True)
-class Advert:
+class Capabilities:
     version: str
     machine: str
     targets: Mapping[str, State]
 
 
-def advertise() -> Advert:
+def capabilities() -> Capabilities:
     """Runs on a Dask worker."""
-    states = {name: detect(target).device.state for name, target in TARGETS.items()}
-    return Advert(sweep.__version__, platform.node(), states)
+    with exclusive(lambda _message: None):  # A probe would disturb a sweep that is timing.
+        states = {name: detect(target).device.state for name, target in TARGETS.items()}
+    return Capabilities(sweep.__version__, platform.node(), states)
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedTask:
     """A cell's task with the files that only the client has."""
 
     task: CellTask
@@ -58,30 +59,31 @@ def unzip(data: bytes, folder: Path) -> None:
         archive.extractall(folder)  # zipfile keeps every name inside the folder.
 
 
-def pack(task: CellTask) -> Parcel:
+def pack(task: CellTask) -> PackedTask:
     inputs = (
         task.model.inputs.read_bytes()
         if task.model.inputs and task.model.inputs.is_file()
         else None
     )
     if task.source.startswith("zoo:"):
-        return Parcel(task, None, inputs)
-    path = fetch(task.source).path
-    return Parcel(
-        task, (content_hash(path), path.name, _zip(model_files(path), path.parent)), inputs
+        return PackedTask(task, None, inputs)
+    read_graph(path := fetch(task.source).path)
+    copy = snapshot(path)
+    return PackedTask(
+        task, (copy.content, path.name, _zip(model_files(copy.path), copy.path.parent)), inputs
     )
 
 
-def run_parcel(parcel: Parcel) -> tuple[str, bytes]:
+def run_remotely(packed: PackedTask) -> tuple[str, bytes]:
     """Runs on a Dask worker. Returns the result as JSON, and a zip of the cell's files."""
-    task, entry = parcel.task, parcel.task.model
+    task, entry = packed.task, packed.task.model
     with exclusive(lambda _message: None), cache.scratch() as folder, cache.scratch() as aside:
-        if parcel.model:
-            content, name, data = parcel.model
+        if packed.model:
+            content, name, data = packed.model
             home = cache.entry("received", cache.key(content, name), lambda to: unzip(data, to))
             entry = replace(entry, source=str(home / name), sources={})
-        if parcel.inputs is not None:
-            (aside / "inputs.npz").write_bytes(parcel.inputs)
+        if packed.inputs is not None:
+            (aside / "inputs.npz").write_bytes(packed.inputs)
             entry = replace(entry, inputs=aside / "inputs.npz")
         result = run_cell(replace(task, model=entry), folder, Progress())
         result = result.replace(cell=result.cell.replace(source=task.source))

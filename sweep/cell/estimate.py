@@ -9,8 +9,8 @@ _EMULATED_RUNS = 500
 """The same for compiling it twice and running it once on the HTP emulator."""
 
 
-def timing_s(protocol: Protocol, run_ms: float, arms: int) -> float:
-    return arms * protocol.sessions * (_PROCESS_S + protocol.session_s(max(run_ms, 1e-3)))
+def timing_s(protocol: Protocol, run_ms: float, candidates: int) -> float:
+    return candidates * protocol.sessions * (_PROCESS_S + protocol.session_s(max(run_ms, 1e-3)))
 
 
 def cell_s(protocol: Protocol, cpu_run_ms: float, trials: int, preflight: bool) -> float:

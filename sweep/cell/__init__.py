@@ -1,0 +1,1 @@
+"""One cell's stages in order, its champion and the export."""

@@ -1,0 +1,95 @@
+"""A champion, ready to ship: the model, its settings, and snippets that do not need sweep."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from sweep.cell.champion import Winner
+from sweep.cell.records import rounded
+from sweep.cell.task import CellTask
+from sweep.check.candidate import Candidate
+from sweep.check.setup import Setup
+from sweep.files import write_atomic, writing
+from sweep.models.snapshot import copy_model
+from sweep.results.records import Champion
+from sweep.worker.job import CPU_PROVIDER
+
+CHAMPIONS_FOLDER = "champions"
+MODEL_FOLDER = "model"
+_SNIPPETS = ("run.py", "Run.cs", "run.cpp")
+
+
+def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Champion:
+    """Write the champion's folder, and return its record."""
+    candidate = winner.candidate
+    folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + ("" if winner.exact else ".inexact"))
+    model = copy_model(candidate.portable.model, folder / MODEL_FOLDER)
+    champion = Champion(
+        model=task.model.name,
+        target=task.target,
+        flags=candidate.hypothesis.flags,
+        ratio=rounded(winner.ratio),
+        ratio_ci=winner.ratio_ci and (rounded(winner.ratio_ci[0]), rounded(winner.ratio_ci[1])),
+        median_ms=winner.median_ms and rounded(winner.median_ms),
+        path=model.relative_to(run_folder).as_posix(),
+        exact=winner.exact,
+        precision_loss=candidate.facts.precision_loss,
+        emulated=candidate.facts.emulated,
+    )
+    settings = _settings(setup, candidate, champion, model.relative_to(folder).as_posix())
+    write_atomic(folder / "settings.json", json.dumps(settings, indent=2) + "\n")
+    with writing(folder):
+        shutil.copyfile(setup.model.inputs_file, folder / "inputs.npz")
+    _write_snippets(folder, settings)
+    return champion
+
+
+def _write_snippets(folder: Path, settings: dict[str, Any]) -> None:
+    # Code, not markup: every value goes through `literal`.
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("snippets"), encoding="utf-8"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["literal"] = lambda text: json.dumps(text, ensure_ascii=False)
+    for name in _SNIPPETS:
+        write_atomic(folder / name, templates.get_template(f"{name}.jinja").render(settings))
+
+
+def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str) -> dict[str, Any]:
+    job, device = candidate.portable, candidate.connection.device
+    config = dict(job.config)
+    if job.disabled:
+        config["optimization.disable_specified_optimizers"] = ";".join(job.disabled)
+    return {
+        "format": 1,
+        "model": model,
+        "target": champion.target,
+        "flags": champion.flags,
+        "baseline_flags": setup.baseline_flags,
+        "session": {
+            "graph_optimization_level": job.opt_level,
+            "intra_op_num_threads": job.threads or 0,
+            "enable_mem_pattern": job.mem_pattern,
+            "config": config,
+            "op_libraries": job.op_libraries,
+        },
+        "provider": {
+            "name": job.provider,
+            "is_default": job.provider == CPU_PROVIDER,
+            "plugin": job.plugin,
+            "device": setup.target.device,
+            "options": dict(job.provider_options),
+        },
+        "device": device.name,
+        "versions": device.versions,
+        "median_ms": None if champion.emulated else champion.median_ms,
+        "emulated": champion.emulated,
+        "seeded_weights": setup.model.seeded,
+        "notes": candidate.facts.notes,
+    }

@@ -1,0 +1,98 @@
+"""What a cell will try: its model's analysis and its knowledge, to the steps of its plan."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweep import cache
+from sweep.analysis.analyze import analyze_graph
+from sweep.analysis.check_optim import applicable_flags
+from sweep.analysis.records import Analysis
+from sweep.build.variant import builder_key
+from sweep.cell.task import CellTask
+from sweep.check.setup import Setup, Workers
+from sweep.documents import read_json
+from sweep.files import write_atomic
+from sweep.plan import Step, default_hypotheses, plan
+from sweep.results.records import Cell
+from sweep.targets import TARGETS
+from sweep.worker.supervisor import WorkerFault
+
+
+@dataclass(frozen=True)
+class Plan:
+    cell: Cell
+    """Its record, as far as that is known before anything runs."""
+    steps: tuple[Step, ...]
+    analysis: Analysis
+
+
+def plan_cell(task: CellTask, setup: Setup, workers: Workers) -> Plan:
+    model, target = setup.model, setup.target
+    version = setup.connection.device.versions.get("onnxruntime")
+    analysis = analyze_graph(model.path, [target.name], model.inputs.dims, version)
+    hypotheses, notes = _hypotheses(task, setup, workers, analysis)
+    cell = _described(task, setup, analysis, notes)
+    precompiled = model.traits.precompiled
+    steps = plan(
+        cell, target, hypotheses, analysis, task.findings, force=task.force, precompiled=precompiled
+    )
+    rivals = (Step(rival.name, rival.flags) for rival in task.rivals or ())
+    return Plan(cell, (*steps, *rivals), analysis)
+
+
+def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str]) -> Cell:
+    model, target = setup.model, setup.target
+    if target.needs_static_shapes and model.traits.dynamic_shapes:
+        notes = [f"{target.name} needs static shapes, so the model is pinned to these.", *notes]
+    return task.blank_cell().replace(
+        source=model.source,
+        content=model.content,
+        fingerprint=analysis.fingerprint,
+        architecture=str(analysis.architecture),
+        tags=analysis.tags,
+        seeded_weights=model.seeded,
+        dims=model.inputs.dims,
+        inputs=model.inputs_key if model.own_inputs else None,
+        timeout_s=setup.protocol.timeout_s,
+        baseline_flags=setup.baseline_flags,
+        device=setup.connection.device,
+        notes=(*model.inputs.notes, *notes),
+    )
+
+
+def _hypotheses(
+    task: CellTask, setup: Setup, workers: Workers, analysis: Analysis
+) -> tuple[Mapping[str, tuple[str, ...]], list[str]]:
+    if task.hypotheses is not None:
+        return task.hypotheses, []
+    try:
+        return default_hypotheses(setup.target, analysis, flags_that_apply(setup, workers)), []
+    except WorkerFault as fault:
+        cache.require_whole(setup.model.path)
+        note = f"Cannot tell which optimizer flags apply: {fault.reason}"
+        return default_hypotheses(setup.target, analysis, ()), [note]
+
+
+def flags_that_apply(setup: Setup, workers: Workers) -> list[str]:
+    """The flags that change what the target would run."""
+    model = setup.model
+    question = setup.target.name, model.inputs.dims, model.op_libraries
+
+    def make(folder: Path) -> None:
+        flags = workers.builder.call(_applicable, model.path, *question)
+        cache.require_whole(model.path)
+        write_atomic(folder / "flags.json", json.dumps(flags))
+
+    if model.traits.precompiled:
+        return []
+    key = cache.key(model.content, question, builder_key())
+    return list(read_json(cache.entry("applicable", key, make) / "flags.json"))
+
+
+def _applicable(
+    path: Path, target: str, dims: dict[str, int], op_libraries: tuple[str, ...]
+) -> list[str]:
+    """Runs in the builder, to which a target travels by its name."""
+    return applicable_flags(path, TARGETS[target], dims, op_libraries)

@@ -1,0 +1,77 @@
+"""A cell's fixed facts, from its task."""
+
+from pathlib import Path
+
+from sweep import cache
+from sweep.catalog import ModelEntry
+from sweep.cell.task import CellTask
+from sweep.check.setup import Model, Setup, connect
+from sweep.errors import ModelError
+from sweep.flags.parse import changes_graph, is_precision
+from sweep.graph.load import read_graph
+from sweep.graph.traits import Traits, traits
+from sweep.models.inputs import make_inputs
+from sweep.models.npz import digest
+from sweep.models.snapshot import snapshot
+from sweep.models.sources import fetch
+from sweep.results.store import LOGS_FOLDER
+from sweep.targets import TARGETS
+from sweep.targets.detect import Connection
+from sweep.targets.device import State
+
+
+def connection_of(task: CellTask) -> Connection:
+    return connect(TARGETS[task.target], task.baseline, task.options.ep_library)
+
+
+def logs_of(task: CellTask, folder: Path) -> Path:
+    return folder / LOGS_FOLDER / task.file_name
+
+
+def set_up(task: CellTask, folder: Path) -> Setup:
+    """All but the reference, which takes a worker."""
+    model, connection = prepare_model(task.model, task.source), connection_of(task)
+    emulated = connection.device.state is State.EMULATED
+    return Setup(
+        model,
+        connection,
+        _baseline_for(model.traits, task.baseline),
+        task.options.protocol,
+        logs_of(task, folder),
+        preflight=emulated and not task.options.time_emulated,
+        force=task.force is True,
+        ep_library=task.options.ep_library,
+    )
+
+
+def prepare_model(entry: ModelEntry, source: str) -> Model:
+    file = fetch(source)
+    read_graph(file.path)  # So that what is wrong with it is said of the user's file.
+    copy = snapshot(file.path)
+    graph = read_graph(copy.path)
+    inputs = make_inputs(graph, entry.dims, entry.inputs)
+    for library in entry.op_libraries:
+        if not Path(library).is_file():
+            raise ModelError(f"Cannot find the operator library {library}. Check the path.")
+    key = digest(inputs.arrays)
+    saved = cache.entry("inputs", key, lambda folder: inputs.save(folder / "inputs.npz"))
+    return Model(
+        copy.path,
+        file.source,
+        copy.content,
+        file.seeded,
+        traits(graph),
+        len(graph.graph.output),
+        inputs,
+        saved / "inputs.npz",
+        key,
+        entry.inputs is not None,
+        entry.op_libraries,
+    )
+
+
+def _baseline_for(model: Traits, flags: tuple[str, ...]) -> tuple[str, ...]:
+    """A quantized model is never quantized again, and a precompiled one has no graph to change."""
+    if model.precompiled:
+        return tuple(flag for flag in flags if not changes_graph(flag))
+    return tuple(flag for flag in flags if not (model.quantized and is_precision(flag)))

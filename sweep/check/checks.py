@@ -1,0 +1,125 @@
+"""From a hypothesis to a candidate or a rejection: build, no-op, outputs, placement."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from sweep import cache
+from sweep.build.variant import Variant
+from sweep.check import retry
+from sweep.check.blame import blame
+from sweep.check.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
+from sweep.check.identity import same_as
+from sweep.check.origin import Origin
+from sweep.check.session import check_session
+from sweep.check.setup import Setup, Workers, connect
+from sweep.check.status import Status
+from sweep.flags.parse import combine
+from sweep.flags.settings import session_settings
+from sweep.graph.load import read_graph
+from sweep.graph.traits import traits
+from sweep.targets.detect import Connection, device_works
+from sweep.targets.device import State
+from sweep.worker.job import Job
+from sweep.worker.supervisor import WorkerFault
+
+
+def check(
+    setup: Setup,
+    workers: Workers,
+    hypothesis: Hypothesis,
+    baseline: Candidate | None = None,
+    earlier: Sequence[Candidate] = (),
+) -> Candidate | Rejection:
+    """Without a `baseline`, the hypothesis is checked as one.
+
+    It is a no-op if it would run just as the baseline or one of the `earlier` candidates does.
+    """
+    attempt = partial(_attempt, setup, workers, hypothesis, baseline, earlier)
+    first = attempt()
+    if not (isinstance(first, Rejection) and first.is_fault):
+        return first
+
+    def again() -> Candidate | Rejection:
+        workers.close()
+        return attempt(afresh=True)
+
+    def witness() -> bool:
+        workers.close()
+        if baseline is None:
+            return device_works(setup.connection)
+        # The whole check, since a shorter one would more easily slip between a device's faults.
+        return isinstance(_attempt(setup, workers, baseline.hypothesis, None, ()), Candidate)
+
+    suspect = Origin.FLAG if baseline else Origin.MODEL
+    recovery_s = retry.recovery_s(setup.connection)
+    outcome, disturbed = retry.settle(first, again, witness, suspect, recovery_s)
+    if isinstance(outcome, Candidate) or not outcome.is_fault:
+        return replace(outcome, disturbed=True)
+    return blame(workers.inspector, replace(outcome, disturbed=disturbed), recovery_s)
+
+
+def _attempt(
+    setup: Setup,
+    workers: Workers,
+    hypothesis: Hypothesis,
+    baseline: Candidate | None,
+    earlier: Sequence[Candidate],
+    afresh: bool = False,
+) -> Candidate | Rejection:
+    start, flags = time.monotonic(), combine(setup.baseline_flags, hypothesis.flags)
+    connection = connect(setup.target, flags, setup.ep_library)
+    device, passed = connection.device, [*filter(None, [baseline]), *earlier]
+    versions = device.versions if connection.runtime != setup.connection.runtime else None
+    facts = Facts(device.state is State.EMULATED, versions)
+    if device.state is not setup.connection.device.state:
+        reason = device.reason or "Its device is real, and the baseline's is emulated."
+        return Rejection(Status.UNAVAILABLE, reason, facts)
+    try:
+        variant = _build(setup, workers, flags, passed if afresh else None)
+    except WorkerFault as fault:
+        cache.require_whole(setup.model.path, setup.model.inputs_file)
+        failure = faulted(fault, facts)
+        # Whatever stops the builder, the flag has not been tried on the device.
+        origin = failure.origin or Origin.SWEEP
+        return replace(failure, reason=f"Cannot build: {fault.reason}", origin=origin)
+    if not setup.force and (hazard := setup.target.hazard(traits(read_graph(variant.path)))):
+        return Rejection(Status.SKIPPED, hazard, facts)
+    job = _job(setup, connection, variant, flags)
+    if no_op := same_as(setup, workers.inspector, job, passed):
+        usual = baseline.facts.notes if baseline else ()
+        news = tuple(note for note in variant.notes if note not in usual)
+        return replace(no_op, facts=replace(facts, notes=news))
+    log, facts = setup.log(hypothesis.name), replace(facts, notes=variant.notes)
+    unchecked = Candidate(hypothesis, job, job, connection, log, facts)
+    outcome = check_session(setup, workers.inspector, unchecked, variant, baseline, afresh)
+    if isinstance(outcome, Rejection):
+        return outcome
+    return replace(outcome, check_s=time.monotonic() - start)
+
+
+def _build(
+    setup: Setup, workers: Workers, flags: Sequence[str], trusted: Sequence[Candidate] | None
+) -> Variant:
+    """With `trusted` candidates, a file is built afresh unless one of them vouches for it."""
+    variant = workers.build(setup.model, flags, setup.target)
+    if trusted is None:
+        return variant
+    sound = {setup.model.path, *(each.portable.model for each in trusted)}
+    for path in {variant.path, variant.exact_path} - sound:
+        cache.discard(path)
+    return workers.build(setup.model, flags, setup.target)
+
+
+def _job(setup: Setup, connection: Connection, variant: Variant, flags: Sequence[str]) -> Job:
+    job, settings = connection.job(variant.path, setup.model.inputs_file), session_settings(flags)
+    return replace(
+        job,
+        provider_options={**job.provider_options, **settings.provider_options},
+        opt_level=settings.opt_level,
+        threads=settings.threads,
+        disabled=settings.disabled,
+        config=settings.config,
+        op_libraries=setup.model.op_libraries,
+    )

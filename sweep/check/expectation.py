@@ -1,0 +1,122 @@
+"""What a trial's outputs should be."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import onnxruntime
+
+from sweep import cache
+from sweep.build.variant import Variant
+from sweep.check import retry
+from sweep.check.candidate import Facts, Rejection, faulted
+from sweep.check.inspector import Inspector
+from sweep.check.origin import Origin
+from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
+from sweep.check.setup import Model, Setup, Workers
+from sweep.errors import ModelError
+from sweep.flags.parse import changes_graph, is_lossy, is_precision
+from sweep.graph.hashing import content_hash
+from sweep.targets import CPU
+from sweep.targets.detect import detect, device_works
+from sweep.worker.job import Job
+from sweep.worker.supervisor import FaultKind, WorkerFault
+
+_ANY_FINITE_ERROR = 1e30
+_LOSS_MARGIN = 1.5
+_ADVICE = {
+    "is not a registered function/op": (
+        "It has a custom operator: give its library with --op-library FILE."
+    ),
+    "Unsupported model IR version": (
+        "It is newer than this ONNX Runtime: upgrade that, or export with a lower IR version."
+    ),
+    "under development": (
+        "Its opset is newer than this ONNX Runtime: upgrade that, or export with a lower opset."
+    ),
+    "Failed to allocate": "It does not fit in memory: choose smaller sizes with --dim.",
+}
+
+
+@dataclass(frozen=True)
+class Expectation:
+    reference: Reference
+    precision_loss: float | None = None
+
+
+def with_reference(setup: Setup, workers: Workers) -> Setup:
+    model = setup.model
+    reference = None if model.traits.precompiled else _model_reference(workers, model)
+    return replace(setup, reference=reference)
+
+
+def _model_reference(workers: Workers, model: Model) -> Reference:
+    """The outputs of the model as given. Raises ModelError, with what it lacks, if it has none."""
+
+    def attempt() -> Reference | Rejection:
+        try:
+            return _reference(workers.inspector, model, workers.build(model, (), CPU).path)
+        except WorkerFault as fault:
+            workers.close()
+            cache.require_whole(model.path, model.inputs_file)
+            reason = f"{_advice(model, fault)} ONNX Runtime says: {fault.reason}"
+            return replace(faulted(fault, Facts()), reason=reason)
+
+    outcome = attempt()
+    if isinstance(outcome, Rejection):
+        witness = partial(device_works, detect(CPU))
+        outcome, _ = retry.settle(outcome, attempt, witness, Origin.MODEL, CPU.recovery_s)
+    if isinstance(outcome, Reference):
+        return outcome
+    if not outcome.confirmed:
+        said = outcome.reason.partition("ONNX Runtime says: ")[2]
+        raise ModelError(f"Sessions keep failing on this machine: {said} Check `sweep doctor`.")
+    raise ModelError(f"{model.source} does not run on the CPU, even unoptimized. {outcome.reason}")
+
+
+def _advice(model: Model, fault: WorkerFault) -> str:
+    known = next((fix for sign, fix in _ADVICE.items() if sign in fault.reason), None)
+    runs = fault.kind is FaultKind.FAILED and not fault.loading
+    return known or (runs and model.inputs.advice()) or "Check it with onnx.checker."
+
+
+def expectation(
+    inspector: Inspector, setup: Setup, variant: Variant, flags: Sequence[str]
+) -> Expectation | Difference:
+    """A loss that a flag asks for is measured, not judged: such a graph is its own reference.
+
+    A Difference says that the variant's file is wrong already, in any session.
+    """
+    model, original = setup.model, setup.reference
+    assert original
+    approximates = any(is_lossy(flag) and not is_precision(flag) for flag in variant.matched)
+    expected = Expectation(original)
+    if approximates or variant.path != variant.exact_path:
+        if variant.exact_path != model.path and not approximates:
+            # Or a wrong fusion would become part of the reference.
+            exact = _reference(inspector, model, variant.exact_path)
+            if found := original.violation(exact.outputs):
+                return found
+        own = _reference(inspector, model, variant.path)
+        loss = original.difference(own.outputs)
+        if math.isinf(loss.error):
+            return loss
+        # Kernels that round in other places differ by about as much as the rounding itself loses.
+        # In a ruined graph they differ by anything, which is no optimizer's fault.
+        room = _LOSS_MARGIN * loss.error
+        tolerance = max(own.tolerance, room) if room < MAX_TOLERANCE else _ANY_FINITE_ERROR
+        expected = Expectation(replace(own, tolerance=tolerance), loss.error)
+    if any(is_lossy(flag) and not changes_graph(flag) for flag in flags):
+        # What a session approximates is in no file that could be its reference.
+        loose = replace(expected.reference, tolerance=_ANY_FINITE_ERROR)
+        return replace(expected, reference=loose)
+    return expected
+
+
+def _reference(inspector: Inspector, model: Model, path: Path) -> Reference:
+    content = model.content if path == model.path else content_hash(path)
+    key = cache.key(content, model.inputs_key, model.op_libraries, onnxruntime.__version__)
+    job = Job(path, model.inputs_file, op_libraries=model.op_libraries)
+    return make_reference(inspector, job, key)

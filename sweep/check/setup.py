@@ -1,0 +1,105 @@
+"""A cell's fixed facts, and the processes that build and check in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from sweep.build.builder import Builder
+from sweep.build.variant import Variant, build_variant
+from sweep.check.inspector import Inspector
+from sweep.check.outputs import Reference
+from sweep.files import safe_name
+from sweep.flags.parse import changes_graph
+from sweep.flags.settings import session_settings
+from sweep.graph.traits import Traits
+from sweep.models.inputs import Inputs
+from sweep.protocol import Protocol
+from sweep.targets import Target
+from sweep.targets.detect import Connection, detect
+from sweep.targets.device import State
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model made ready to sweep: a snapshot of its file, what is known of it, and its inputs."""
+
+    path: Path
+    source: str
+    content: str
+    seeded: bool
+    traits: Traits
+    output_count: int
+    inputs: Inputs
+    inputs_file: Path
+    inputs_key: str
+    own_inputs: bool
+    op_libraries: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that is fixed in a cell."""
+
+    model: Model
+    connection: Connection
+    baseline_flags: tuple[str, ...]
+    protocol: Protocol
+    logs: Path
+    reference: Reference | None = None
+    """The outputs of the model as given. A precompiled model has none."""
+    preflight: bool = False
+    """Everything is checked, and nothing is timed."""
+    force: bool = False
+    ep_library: str | None = None
+
+    @property
+    def target(self) -> Target:
+        return self.connection.target
+
+    @property
+    def emulated(self) -> bool:
+        return self.connection.device.state is State.EMULATED
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{safe_name(name)}.log"
+
+
+def connect(target: Target, flags: Sequence[str], ep_library: str | None) -> Connection:
+    """The device that these flags reach: they can name another runtime or adapter."""
+    settings = session_settings(flags)
+    return detect(target, settings.runtime, settings.provider_options, ep_library)
+
+
+class Workers:
+    """The builder and the inspector. They start when needed; close them before timing."""
+
+    def __init__(self, logs: Path, timeout_s: float) -> None:
+        self.builder = Builder(logs / "build.log", timeout_s)
+        self.inspector = Inspector(logs / "check.log", timeout_s)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.builder.close()
+        self.inspector.close()
+
+    def build(self, model: Model, flags: Sequence[str], target: Target) -> Variant:
+        pin = model.inputs.must_pin or (target.needs_static_shapes and model.traits.dynamic_shapes)
+        if not pin and not any(map(changes_graph, flags)):
+            return Variant(model.path, model.path)
+        return self.builder.call(
+            build_variant,
+            model.path,
+            flags,
+            content=model.content,
+            shapes=model.inputs.shapes if pin else None,
+            calibration=[model.inputs_file],
+            target=target.name,
+            own_inputs=model.own_inputs,
+            op_libraries=model.op_libraries,
+        )

@@ -1,0 +1,137 @@
+"""Recording a run: each finished cell goes to disk at once, and the knowledge learns from it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import sweep
+from sweep import cache
+from sweep.cell.task import CellResult
+from sweep.errors import MachineError
+from sweep.knowledge.learn import learn, mark_stale
+from sweep.protocol import Protocol
+from sweep.results.records import Cell, Results, Run, Trial
+from sweep.results.store import new_run_id, write_pending, write_results
+from sweep.targets.device import State
+from sweep.worker.host import describe_host, power_warnings
+from sweep.workspace import Workspace
+
+_CHORES_SHARE = 0.05
+
+
+def new_results(kind: str, protocol: Protocol, **fields: Any) -> Results:
+    run = Run(
+        id=new_run_id(),
+        kind=kind,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        sweep_version=sweep.__version__,
+        host=describe_host(),
+        protocol=protocol.model_dump(),
+        warnings=tuple(power_warnings()),
+        **fields,
+    )
+    return Results(run=run)
+
+
+class _Chore:
+    """Work whose cost grows with the run. Doing it after every cell would be quadratic."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work, self._due = work, 0.0
+
+    def do_if_due(self) -> bool:
+        if (start := time.monotonic()) < self._due:
+            return False
+        self._work()
+        self._due = start + (time.monotonic() - start) / _CHORES_SHARE
+        return True
+
+
+class Recorder:
+    def __init__(self, workspace: Workspace, results: Results, scratch: Path | None = None) -> None:
+        """With a `scratch` folder for the cells' files, nothing is written to the workspace."""
+        self._workspace, self._first = workspace, results
+        self.writes, self.run_id = scratch is None, results.run.id
+        self.folder = scratch or workspace.results / self.run_id
+        self.done = {(cell.model, cell.target) for cell in results.cells}
+        self._added: list[CellResult] = []
+        self._learned = list(results.learned)
+        self._started, self._unsaved = time.monotonic() - results.run.wall_s, False
+        self._saving, self._pruning = _Chore(self._save), _Chore(cache.prune)
+
+    def start(self) -> None:
+        """A resumed run may have been killed between storing a cell and learning from it."""
+        trials = defaultdict(list)
+        for trial in self._first.trials:
+            trials[trial.model, trial.target].append(trial)
+        for cell in self._first.cells:
+            self._learn(cell, trials[cell.model, cell.target])
+        self._save()
+
+    def add(self, result: CellResult) -> None:
+        self._added.append(result)
+        if not self.writes:
+            return
+        self._unsaved = True
+        if not self._saving.do_if_due():
+            alone = _joined(Results(run=self._first.run), [result])
+            write_pending(self.folder, len(self._added), alone)
+        if self._learn(result.cell, result.trials):
+            self._unsaved = True
+            self._saving.do_if_due()
+        self._pruning.do_if_due()
+
+    def flush(self) -> None:
+        """Bring `results.json` up to date as a run is cut short, if the disk allows."""
+        with suppress(MachineError):
+            if self._unsaved:
+                self._save()
+
+    def finish(self) -> Results:
+        from sweep.report.html import write_report
+
+        if not self.writes:
+            return self._results(complete=True)
+        results = self._save(complete=True)
+        write_report(self.folder, self._workspace)
+        cache.prune()
+        return results
+
+    def _learn(self, cell: Cell, trials: Sequence[Trial]) -> bool:
+        if (
+            self._first.run.kind == "compare"
+            or not cell.device
+            or cell.device.state is State.ABSENT
+        ):
+            return False
+        changes = mark_stale(self._workspace, cell.target, cell.device)
+        changes += learn(self._workspace, self.run_id, cell, trials)
+        self._learned += changes
+        return bool(changes)
+
+    def _save(self, *, complete: bool = False) -> Results:
+        write_results(self.folder, results := self._results(complete))
+        self._unsaved = False
+        return results
+
+    def _results(self, complete: bool) -> Results:
+        results = _joined(self._first, self._added)
+        run = results.run.replace(
+            complete=complete,
+            wall_s=round(time.monotonic() - self._started, 3),
+            timed_s=round(sum(cell.timed_s for cell in results.cells), 3),
+        )
+        return results.replace(run=run, learned=tuple(self._learned))
+
+
+def _joined(results: Results, cells: Sequence[CellResult]) -> Results:
+    return results.replace(
+        cells=(*results.cells, *(each.cell for each in cells)),
+        trials=(*results.trials, *(trial for each in cells for trial in each.trials)),
+        champions=(*results.champions, *(best for each in cells for best in each.champions)),
+        alarms=(*results.alarms, *(alarm for each in cells for alarm in each.alarms)),
+    )

@@ -18,7 +18,7 @@ from sweep.check.reference import MAX_TOLERANCE, Reference, spelled
 from sweep.check.rows import Clues, Outputs
 from sweep.check.structure import selection_of, without_functions
 from sweep.errors import ModelError
-from sweep.graph.load import read_graph
+from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
 from sweep.models import npz
 from sweep.models.uses import Uses
@@ -93,14 +93,16 @@ def _inputs(job: Job) -> Outputs:
 
 
 def _make(inspector: Inspector, job: Job) -> Reference:
-    job = replace(job, opt_level="disable")
+    # A probe reads embedded weights as external data, which ONNX Runtime refuses behind a link.
+    file = job.model.resolve() if len(model_files(job.model)) == 1 else job.model
+    job = replace(job, model=file, opt_level="disable")
     model, inputs = without_functions(read_graph(job.model)), _inputs(job)
     first = _observe(inspector, job, model)
     coverage, others = explore(inspector, job, model, inputs), []
     for change in coverage.changes:
         with cache.scratch() as folder:
-            npz.save({**inputs, **change}, file := folder / "inputs.npz")
-            others.append((change, _observe(inspector, replace(job, inputs=file), model)))
+            npz.save({**inputs, **change}, saved := folder / "inputs.npz")
+            others.append((change, _observe(inspector, replace(job, inputs=saved), model)))
     return replace(first, others=tuple(others), untaken=coverage.untaken)
 
 

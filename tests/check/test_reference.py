@@ -154,3 +154,14 @@ def test_most_of_a_list_may_change_if_runners_up_tie(inspector, tmp_path, rest, 
     job = job_of(tmp_path / "m.onnx", graph, {"x": np.float32([9, 3, 3, 3, *[rest] * 4])})
     reference = replace(make_reference(inspector, job), margins={})
     assert (reference.violation({"y": np.int64([0, 7, 5, 6])}) is None) is allowed
+
+
+def test_branches_are_seen_in_a_model_behind_a_link(inspector, tmp_path):
+    graph = f"{HEAD} {{ {branch('flag', 'MatMul(x, w)', 'Tanh(x)')} }}"
+    job = job_of(tmp_path / "blobs" / "0123.onnx", graph, w=(64, 64))
+    (link := tmp_path / "snapshot" / "m.onnx").parent.mkdir()
+    try:
+        link.symlink_to(job.model)
+    except OSError:
+        pytest.skip("this account may not make links")
+    assert make_reference(inspector, replace(job, model=link)).complete

@@ -46,11 +46,14 @@ class WeightEditor:
         self._added: dict[str, TensorProto] = {}
         self.sites = list(_sites(self.model.graph, (), ChainMap(self._added)))
         self.readers: dict[str, list[Site]] = defaultdict(list)
+        self.makers: dict[str, list[Site]] = defaultdict(list)
         for site in self.sites:
             for name in site.node.input:
                 self.readers[name].append(site)
+            for name in site.node.output:
+                self.makers[name].append(site)
         self.outputs = {value.name for graph in graphs(self.model) for value in graph.output}
-        self._names = {name for site in self.sites for name in site.node.output}
+        self._names = set(self.makers)
         for graph in graphs(self.model):
             self._names.update(value.name for value in graph.input)
             self._names.update(tensor.name for tensor in graph.initializer)

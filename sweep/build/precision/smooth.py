@@ -137,7 +137,7 @@ def _folds(editor: WeightEditor, name: str, readers: list[Site], width: int) -> 
         return []
     if any(list(site.node.input).count(name) > 1 for site in readers):
         return []
-    makers = (site for site in editor.sites if site.node.output[:1] == [name])
+    makers = (site for site in editor.makers[name] if site.node.output[0] == name)
     site = next((site for site in makers if site.graph is readers[0].graph), None)
     return _folds_of_node(editor, site, width) if site else []
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from sweep.flags.parse import combine
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import recipe_of
+from sweep.flags.registry import GRAPH_FLAGS, OFF
 from sweep.targets import Target
 
 Flags = tuple[str, ...]
@@ -18,6 +19,9 @@ _CONVERTS = {
 }
 """Where a target runs the rest in float, a graph needs one of these operators to gain."""
 _SIGNS_OF_A_TRANSFORMER = frozenset({"Attention", "Erf", "Gelu", "LayerNormalization", "LSTM"})
+_DYNAMIC = (f"{PRECISION.name}=int8_dynamic",)
+_BESIDE_DYNAMIC = ("gelu_approximation", "no_skip_layer_norm_fusion", "self_attention_fusion")
+"""On x86, SkipLayerNormalization is slower than the Add and the norm that it replaces."""
 _REFINEMENTS = {
     "w8a8": (
         "quant.per_channel=1",
@@ -30,7 +34,7 @@ _REFINEMENTS = {
         "quant.smooth=0.7",
     ),
     "w8a16": ("quant.per_channel=1", "quant.error_feedback=1", "quant.smooth=0.5"),
-    "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.5", "quant.smooth=0.7"),
+    "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.5", "quant.smooth=0.8"),
     "w4": ("quant.signed=0", "quant.block_size=16"),
     "w8": ("quant.signed=0",),
 }
@@ -45,7 +49,16 @@ def recipes_for(target: Target, operators: Set[str]) -> list[Flags]:
         # The time goes to the convolutions, which the recipes for products leave alone.
         able = [p for p in precisions if "Conv" in _CONVERTS.get(p, {"Conv"})]
         precisions = able + [p for p in precisions if p not in able and "MatMul" in operators]
-    return [(f"{PRECISION.name}={precision}",) for precision in precisions]
+    recipes: list[Flags] = [(f"{PRECISION.name}={precision}",) for precision in precisions]
+    if _DYNAMIC in recipes and (beside := _beside_dynamic(operators)):
+        recipes.insert(recipes.index(_DYNAMIC), combine(_DYNAMIC, beside))
+    return recipes
+
+
+def _beside_dynamic(operators: Set[str]) -> list[str]:
+    """Once a transformer's products are fast, the nodes between them take a third of its time."""
+    rows = {flag: GRAPH_FLAGS[flag.removeprefix(OFF)] for flag in _BESIDE_DYNAMIC}
+    return [flag for flag, row in rows.items() if row.may_match(operators)]
 
 
 def refinements(flags: Sequence[str], target: Target | None = None) -> list[Flags]:

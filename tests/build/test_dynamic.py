@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from sweep.build.precision.dynamic import round_weights
+from sweep.flags.advice import recipes_for
 from sweep.flags.recipe import Recipe
+from sweep.targets import CPU
 from tests.build.lowering import branch_feeds, error, lower, nested_weights, normal
 from tests.graph.build import operators, parse
 
@@ -110,3 +112,11 @@ def test_fused_attention_keeps_its_mask():
     edited, _ = lower(model, DYNAMIC)
     assert operators(edited) == ["DynamicQuantizeLinear", "QAttention"]
     assert error(model, edited, mask=np.int32([[1, 1, 0, 0], [1, 1, 1, 0]])) < 0.02
+
+
+def test_a_transformer_is_first_tried_with_the_flags_that_speed_up_its_other_nodes():
+    transformer = {"Add", "Erf", "LayerNormalization", "MatMul", "Reshape", "Softmax", "Transpose"}
+    first, second, *_ = recipes_for(CPU, transformer)
+    beside = {"gelu_approximation", "no_skip_layer_norm_fusion", "self_attention_fusion"}
+    assert (set(first), second) == ({DYNAMIC, *beside}, (DYNAMIC,))
+    assert recipes_for(CPU, {"Gemm", "Relu"})[0] == (DYNAMIC,)

@@ -150,7 +150,7 @@ def _result(
         relative_error=fidelity.relative_error,
         accuracy=fidelity.accuracy,
         measured_on=fidelity.measured_on,
-        notes=(*notes, *_session_notes(order.flags)),
+        notes=(*notes, *_shape_notes(order), *_session_notes(order.flags)),
         warnings=(*risks, *variant.warnings, *fidelity.warnings),
     )
 
@@ -163,6 +163,14 @@ def _advising(inputs: Inputs) -> Iterator[None]:
     except ModelError as error:
         message = f"{str(error).rstrip('.')}. Nothing was written. {inputs.advice() or ''}"
         raise ModelError(message.strip()) from error
+
+
+def _shape_notes(order: Order) -> list[str]:
+    if order.pins_shapes or not (order.target and order.target.needs_static_shapes):
+        return []
+    options = " ".join(f"--dim {name}={size}" for name, size in order.inputs.dims.items())
+    note = f"The file keeps its dynamic axes, which {order.target.name} does not take. {options}"
+    return [f"{note} fixes them."] if options else []
 
 
 def _session_notes(flags: Sequence[str]) -> list[str]:

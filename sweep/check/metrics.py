@@ -27,14 +27,15 @@ def measure(
 ) -> dict[tuple[str, str], float]:
     """The figures by metric and output. An output in which nothing can differ has none."""
     listed = {name: array for name, array in want.items() if meanings.is_listed(name)}
-    axes = {n: None if n in listed else meanings.class_axis(n, a.shape) for n, a in want.items()}
-    has_answers = any(axes[n] is not None or not _is_numeric(want[n]) for n in want)
-    if needs_top1 and not has_answers:  # The user knows that these are classes.
-        axes = {n: a.ndim - 1 if a.shape[-1:] > (1,) else None for n, a in want.items()}
+    floats = {name: array for name, array in want.items() if _is_numeric(array)}
+    axes = meanings.class_axes(floats, insist=needs_top1 and len(floats) == len(want))
     tokens = meanings.real_tokens(feed)
     found = {
         name: _figures(
-            array, got.get(name), axes[name], None if name in meanings.without_tokens else tokens
+            array,
+            got.get(name),
+            axes.get(name),
+            None if name in meanings.without_tokens else tokens,
         )
         for name, array in want.items()
     }

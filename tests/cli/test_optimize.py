@@ -4,9 +4,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import sweep
+from sweep.models.npz import load_saved
+from sweep.models.samples import load_samples
+from sweep.models.sources import fetch
 from tests.flags.graphs import CONV_RELU, GRAPHS, operators, run, save
 
 
@@ -115,3 +120,50 @@ def test_bad_usage(arguments, message, cli, tmp_path):
     status, out, err = cli("optimize", save(tmp_path, CONV_RELU), *arguments)
     assert (status, out) == (2, "")
     assert message in err
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    """A model, and 20 samples for it in s.npz."""
+    text = "(float[1,16] x) => (float[1,8] y) <float[16,8] W> { y = MatMul(x, W) }"
+    np.savez(tmp_path / "s.npz", np.random.default_rng(0).standard_normal((20, 16)))
+    return save(tmp_path, text)
+
+
+def test_the_loss_is_that_of_the_written_model_on_held_out_samples(classifier, cli):
+    arguments = "--flag", "precision=w8a8", "--samples", "s.npz", "--accuracy", "cosine=0.9"
+    status, out, _ = cli("optimize", classifier, *arguments, "--json")
+    result = json.loads(out)
+    accuracy = result["accuracy"]
+    assert (status, accuracy["meets"], accuracy["samples"]) == (0, True, 8)
+    assert accuracy["held_out"]
+    stored = load_samples(onnx.load(classifier), fetch(str(classifier)), dims={}, samples="s.npz")
+    sessions = [onnxruntime.InferenceSession(path) for path in (classifier, result["output"])]
+    pairs = [[s.run(None, load_saved(file))[0] for s in sessions] for file in stored[1].held_out]
+    error = np.mean([np.linalg.norm(got - want) / np.linalg.norm(want) for want, got in pairs])
+    assert result["relative_error"] == accuracy["error"] == pytest.approx(error, rel=1e-3)
+
+
+def test_a_missed_limit_writes_nothing(classifier, cli):
+    arguments = "--flag", "precision=w8a8", "--samples", "s.npz", "--accuracy", "error=1e-6"
+    status, out, err = cli("optimize", classifier, *arguments)
+    assert status == 4
+    assert "over the limit of 1e-06" in err
+    assert "8 held-out samples" in " ".join(out.split())
+    assert "Wrote" not in out
+    assert not Path("m_opt.onnx").exists()
+
+
+def test_a_lossy_flag_does_not_excuse_a_wrong_exact_one(tmp_path):
+    text = """(float[4] x) => (float[4] y) <float k = {5000}> {
+        a = Cast<to=11>(x) b = Cast<to=1>(a) y = Mul(b, k) }"""
+    flags = ["cast_chain_elimination", "clamp_constant_values"]
+    with pytest.raises(sweep.SweepError, match="computes something else"):
+        sweep.optimize(save(tmp_path, text), flags=flags)
+
+
+def test_random_outputs_give_no_figure(tmp_path):
+    text = "(float[4] x) => (float[4] y) { i = Identity(x) r = RandomNormalLike(i) y = Add(i, r) }"
+    result = sweep.optimize(save(tmp_path, text), flags=["identity_elimination"])
+    assert (result.changed, result.relative_error, result.accuracy) == (True, None, None)
+    assert any("'y'" in note for note in result.notes)

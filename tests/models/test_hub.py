@@ -14,6 +14,8 @@ from huggingface_hub import constants, hf_api
 
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
+from sweep.models.hub import companion
+from sweep.models.hub import parse as parse_address
 from sweep.models.sources import fetch
 from tests.models.graphs import parse, run
 
@@ -156,3 +158,11 @@ def test_a_broken_download_is_told_without_the_token_and_is_not_kept(hub, caplog
 def test_a_damaged_copy_is_downloaded_again(hub):
     fetch("hf:a/net").path.write_bytes(model_bytes()[:100])
     assert run(fetch("hf:a/net").path, ONES)[0].max() == 64
+
+
+def test_a_tokenizer_is_found_in_the_models_folder_or_above(hub):
+    hub.files |= {"tokenizer.json": b"root", "onnx/own.json": b"near", "own.json": b"far"}
+    address = parse_address(fetch("hf:a/net").source.removeprefix("hf:"))
+    assert companion(address, "tokenizer.json").read_bytes() == b"root"
+    assert companion(address, "own.json").read_bytes() == b"near"
+    assert companion(address, "absent.json") is None

@@ -1,6 +1,7 @@
 """Samples in .npz and .npy files, read a sample at a time."""
 
 import math
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,7 +21,7 @@ from sweep.models.samples.source import Sample, Source
 class _Stored:
     """An array in an open file, of which only the header has been read."""
 
-    def __init__(self, stream: IO[bytes], path: Path) -> None:
+    def __init__(self, stream: IO[bytes], path: Path, length: int) -> None:
         read_header = np.lib.format.read_array_header_2_0
         if np.lib.format.read_magic(stream) == (1, 0):
             read_header = np.lib.format.read_array_header_1_0
@@ -28,6 +29,8 @@ class _Stored:
         if self._dtype.hasobject or min(self.shape, default=0) < 0:
             raise ValueError("pickle" if self._dtype.hasobject else "shape")
         self._stream, self._start, self._path = stream, stream.tell(), path
+        if self._start + self.size_bytes > length or max(self.shape, default=0) > sys.maxsize:
+            raise EOFError
 
     @property
     def size_bytes(self) -> int:
@@ -116,9 +119,14 @@ def _members(file: IO[bytes], path: Path, ports: Ports) -> dict[str, _Stored]:
     is_npy = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
     file.seek(0)
     if is_npy:
-        return {path.stem if path.stem in ports else "arr_0": _Stored(file, path)}
+        return {
+            path.stem if path.stem in ports else "arr_0": _Stored(file, path, path.stat().st_size)
+        }
     archive = zipfile.ZipFile(file)
-    arrays = {n.removesuffix(".npy"): _Stored(archive.open(n), path) for n in archive.namelist()}
+    arrays = {
+        m.filename.removesuffix(".npy"): _Stored(archive.open(m), path, m.file_size)
+        for m in archive.infolist()
+    }
     is_saved = "names" in arrays and "names" not in ports
     return npz.named(arrays, arrays["names"].whole) if is_saved else arrays
 

@@ -19,10 +19,10 @@ from sweep.models.samples import prepare
 from sweep.models.samples.arrays import one_set
 from sweep.models.samples.consumer import Consumer
 from sweep.models.samples.feeds import from_feeds, from_function
-from sweep.models.samples.readers import ARRAYS, Reader, reader_for
+from sweep.models.samples.readers import Reader, is_array_file, reader_for
 from sweep.models.samples.signature import ports_of
 from sweep.models.samples.source import Sample, subset
-from sweep.models.samples.store import INDEX, Origin, Samples, read_stored, recall, store
+from sweep.models.samples.store import INDEX, Origin, Samples, place_of, read_stored, recall, store
 from sweep.models.sources import ModelFile
 from sweep.usercode import UserFunction
 
@@ -67,13 +67,12 @@ def _generated(model: Consumer) -> tuple[Inputs, Samples]:
         Sample("generated inputs", make_inputs(model.graph, model.dims, seed=seed).arrays)
         for seed in range(1, count + 1)
     )
-    key = cache.key(_readers_key(), npz.digest(timed.arrays))
+    key = cache.key(_readers_key(), _stamp(model.file.path), npz.digest(timed.arrays))
     return timed, recall(key, lambda: store(sets, list(model.ports), Origin.GENERATED, ()))
 
 
 def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
-    is_array_file = path.suffix.lower() in ARRAYS and path.is_file()
-    if is_array_file and (given := one_set(path, ports_of(model.graph, {}))) is not None:
+    if is_array_file(path) and (given := one_set(path, ports_of(model.graph, {}))) is not None:
         timed = _completed(given, model)
         return timed, store([Sample(str(path), timed.arrays)], list(model.ports), Origin.INPUTS, ())
     stored = _read(path, model)
@@ -98,7 +97,7 @@ def _read(given: SamplesArgument, model: Consumer) -> Samples:
     path = Path(given).absolute()
     try:
         if (path / INDEX).is_file():
-            return read_stored(path)
+            return _stored(path, model)
         reader = reader_for(path, model)
     except OSError as error:
         raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -106,6 +105,17 @@ def _read(given: SamplesArgument, model: Consumer) -> Samples:
     wanted = model.ports, model.dims, model.one_size, _stamp(model.file.path)
     key = cache.key(_readers_key(), stamps, reader.notes, wanted)
     return recall(key, lambda: _from_files(reader, model, str(path)))
+
+
+def _stored(folder: Path, model: Consumer) -> Samples:
+    stored = read_stored(folder)
+    if model.one_size and not stored.alike:
+        files = (*stored.calibration, *stored.search, *stored.held_out)
+        for _ in prepare.of_one_size(
+            (Sample(place_of(f), npz.load_saved(f)) for f in files), model.ports
+        ):
+            pass  # It raises at the first that differs.
+    return stored
 
 
 def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:

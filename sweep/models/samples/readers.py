@@ -1,5 +1,6 @@
 """Choosing the reader for a file or a folder of samples."""
 
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from sweep.models.samples.consumer import Consumer
 from sweep.models.samples.signature import input_names
 from sweep.models.samples.source import Source, files_under, joined
 
-ARRAYS = (".npz", ".npy")
+_ARRAYS = (".npz", ".npy")
 _IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
 _CLUTTER = ("thumbs.db", "desktop.ini")
 _INPUT_LIST = "input_list.txt"
@@ -36,7 +37,7 @@ def reader_for(path: Path, model: Consumer) -> Reader:
         return _of_folder(path, model)
     if not path.exists():
         raise SweepError(f"Cannot read {path}: No such file or directory. Check the path.")
-    if not (kind := _kind(path)):
+    if not (kind := _arrays if is_array_file(path) else _kind(path)):
         raise SweepError(f"{path} is not a kind of file that holds samples. {_FORMS}")
     return kind([path], model)
 
@@ -65,13 +66,19 @@ def _of_folder(folder: Path, model: Consumer) -> Reader:
 
 def _kind(file: Path) -> Callable[[Sequence[Path], Consumer], Reader] | None:
     kinds = {
-        **dict.fromkeys(ARRAYS, _arrays),
+        **dict.fromkeys(_ARRAYS, _arrays),
         **dict.fromkeys(_IMAGES, _images),
         **dict.fromkeys((".txt", ".text", ".lst", ".list"), _texts),
         ".raw": _raws,
         ".pb": _protos,
     }
     return kinds.get(file.suffix.lower())
+
+
+def is_array_file(file: Path) -> bool:
+    """NumPy writes to any name, so a file of no known kind may be an .npz."""
+    kind = _kind(file)
+    return file.is_file() and (kind is _arrays or (kind is None and zipfile.is_zipfile(file)))
 
 
 def _arrays(files: Sequence[Path], model: Consumer) -> Reader:

@@ -39,6 +39,8 @@ class Samples:
     """Empty with a single set."""
     typical: Path
     """A sample of median size."""
+    alike: bool
+    """All have the same shapes."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -54,6 +56,7 @@ class _Index(Record):
     places: tuple[str, ...]
     """Where each sample came from."""
     typical: int
+    alike: bool
     notes: tuple[str, ...]
 
 
@@ -78,7 +81,7 @@ def _write(
     samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, folder: Path
 ) -> _Index:
     digests: dict[str, str] = {}
-    places, sizes, repeats = [], [], 0
+    places, sizes, shapes, repeats = [], [], set(), 0
     for sample in samples:
         feed = {name: sample.arrays[name] for name in inputs}
         labels = {name: array for name, array in sample.arrays.items() if name not in feed}
@@ -91,12 +94,14 @@ def _write(
         digests[digest] = npz.digest(labels)
         places.append(sample.where)
         sizes.append(sample.size_bytes)
+        shapes.add(tuple(array.shape for array in feed.values()))
     repeated = repeats and origin is not Origin.GENERATED
     return _Index(
         key=cache.key(list(digests.items())),
         origin=Origin.INPUTS if origin is Origin.SAMPLES and len(places) == 1 else origin,
         places=tuple(places),
         typical=sizes.index(sorted(sizes)[len(sizes) // 2]),
+        alike=len(shapes) == 1,
         notes=(f"Samples that repeat another are left out: {repeats}.",) if repeated else (),
     )
 
@@ -117,6 +122,7 @@ def read_stored(folder: Path) -> Samples:
         search=tuple(rest[calibrating:]),
         held_out=tuple(files[:held_out]),
         typical=_file(folder, index.typical),
+        alike=index.alike,
         notes=index.notes,
     )
 

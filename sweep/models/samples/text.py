@@ -51,13 +51,15 @@ def text_source(files: Sequence[Path], tokenizer_file: Path, model: Consumer) ->
     longest = fixed or _longest(tokenizer, model)
     tokenizer.no_padding()
     tokenizer.enable_truncation(longest)
+    batch = model.ports[fed["ids"]].sizes[:-1]
+    one_length = model.one_size or batch not in ((), (None,), (1,))
     step = _STEP if "attention_mask" in fed else 1
 
     def read(positions: Sequence[int]) -> Iterator[Sample]:
         encodings = [_encode(tokenizer, *lines[position]) for position in positions]
         lengths = [fixed or min(longest, math.ceil(len(e) / step) * step) for e in encodings]
         for position, encoding, length in zip(positions, encodings, lengths, strict=True):
-            encoding.pad(max(lengths) if model.one_size else length, **padding)
+            encoding.pad(max(lengths) if one_length else length, **padding)
             arrays = {name: _array(encoding, part) for part, name in fed.items()}
             shaped = {
                 n: a[np.newaxis] if len(model.ports[n].sizes) > 1 else a for n, a in arrays.items()

@@ -125,7 +125,7 @@ def test_bad_usage(arguments, message, cli, tmp_path):
 @pytest.fixture
 def classifier(tmp_path):
     """A model, and 20 samples for it in s.npz."""
-    text = "(float[1,16] x) => (float[1,8] y) <float[16,8] W> { y = MatMul(x, W) }"
+    text = "(float[1,16] x, float[16,8] W) => (float[1,8] y) { y = MatMul(x, W) }"
     np.savez(tmp_path / "s.npz", np.random.default_rng(0).standard_normal((20, 16)))
     return save(tmp_path, text)
 

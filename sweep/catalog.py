@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from sweep.check.limits import Limit, parse_limits
 from sweep.documents import Record, parse, read_toml
 from sweep.errors import SweepError, choose, spelling
 from sweep.flags.parse import parse_flags
+from sweep.models.samples.spool import Spool
 from sweep.models.sources import ModelRef, expand, unique_names
 from sweep.protocol import Protocol, not_a_bool
 from sweep.targets import TARGETS, get_target
@@ -33,6 +35,9 @@ class _ModelTable(Record):
     inputs: str | None = None
     sources: dict[str, str] = Field(default_factory=dict)
     op_libraries: _Names = ()
+    samples: str | None = None
+    preprocessor: str | None = None
+    accuracy: dict[str, Annotated[float, BeforeValidator(not_a_bool)]] = Field(default_factory=dict)
 
 
 class _CatalogFile(Record):
@@ -52,6 +57,9 @@ class ModelEntry:
     sources: Mapping[str, str] = field(default_factory=dict)
     """Another file for some targets."""
     op_libraries: tuple[str, ...] = ()
+    samples: Path | Spool | None = None
+    preprocessor: Path | None = None
+    limits: tuple[Limit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -145,22 +153,25 @@ def _flag_lists(table: Mapping[str, Any], path: Path, target: str | None) -> Hyp
 def _models(tables: Sequence[_ModelTable], path: Path) -> tuple[ModelEntry, ...]:
     with _at(path, "models"):
         _require_distinct([table.name for table in tables if table.name], "model name")
-    found: list[tuple[_ModelTable, ModelRef, dict[str, str]]] = []
+    found: list[ModelEntry] = []
     for index, table in enumerate(tables):
         with _at(path, f"models[{index}]"):
-            others = {t: _one(source, path.parent) for t, source in _by_target(table.sources)}
-            found += [(table, ref, others) for ref in _refs(table, path.parent)]
-    named = unique_names(ref for _, ref, _ in found)
-    return tuple(
-        ModelEntry(
-            ref.name,
-            ref.source,
-            {name.strip(): size for name, size in table.dims.items()},
-            _beside(path, table.inputs) if table.inputs else None,
-            others,
-            tuple(str(_beside(path, library)) for library in table.op_libraries),
-        )
-        for (table, _, others), ref in zip(found, named, strict=True)
+            found += [_entry(table, ref, path) for ref in _refs(table, path.parent)]
+    named = unique_names(ModelRef(entry.name, entry.source) for entry in found)
+    return tuple(replace(entry, name=ref.name) for entry, ref in zip(found, named, strict=True))
+
+
+def _entry(table: _ModelTable, ref: ModelRef, path: Path) -> ModelEntry:
+    return ModelEntry(
+        ref.name,
+        ref.source,
+        {name.strip(): size for name, size in table.dims.items()},
+        _beside(path, table.inputs) if table.inputs else None,
+        {target: _one(source, path.parent) for target, source in _by_target(table.sources)},
+        tuple(str(_beside(path, library)) for library in table.op_libraries),
+        _beside(path, table.samples) if table.samples else None,
+        _beside(path, table.preprocessor) if table.preprocessor else None,
+        parse_limits(table.accuracy, path.parent),
     )
 
 

@@ -4,6 +4,9 @@ import difflib
 import re
 from collections.abc import Iterable
 
+MISSED_LIMIT = 4
+"""The exit status for wrong outputs, or for an accuracy under its limit."""
+
 
 class SweepError(Exception):
     """Bad usage or a bad file. The message names the cause and the fix."""

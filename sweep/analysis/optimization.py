@@ -4,7 +4,7 @@ from pydantic import Field
 
 from sweep.check.accuracy import Accuracy
 from sweep.documents import Record, Word
-from sweep.errors import SweepError
+from sweep.errors import MISSED_LIMIT, SweepError
 
 
 class Support(Word):
@@ -79,7 +79,7 @@ class Optimized(Record):
 class LimitMissed(SweepError):
     """The model that the flags give is not as accurate as was asked."""
 
-    exit_status = 4
+    exit_status = MISSED_LIMIT
 
     def __init__(self, result: Optimized) -> None:
         reason = result.accuracy.reason if result.accuracy else "No output could be compared."

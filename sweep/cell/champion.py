@@ -10,7 +10,7 @@ from sweep.cell.task import Budget
 from sweep.check.candidate import Candidate, Hypothesis
 from sweep.check.checks import check
 from sweep.check.setup import Setup, Workers
-from sweep.flags.parse import combine, is_lossy
+from sweep.flags.parse import combine, concerns_threads, is_lossy
 from sweep.results.records import BASELINE, SAFE_BASELINE, Interval
 from sweep.stats import Judgement, Verdict, agrees
 from sweep.timing.measurement import Measurement, time_candidates
@@ -29,6 +29,7 @@ class Winner:
     median_ms: float | None = None
     ratio: float = 1.0
     ratio_ci: Interval | None = None
+    recommended: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,8 @@ def choose_champions(
     if (baseline := checks.baseline) is None or BASELINE not in timed.series:
         return Choice()
     faster = {n: j.ratio for n, j in timed.judgements.items() if j.verdict is Verdict.FASTER}
-    winners = sorted(
-        (c for c in checks.passed[1:] if c.name in faster), key=lambda c: faster[c.name]
-    )
+    winners = [c for c in checks.passed[1:] if c.name in faster and may_win(c, baseline, timed)]
+    winners.sort(key=lambda each: faster[each.name])
     exact = [each for each in winners if is_exact(setup, each, baseline)]
     first = _best(setup, workers, baseline, exact, timed, budget)
     rest = winners if len(exact) < len(winners) else []
@@ -57,7 +57,27 @@ def choose_champions(
     for lossy in (each for each in second.winners if each.ratio < chosen[0].ratio):
         chosen = [lossy] if lossy.exact == chosen[0].exact else [*chosen, lossy]
     stages = {**first.stages, **{f"inexact {label}": m for label, m in second.stages.items()}}
-    return Choice(tuple(chosen), stages, first.notes + second.notes)
+    return Choice(with_recommendation(chosen), stages, first.notes + second.notes)
+
+
+def with_recommendation(winners: Sequence[Winner]) -> tuple[Winner, ...]:
+    """The last one that meets every limit, else the exact one. They are in order, the best last."""
+    meeting = [w for w in winners if (found := w.candidate.facts.accuracy) and found.meets]
+    best = next(reversed(meeting or [each for each in winners if each.exact]), None)
+    return tuple(replace(each, recommended=each is best) for each in winners)
+
+
+def may_win(candidate: Candidate, baseline: Candidate, timed: Measurement) -> bool:
+    """Not by giving up more accuracy than is allowed, and not thanks to other programs' load."""
+    new_flags = set(candidate.hypothesis.flags) - set(baseline.hypothesis.flags)
+    if timed.disturbed and any(map(concerns_threads, new_flags)):
+        return False
+    return not _fails(candidate) or (_fails(baseline) and not any(map(is_lossy, new_flags)))
+
+
+def _fails(candidate: Candidate) -> bool:
+    accuracy = candidate.facts.accuracy
+    return accuracy is not None and (accuracy.ruined or accuracy.meets is False)
 
 
 def is_exact(setup: Setup, candidate: Candidate, baseline: Candidate) -> bool:
@@ -65,7 +85,7 @@ def is_exact(setup: Setup, candidate: Candidate, baseline: Candidate) -> bool:
     if candidate.name in (BASELINE, SAFE_BASELINE):
         return True
     new_flags = set(candidate.hypothesis.flags) - set(setup.baseline_flags)
-    if any(map(is_lossy, new_flags)) or (setup.reference and setup.reference.checks_nothing):
+    if any(map(is_lossy, new_flags)) or (setup.reference and not setup.reference.complete):
         return False
     # A fusion can make a quantized baseline lose more, which is a trade too.
     loss, usual = (each.facts.precision_loss or 0.0 for each in (candidate, baseline))
@@ -91,7 +111,9 @@ def confirm(setup: Setup, baseline: Candidate, candidate: Candidate) -> tuple[bo
 
     timed = time_candidates(_later_stage(setup), baseline, [candidate], wants_more=unsure)
     found = timed.judgements.get(candidate.name)
-    if timed.void or found is None or found.ci is None or found.ci[1] >= 1:
+    if timed.void or not may_win(candidate, baseline, timed):
+        return False, timed
+    if found is None or found.ci is None or found.ci[1] >= 1:
         return False, timed
     return agrees([math.log(found.ratio)], faster=True, threshold=setup.protocol.threshold), timed
 
@@ -145,6 +167,7 @@ def _combine(
     while len(flags) > 1 and budget.share_left_s() > 0:
         rivals = _with_and_without(setup, workers, baseline, chosen, flags)
         rivals = [each for each in rivals if not exact or is_exact(setup, each, baseline)]
+        rivals = [each for each in rivals if may_win(each, baseline, Measurement())]
         if len(rivals) > 1:
             workers.close()
             timed = time_candidates(

@@ -98,7 +98,7 @@ def _check_rival(setup: Setup, workers: Workers, rival: Rival, checks: Checks) -
     if checks.baseline is None:
         return skipped(setup, "The baseline does not run, so there is nothing to compare with.")
     try:
-        model = prepare_model(rival.model, rival.model.source)
+        model = prepare_model(rival.model, rival.model.source, setup.target)
         own = with_reference(replace(setup, model=model, baseline_flags=()), workers)
     except ModelError as error:
         return Rejection(Status.FAILED, str(error), Facts(setup.emulated), Origin.MODEL)

@@ -13,8 +13,10 @@ from sweep.cell.task import CellTask
 from sweep.check.candidate import Candidate
 from sweep.check.setup import Setup
 from sweep.files import write_atomic, writing
+from sweep.flags.recipe import spelled_out
 from sweep.models.snapshot import copy_model
 from sweep.results.records import Champion
+from sweep.targets.cpu import processor_features
 from sweep.worker.job import CPU_PROVIDER
 
 CHAMPIONS_FOLDER = "champions"
@@ -30,12 +32,15 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
     champion = Champion(
         model=task.model.name,
         target=task.target,
-        flags=candidate.hypothesis.flags,
+        flags=spelled_out(candidate.hypothesis.flags, setup.target),
         ratio=rounded(winner.ratio),
         ratio_ci=winner.ratio_ci and (rounded(winner.ratio_ci[0]), rounded(winner.ratio_ci[1])),
         median_ms=winner.median_ms and rounded(winner.median_ms),
         path=model.relative_to(run_folder).as_posix(),
         exact=winner.exact,
+        recommended=winner.recommended,
+        accuracy=candidate.facts.accuracy,
+        size_mb=candidate.facts.size_mb,
         precision_loss=candidate.facts.precision_loss,
         emulated=candidate.facts.emulated,
     )
@@ -89,6 +94,8 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
         "device": device.name,
         "versions": device.versions,
         "median_ms": None if champion.emulated else champion.median_ms,
+        "processor_features": processor_features(),
+        "accuracy": champion.accuracy and champion.accuracy.model_dump(mode="json"),
         "emulated": champion.emulated,
         "seeded_weights": setup.model.seeded,
         "notes": candidate.facts.notes,

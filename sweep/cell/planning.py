@@ -54,11 +54,11 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
         tags=analysis.tags,
         seeded_weights=model.seeded,
         dims=model.inputs.dims,
-        inputs=model.inputs_key if model.own_inputs else None,
+        inputs=model.data_key if model.own_inputs else None,
         timeout_s=setup.protocol.timeout_s,
         baseline_flags=setup.baseline_flags,
         device=setup.connection.device,
-        notes=(*model.inputs.notes, *notes),
+        notes=(*model.inputs.notes, *model.samples.notes, *notes),
     )
 
 

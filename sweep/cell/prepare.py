@@ -7,15 +7,15 @@ from sweep.catalog import ModelEntry
 from sweep.cell.task import CellTask
 from sweep.check.setup import Model, Setup, connect
 from sweep.errors import ModelError
-from sweep.flags.parse import changes_graph, is_precision
+from sweep.flags.parse import changes_graph, is_of_recipe
 from sweep.graph.load import read_graph
 from sweep.graph.traits import Traits, traits
-from sweep.models.inputs import make_inputs
 from sweep.models.npz import digest
+from sweep.models.samples import load_samples
 from sweep.models.snapshot import snapshot
 from sweep.models.sources import fetch
 from sweep.results.store import LOGS_FOLDER
-from sweep.targets import TARGETS
+from sweep.targets import TARGETS, Target
 from sweep.targets.detect import Connection
 from sweep.targets.device import State
 
@@ -30,7 +30,7 @@ def logs_of(task: CellTask, folder: Path) -> Path:
 
 def set_up(task: CellTask, folder: Path) -> Setup:
     """All but the reference, which takes a worker."""
-    model, connection = prepare_model(task.model, task.source), connection_of(task)
+    model, connection = model_of(task), connection_of(task)
     emulated = connection.device.state is State.EMULATED
     return Setup(
         model,
@@ -38,18 +38,31 @@ def set_up(task: CellTask, folder: Path) -> Setup:
         _baseline_for(model.traits, task.baseline),
         task.options.protocol,
         logs_of(task, folder),
+        limits=task.model.limits,
         preflight=emulated and not task.options.time_emulated,
         force=task.force is True,
         ep_library=task.options.ep_library,
     )
 
 
-def prepare_model(entry: ModelEntry, source: str) -> Model:
+def model_of(task: CellTask) -> Model:
+    return prepare_model(task.model, task.source, TARGETS[task.target])
+
+
+def prepare_model(entry: ModelEntry, source: str, target: Target) -> Model:
     file = fetch(source)
     read_graph(file.path)  # So that what is wrong with it is said of the user's file.
     copy = snapshot(file.path)
     graph = read_graph(copy.path)
-    inputs = make_inputs(graph, entry.dims, entry.inputs)
+    inputs, samples = load_samples(
+        graph,
+        file,
+        dims=entry.dims,
+        inputs=entry.inputs,
+        samples=entry.samples,
+        preprocessor=entry.preprocessor,
+        one_size=target.needs_static_shapes,
+    )
     for library in entry.op_libraries:
         if not Path(library).is_file():
             raise ModelError(f"Cannot find the operator library {library}. Check the path.")
@@ -65,7 +78,7 @@ def prepare_model(entry: ModelEntry, source: str) -> Model:
         inputs,
         saved / "inputs.npz",
         key,
-        entry.inputs is not None,
+        samples,
         entry.op_libraries,
     )
 
@@ -74,4 +87,4 @@ def _baseline_for(model: Traits, flags: tuple[str, ...]) -> tuple[str, ...]:
     """A quantized model is never quantized again, and a precompiled one has no graph to change."""
     if model.precompiled:
         return tuple(flag for flag in flags if not changes_graph(flag))
-    return tuple(flag for flag in flags if not (model.quantized and is_precision(flag)))
+    return tuple(flag for flag in flags if not (model.quantized and is_of_recipe(flag)))

@@ -65,6 +65,7 @@ def trial_record(
         target=cell.target,
         hypothesis=step.hypothesis,
         flags=step.flags,
+        dims=cell.dims,
         forced=step.forced,
         pruned_by=step.pruned_by,
         **vars(outcome.facts) | {"notes": notes} | fields,

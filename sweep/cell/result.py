@@ -41,17 +41,9 @@ def swept(
     )
 
 
-def _unchecked_outputs(setup: Setup) -> Iterator[str]:
-    if (reference := setup.reference) is None:
-        yield "Precompiled: outputs are checked against the baseline's alone."
-        return
-    for names, what in (
-        (reference.random, "Not checked, since it differs from run to run"),
-        (reference.blank, "Only its shape is checked, since it has no finite value"),
-        (reference.loose, "Checked loosely, since it amplifies rounding"),
-    ):
-        if names:
-            yield f"{what}: output {', '.join(map(repr, names[:5]))}."
+def _unchecked_outputs(setup: Setup) -> tuple[str, ...]:
+    precompiled = ("Precompiled: outputs are checked against the baseline's alone.",)
+    return setup.reference.notes if setup.reference else precompiled
 
 
 def _warnings(setup: Setup, checks: Checks) -> Iterator[str]:
@@ -69,6 +61,8 @@ def _warnings(setup: Setup, checks: Checks) -> Iterator[str]:
             f"On {setup.target.name} the baseline's outputs are off by {error:.2g} "
             "(relative error), so only large faults of a trial show. Check it on real data."
         )
+    if checks.baseline and (accuracy := checks.baseline.facts.accuracy) and accuracy.reason:
+        yield f"The baseline's own accuracy: {accuracy.reason}"
     for outcome in checks.outcomes.values():
         yield from outcome.warnings
 
@@ -149,6 +143,7 @@ def _listed(
             target=cell.target,
             hypothesis=step.hypothesis,
             flags=step.flags,
+            dims=cell.dims,
             status=Status.SKIPPED if step.skip else status,
             reason=step.skip or reason or step.note,
             emulated=setup.emulated,

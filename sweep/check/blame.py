@@ -6,6 +6,7 @@ from typing import Any
 
 from sweep.check.candidate import Rejection
 from sweep.check.inspector import Inspector
+from sweep.check.outputs import first_violation
 from sweep.check.status import Status
 from sweep.flags.optimizers import OPTIMIZER_NAMES
 from sweep.worker.deadline import pause
@@ -21,11 +22,12 @@ def blame(inspector: Inspector, failure: Rejection, recovery_s: float) -> Reject
 
     def works(**changes: Any) -> bool:
         try:
-            seen = inspector.inspect(replace(job, **changes))
+            changed = replace(job, **changes)
+            found = reference.violation(inspector.inspect(changed).outputs[0])
+            return (found or first_violation(inspector, changed, reference)) is None
         except WorkerFault as fault:
             pause(0 if fault.kind is FaultKind.FAILED else recovery_s)
             return False
-        return reference.violation(seen.outputs[0]) is None
 
     def cured(names: Sequence[str]) -> bool:
         return works(disabled=(*job.disabled, *names))

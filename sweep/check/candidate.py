@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sweep.check.accuracy import Accuracy
 from sweep.check.origin import Origin
 from sweep.check.outputs import Difference, Reference
 from sweep.check.placement import Placement
@@ -28,6 +29,8 @@ class Facts:
     placement: Placement | None = None
     output_error: float | None = None
     precision_loss: float | None = None
+    accuracy: Accuracy | None = None
+    size_mb: float | None = None
     notes: tuple[str, ...] = ()
 
 

@@ -19,6 +19,7 @@ from sweep.flags.parse import combine
 from sweep.flags.settings import session_settings
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
+from sweep.models.snapshot import model_bytes
 from sweep.targets.detect import Connection, device_works
 from sweep.targets.device import State
 from sweep.worker.job import Job
@@ -91,8 +92,9 @@ def _attempt(
         usual = baseline.facts.notes if baseline else ()
         news = tuple(note for note in variant.notes if note not in usual)
         return replace(no_op, facts=replace(facts, notes=news))
-    log, facts = setup.log(hypothesis.name), replace(facts, notes=variant.notes)
-    unchecked = Candidate(hypothesis, job, job, connection, log, facts)
+    size_mb = float(f"{model_bytes(variant.path) / 1e6:.4g}")
+    facts = replace(facts, size_mb=size_mb, notes=(*variant.notes, *variant.warnings))
+    unchecked = Candidate(hypothesis, job, job, connection, setup.log(hypothesis.name), facts)
     outcome = check_session(setup, workers.inspector, unchecked, variant, baseline, afresh)
     if isinstance(outcome, Rejection):
         return outcome

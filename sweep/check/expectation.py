@@ -15,7 +15,7 @@ from sweep.check.candidate import Facts, Rejection, faulted
 from sweep.check.inspector import Inspector
 from sweep.check.origin import Origin
 from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
-from sweep.check.setup import Model, Setup, Workers
+from sweep.check.setup import Model, Original, Setup, Workers
 from sweep.errors import ModelError
 from sweep.flags.parse import changes_graph, is_lossy, is_precision
 from sweep.graph.hashing import content_hash
@@ -47,17 +47,21 @@ class Expectation:
 
 
 def with_reference(setup: Setup, workers: Workers) -> Setup:
-    model = setup.model
-    reference = None if model.traits.precompiled else _model_reference(workers, model)
-    return replace(setup, reference=reference)
+    """In a comparison the setup has an original already, which stays."""
+    if setup.model.traits.precompiled:
+        return replace(setup, reference=None)
+    own = _original(workers, setup.model)
+    return replace(setup, reference=own.reference, original=setup.original or own)
 
 
-def _model_reference(workers: Workers, model: Model) -> Reference:
+def _original(workers: Workers, model: Model) -> Original:
     """The outputs of the model as given. Raises ModelError, with what it lacks, if it has none."""
 
-    def attempt() -> Reference | Rejection:
+    def attempt() -> Original | Rejection:
         try:
-            return _reference(workers.inspector, model, workers.build(model, (), CPU).path)
+            path = workers.build(model, (), CPU).path
+            job = Job(path, op_libraries=model.op_libraries)
+            return Original(model, job, _reference(workers.inspector, model, path))
         except WorkerFault as fault:
             workers.close()
             cache.require_whole(model.path, model.inputs_file)
@@ -68,7 +72,7 @@ def _model_reference(workers: Workers, model: Model) -> Reference:
     if isinstance(outcome, Rejection):
         witness = partial(device_works, detect(CPU))
         outcome, _ = retry.settle(outcome, attempt, witness, Origin.MODEL, CPU.recovery_s)
-    if isinstance(outcome, Reference):
+    if isinstance(outcome, Original):
         return outcome
     if not outcome.confirmed:
         said = outcome.reason.partition("ONNX Runtime says: ")[2]
@@ -107,7 +111,7 @@ def expectation(
         # In a ruined graph they differ by anything, which is no optimizer's fault.
         room = _LOSS_MARGIN * loss.error
         tolerance = max(own.tolerance, room) if room < MAX_TOLERANCE else _ANY_FINITE_ERROR
-        expected = Expectation(replace(own, tolerance=tolerance), loss.error)
+        expected = Expectation(replace(own, tolerance=tolerance), original.error(own.outputs))
     if any(is_lossy(flag) and not changes_graph(flag) for flag in flags):
         # What a session approximates is in no file that could be its reference.
         loose = replace(expected.reference, tolerance=_ANY_FINITE_ERROR)

@@ -8,8 +8,9 @@ from sweep.check.candidate import Candidate, Facts, Rejection, faulted, wrong
 from sweep.check.compiled import before_compiling, compile_once, estimate_cycles
 from sweep.check.expectation import Expectation, expectation
 from sweep.check.inspector import Inspection, Inspector
-from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference
+from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, first_violation
 from sweep.check.placement import Part, summarize
+from sweep.check.scoring import accuracy_of
 from sweep.check.setup import Setup
 from sweep.check.status import Status
 from sweep.flags.parse import combine
@@ -96,10 +97,15 @@ def _on_device(
         return Rejection(
             Status.FAILED, f"No node runs on {target.name}; the CPU takes {fallen}.", facts
         )
-    error = max(reference.difference(each).error for each in seen.outputs) if reference else None
+    errors = [reference.error(outputs) for outputs in seen.outputs] if reference else []
+    error = max((each for each in errors if each is not None), default=None)
+    accuracy = accuracy_of(setup, inspector, candidate.job, seen.outputs[0])
+    # On the inputs that calibrated it, a loss would be understated.
+    lossy = facts.precision_loss is not None and accuracy and accuracy.held_out
+    loss = accuracy.error if accuracy and lossy and accuracy.error else facts.precision_loss
     return replace(
         candidate,
-        facts=replace(facts, output_error=error),
+        facts=replace(facts, output_error=error, accuracy=accuracy, precision_loss=loss),
         reference=reference or Reference(seen.outputs[0], target.tolerance),
         run_ms=seen.run_ms,
         memory_bytes=seen.memory_bytes,
@@ -117,12 +123,20 @@ def _run(
     session = None if reference is None else (job, reference)
     try:
         seen = inspector.inspect(job, [0.0] * runs)
+        found = _violation(inspector, job, reference, seen) if reference else None
     except WorkerFault as fault:
         return replace(faulted(fault, facts), session=session)
-    if reference and (found := next(filter(None, map(reference.violation, seen.outputs)), None)):
+    if found:
         placed = _placed(setup, facts, seen.parts) if setup else facts
         return replace(wrong(found, placed), session=session)
     return seen
+
+
+def _violation(
+    inspector: Inspector, job: Job, reference: Reference, seen: Inspection
+) -> Difference | None:
+    found = next(filter(None, map(reference.violation, seen.outputs)), None)
+    return found or first_violation(inspector, job, reference)
 
 
 def _with_device_error(setup: Setup, reference: Reference, baseline: Candidate | None) -> Reference:

@@ -3,21 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from sweep import cache
 from sweep.build.builder import Builder
+from sweep.build.precision.ranking import Layer, rank_layers
 from sweep.build.variant import Variant, build_variant
 from sweep.check.inspector import Inspector
+from sweep.check.limits import Limit
 from sweep.check.outputs import Reference
 from sweep.files import safe_name
 from sweep.flags.parse import changes_graph
 from sweep.flags.settings import session_settings
 from sweep.graph.traits import Traits
 from sweep.models.inputs import Inputs
+from sweep.models.samples import Samples
 from sweep.protocol import Protocol
 from sweep.targets import Target
 from sweep.targets.detect import Connection, detect
 from sweep.targets.device import State
+from sweep.worker.job import Job
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,27 @@ class Model:
     inputs: Inputs
     inputs_file: Path
     inputs_key: str
-    own_inputs: bool
+    samples: Samples
     op_libraries: tuple[str, ...]
+
+    @property
+    def own_inputs(self) -> bool:
+        return self.samples.origin != "generated"
+
+    @property
+    def data_key(self) -> str:
+        """A hash of all that it is fed."""
+        many = self.samples.origin == "samples"
+        return cache.key(self.inputs_key, self.samples.key) if many else self.inputs_key
+
+
+@dataclass(frozen=True)
+class Original:
+    """What accuracy is measured against: the model as given, or the first of a comparison."""
+
+    model: Model
+    job: Job
+    reference: Reference
 
 
 @dataclass(frozen=True)
@@ -48,6 +72,10 @@ class Setup:
     logs: Path
     reference: Reference | None = None
     """The outputs of the model as given. A precompiled model has none."""
+    original: Original | None = None
+    limits: tuple[Limit, ...] = ()
+    searching: bool = False
+    """Accuracy is measured to choose by, so not on the held-out samples."""
     preflight: bool = False
     """Everything is checked, and nothing is timed."""
     force: bool = False
@@ -89,17 +117,25 @@ class Workers:
         self.inspector.close()
 
     def build(self, model: Model, flags: Sequence[str], target: Target) -> Variant:
-        pin = model.inputs.must_pin or (target.needs_static_shapes and model.traits.dynamic_shapes)
-        if not pin and not any(map(changes_graph, flags)):
+        if not _pins(model, target) and not any(map(changes_graph, flags)):
             return Variant(model.path, model.path)
-        return self.builder.call(
-            build_variant,
-            model.path,
-            flags,
-            content=model.content,
-            shapes=model.inputs.shapes if pin else None,
-            calibration=[model.inputs_file],
-            target=target.name,
-            own_inputs=model.own_inputs,
-            op_libraries=model.op_libraries,
-        )
+        return self.builder.call(build_variant, model.path, flags, **_ingredients(model, target))
+
+    def rank(self, model: Model, flags: Sequence[str], target: Target) -> list[Layer]:
+        """The layers that these flags quantize, the most harmful first."""
+        return self.builder.call(rank_layers, model.path, flags, **_ingredients(model, target))
+
+
+def _pins(model: Model, target: Target) -> bool:
+    return model.inputs.must_pin or (target.needs_static_shapes and model.traits.dynamic_shapes)
+
+
+def _ingredients(model: Model, target: Target) -> dict[str, Any]:
+    return {
+        "content": model.content,
+        "shapes": model.inputs.shapes if _pins(model, target) else None,
+        "calibration": model.samples.calibration,
+        "target": target.name,
+        "own_inputs": model.own_inputs,
+        "op_libraries": model.op_libraries,
+    }

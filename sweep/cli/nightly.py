@@ -24,6 +24,9 @@ def command(
     sessions: options.SessionsOption = None,
     iterations: options.IterationsOption = None,
     budget: options.BudgetOption = None,
+    samples: options.SamplesOption = None,
+    accuracy: options.AccuracyOption = None,
+    preprocessor: options.PreprocessorOption = None,
     require_device: options.RequireDeviceOption = False,
     keep_days: Annotated[
         int,
@@ -62,6 +65,9 @@ def command(
                 protocol={"sessions": sessions, "iterations": iterations},
                 options=Options(require_device=require_device),
                 budget=budget,
+                samples=samples,
+                accuracy=accuracy,
+                preprocessor=preprocessor,
             )
             results = nightly(request, Workspace.at(workspace), progress, keep_days)
         except SweepError as error:

@@ -35,7 +35,7 @@ def sweep_and_print(
         if folder.is_dir():
             shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
             print(printable(f"Results and report.html: {shown}"))
-    raise typer.Exit(print_errors(results))
+    raise typer.Exit(print_errors(results) or _print_misses(results))
 
 
 def print_errors(results: "Results") -> int:
@@ -46,3 +46,21 @@ def print_errors(results: "Results") -> int:
     for error in errors:
         print(f"error: {printable(error)}", file=sys.stderr)
     return 1 if errors else 0
+
+
+def _print_misses(results: "Results") -> int:
+    """In a comparison, a file that misses an accuracy limit gives status 4."""
+    from sweep.errors import MISSED_LIMIT
+    from sweep.report.text import printable
+
+    limited = any(trial.accuracy and trial.accuracy.meets is not None for trial in results.trials)
+    misses = [
+        f"{trial.hypothesis} on {trial.target}: "
+        + ((trial.accuracy and trial.accuracy.reason) or "Its accuracy could not be measured.")
+        for trial in results.trials
+        if results.run.kind == "compare" and limited and trial.hypothesis != "control"
+        if not (trial.accuracy and trial.accuracy.meets)
+    ]
+    for miss in misses:
+        print(f"error: {printable(miss)}", file=sys.stderr)
+    return MISSED_LIMIT if misses else 0

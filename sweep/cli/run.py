@@ -47,6 +47,9 @@ def command(
         bool, typer.Option("--resume", help="Go on with an interrupted run.")
     ] = False,
     budget: options.BudgetOption = None,
+    samples: options.SamplesOption = None,
+    accuracy: options.AccuracyOption = None,
+    preprocessor: options.PreprocessorOption = None,
     require_device: options.RequireDeviceOption = False,
     time_emulated: options.TimeEmulatedOption = False,
     ep_library: Annotated[
@@ -87,6 +90,9 @@ def command(
                 dry_run=dry_run,
                 resume=resume,
                 budget=budget,
+                samples=samples,
+                accuracy=accuracy,
+                preprocessor=preprocessor,
                 require_device=require_device,
                 time_emulated=time_emulated,
                 ep_library=ep_library,

@@ -20,6 +20,9 @@ from sweep.targets import TARGETS, Target
 _SWITCHES = {"__enable_": "", "__disable_": OFF, "enable_": "", "disable_": OFF}
 _NAMES = {spelling(name): name for row in GRAPH_FLAGS for name in (row, OFF + row)}
 _SESSION_FLAGS = {session_flag_name(key): spell for key, spell in SESSION_KEYS.items()}
+_THREAD_POOL_KEYS = tuple(
+    f"session.{key}" for key in ("intra_op", "inter_op", "force_spinning", "dynamic_block")
+)
 _LOSSY_SESSION_FLAGS = frozenset(map(session_flag_name, LOSSY_SESSION_KEYS))
 
 
@@ -72,6 +75,11 @@ def is_lossy(flag: str) -> bool:
     if name in GRAPH_FLAGS:
         return not GRAPH_FLAGS[name].exact
     return is_precision(flag) or (name in _LOSSY_SESSION_FLAGS and value != "0")
+
+
+def concerns_threads(flag: str) -> bool:
+    """True for a flag whose effect depends on what else the processor is doing."""
+    return flag.partition("=")[0] == "threads" or flag.startswith(_THREAD_POOL_KEYS)
 
 
 def changes_graph(flag: str) -> bool:

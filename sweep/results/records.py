@@ -129,6 +129,7 @@ class Champion(Record):
     """False where it trades accuracy for speed, or where no output could be checked."""
     precision_loss: float | None = None
     accuracy: Accuracy | None = None
+    size_mb: float | None = None
     recommended: bool = False
     """The one of its cell to ship: the fastest that meets every limit, else the best exact one."""
     emulated: bool = False

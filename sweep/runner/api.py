@@ -9,13 +9,14 @@ from sweep.cell.prepare import prepare_model
 from sweep.cell.task import CellTask, Options, Rival
 from sweep.errors import SweepError
 from sweep.flags.parse import parse_flags
+from sweep.models.samples import SamplesArgument
 from sweep.models.sources import expand, unique_names
 from sweep.protocol import Protocol
 from sweep.report.progress import Progress
 from sweep.results.records import Results
 from sweep.runner.loop import Order, execute
 from sweep.runner.request import Request, make_order, override, with_inputs
-from sweep.targets import get_target
+from sweep.targets import CPU, get_target
 from sweep.workspace import PathLike, Workspace
 
 T = TypeVar("T", bound=PathLike)
@@ -52,6 +53,9 @@ def run(
     shard: str | None = None,
     scheduler: str | None = None,
     workspace: PathLike | None = None,
+    samples: SamplesArgument | None = None,
+    accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
+    preprocessor: PathLike | None = None,
     _progress: Progress | None = None,
 ) -> Results:
     """Sweep a catalog or some models, as `sweep run` does, and return the results document.
@@ -83,6 +87,9 @@ def run(
         resume,
         shard,
         scheduler,
+        samples,
+        accuracy,
+        preprocessor,
     )
     place = Workspace.at(workspace)
     return execute(make_order("run", request, place), place, _progress or Progress())
@@ -102,16 +109,25 @@ def compare(
     require_device: bool = False,
     time_emulated: bool = False,
     workspace: PathLike | None = None,
+    samples: SamplesArgument | None = None,
+    accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
+    preprocessor: PathLike | None = None,
     _progress: Progress | None = None,
 ) -> Results:
     """Time models against the first of them, as `sweep compare` does. `flags` apply to all."""
     refs = unique_names(ref for model in _many(models) for ref in expand(str(model)))
     if len(refs) < 2:
         raise SweepError("compare needs two models or more. The first is the baseline.")
-    request = Request(dims=dims or {}, inputs=inputs)
-    first, *others = (with_inputs(ModelEntry(ref.name, ref.source), request) for ref in refs)
+    request = Request(
+        dims=dims or {},
+        inputs=inputs,
+        samples=samples,
+        accuracy=accuracy,
+        preprocessor=preprocessor,
+    )
+    first, *others = with_inputs((ModelEntry(ref.name, ref.source) for ref in refs), request)
     for entry in (first, *others):
-        prepare_model(entry, entry.source)  # A bad file is found before anything is written.
+        prepare_model(entry, entry.source, CPU)  # A bad file is found before anything is written.
     common = parse_flags(_many(flags))
     rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
     changes = {"sessions": sessions, "iterations": iterations, "warmup": warmup}

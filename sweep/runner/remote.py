@@ -10,11 +10,10 @@ from pathlib import Path
 import sweep
 from sweep import cache
 from sweep.cell.main import run_cell
+from sweep.cell.prepare import model_of
 from sweep.cell.task import CellTask
 from sweep.files import writing
-from sweep.graph.load import model_files, read_graph
-from sweep.models.snapshot import snapshot
-from sweep.models.sources import fetch
+from sweep.graph.load import model_files
 from sweep.report.progress import Progress
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
@@ -44,6 +43,8 @@ class PackedTask:
     model: tuple[str, str, bytes] | None
     """The content's hash, the file's name, and a zip of it with its external data."""
     inputs: bytes | None
+    samples: bytes | None
+    """A zip of their folder in the cache."""
 
 
 def _zip(files: Sequence[Path], root: Path) -> bytes:
@@ -60,17 +61,14 @@ def unzip(data: bytes, folder: Path) -> None:
 
 
 def pack(task: CellTask) -> PackedTask:
-    inputs = (
-        task.model.inputs.read_bytes()
-        if task.model.inputs and task.model.inputs.is_file()
-        else None
-    )
-    if task.source.startswith("zoo:"):
-        return PackedTask(task, None, inputs)
-    read_graph(path := fetch(task.source).path)
-    copy = snapshot(path)
+    """The user's text, images and code are read here, so a worker gets arrays alone."""
+    model, entry = model_of(task), task.model
+    files, samples = model_files(model.path), model.samples.folder
     return PackedTask(
-        task, (copy.content, path.name, _zip(model_files(copy.path), copy.path.parent)), inputs
+        replace(task, model=replace(entry, inputs=None, samples=None, preprocessor=None)),
+        None if model.seeded else (model.content, model.path.name, _zip(files, model.path.parent)),
+        model.inputs_file.read_bytes() if model.own_inputs else None,
+        _zip(list(samples.iterdir()), samples) if model.samples.origin == "samples" else None,
     )
 
 
@@ -85,6 +83,9 @@ def run_remotely(packed: PackedTask) -> tuple[str, bytes]:
         if packed.inputs is not None:
             (aside / "inputs.npz").write_bytes(packed.inputs)
             entry = replace(entry, inputs=aside / "inputs.npz")
+        if packed.samples is not None:
+            unzip(packed.samples, aside / "samples")
+            entry = replace(entry, samples=aside / "samples")
         result = run_cell(replace(task, model=entry), folder, Progress())
         result = result.replace(cell=result.cell.replace(source=task.source))
         files = _zip([file for file in folder.rglob("*") if file.is_file()], folder)

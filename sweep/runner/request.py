@@ -1,10 +1,11 @@
 """What was asked for, as the tasks of a run's cells."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from sweep.catalog import (
     MAX_TRIALS,
@@ -16,15 +17,19 @@ from sweep.catalog import (
     read_catalog,
 )
 from sweep.cell.task import CellTask, Options
+from sweep.check.limits import parse_limits
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import combine, parse_flags, suits
 from sweep.flags.settings import session_settings
+from sweep.models.samples import SamplesArgument
+from sweep.models.samples.spool import Spool, spool
 from sweep.models.sources import ModelRef, unique_names
 from sweep.plan import COMMON_HYPOTHESES
 from sweep.protocol import Protocol
 from sweep.runner.loop import Order
 from sweep.targets import TARGETS, get_target
+from sweep.usercode import UserFunction
 from sweep.worker.runtimes import get_runtime
 from sweep.workspace import PathLike, Workspace
 
@@ -52,6 +57,9 @@ class Request:
     resume: bool = False
     shard: str | None = None
     scheduler: str | None = None
+    samples: SamplesArgument | None = None
+    accuracy: str | Sequence[str] | Mapping[str, float] | None = None
+    preprocessor: PathLike | None = None
 
 
 def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
@@ -68,7 +76,7 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
         [*baselines.values(), *(f for t in hypotheses.values() for f in (t or {}).values())]
     )
     options = replace(request.options, protocol=override(catalog.protocol, request.protocol))
-    entries = [with_inputs(entry, request) for entry in catalog.models]
+    entries = with_inputs(catalog.models, request)
     tasks = [
         CellTask(entry, t, options, baselines[t], hypotheses[t], request.force, t in named)
         for entry in entries
@@ -92,16 +100,39 @@ def override(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:
     return parse(Protocol, protocol.model_dump() | given, "The protocol")
 
 
-def with_inputs(entry: ModelEntry, request: Request) -> ModelEntry:
-    if request.inputs and not Path(request.inputs).is_file():
-        raise SweepError(f"Cannot find the inputs {request.inputs}. Check the path.")
-    libraries = (str(Path(library).absolute()) for library in request.op_libraries)
-    return replace(
-        entry,
-        dims={**entry.dims, **request.dims},
-        inputs=Path(request.inputs).absolute() if request.inputs else entry.inputs,
-        op_libraries=(*entry.op_libraries, *libraries),
-    )
+def with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:
+    """What the command line says of inputs and limits goes over what the catalog does."""
+    inputs, preprocessor = _found(request.inputs, "inputs"), _found(request.preprocessor, "file")
+    samples, limits = _samples(request.samples), parse_limits(request.accuracy or ())
+    libraries = [str(Path(library).absolute()) for library in request.op_libraries]
+    return [
+        replace(
+            entry,
+            dims={**entry.dims, **request.dims},
+            inputs=inputs or entry.inputs,
+            op_libraries=(*entry.op_libraries, *libraries),
+            samples=samples or entry.samples,
+            preprocessor=preprocessor or entry.preprocessor,
+            limits=tuple({limit.metric: limit for limit in (*entry.limits, *limits)}.values()),
+        )
+        for entry in entries
+    ]
+
+
+def _samples(given: SamplesArgument | None) -> Path | Spool | None:
+    if given is not None and not isinstance(given, str | os.PathLike):
+        return spool(given)
+    return Path(given).absolute() if _is_function(given) else _found(given, "samples")
+
+
+def _is_function(given: PathLike | None) -> TypeGuard[PathLike]:
+    return given is not None and UserFunction.read(os.fspath(given), None) is not None
+
+
+def _found(path: PathLike | None, what: str) -> Path | None:
+    if path and not os.path.exists(path):  # noqa: PTH110 (never raises)
+        raise SweepError(f"Cannot find the {what} {path}. Check the path.")
+    return Path(path).absolute() if path else None
 
 
 def in_shard(tasks: Sequence[CellTask], shard: str) -> list[CellTask]:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from sweep import cache
-from sweep.cell.prepare import prepare_model
+from sweep.cell.prepare import model_of
 from sweep.cell.task import CellTask
 from sweep.errors import ModelError, SweepError
 from sweep.results.records import BASELINE, Cell, Results, Run
@@ -14,7 +14,7 @@ from sweep.results.store import read_results, run_folders
 from sweep.workspace import Workspace
 
 # Left out while unused, so that a run of the first release can still be resumed.
-_LATER_FIELDS = ("rivals",)
+_LATER_FIELDS = ("rivals", "samples", "preprocessor", "limits")
 
 
 def fingerprint(tasks: Sequence[CellTask]) -> str:
@@ -80,11 +80,11 @@ def _require_unchanged(results: Results, tasks: Sequence[CellTask]) -> None:
 
 def _change(task: CellTask, cell: Cell) -> str | None:
     try:
-        model = prepare_model(task.model, task.source)
+        model = model_of(task)
     except ModelError:
         return f"the model {task.source} has"
     if model.content != cell.content:
         return f"the model {task.source} has"
-    if cell.inputs not in (None, model.inputs_key):
-        return f"the inputs {task.model.inputs} have"
+    if cell.inputs not in (None, model.data_key):
+        return f"the inputs {task.model.samples or task.model.inputs} have"
     return None

@@ -13,10 +13,16 @@ def _identify(_offer: Offer, _options: Mapping[str, str]) -> Sighting:
     return Sighting(state=State.REAL, name=system.processor_name())
 
 
+def processor_features() -> list[str]:
+    """Its instruction sets, by which ONNX Runtime picks kernels that differ in their rounding."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return [name for name, present in features.items() if present]
+
+
 def _saturates() -> bool:
     """Without VNNI, x86 adds each pair of products in 16 bits."""
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    return bool(features.get("SSE2") and not features.get("AVX512VNNI"))
+    features = processor_features()
+    return "SSE2" in features and "AVX512VNNI" not in features
 
 
 CPU = Target(

@@ -77,7 +77,7 @@ def test_a_kept_layer_stays_float_in_a_default_session(name, tmp_path):
 
 
 def test_an_unknown_layer_is_refused_with_the_nearest():
-    with pytest.raises(ModelError, match="'frist'. Did you mean 'first'"):
+    with pytest.raises(ModelError, match=r"'frist'\. Did you mean 'first'"):
         lower(residual(), *CPU, "quant.keep_float=frist")
 
 

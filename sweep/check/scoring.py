@@ -1,0 +1,70 @@
+"""A candidate's accuracy, in the session that is timed and on its device."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from sweep.check.accuracy import Accuracy, Scores, margin, score, score_outputs, summarize
+from sweep.check.inspector import Inspector
+from sweep.check.setup import Model, Setup
+from sweep.worker.job import Job
+
+_EMULATOR_S, _EMULATOR_WITHOUT_LIMIT_S = 30.0, 5.0
+_FEWEST_TO_REJECT, _FEWEST_TO_ACCEPT = 6, 24
+_CLEARLY_MISSES, _CLEARLY_MEETS = -4.0, 6.0
+"""In standard errors."""
+
+
+def accuracy_of(
+    setup: Setup, inspector: Inspector, job: Job, outputs: Mapping[str, Any]
+) -> Accuracy | None:
+    """`outputs` are the job's on the timed inputs. None where nothing can be compared."""
+    if (original := setup.original) is None or not _takes_the_same(setup.model, original.model):
+        return None
+    model, reference, limits = original.model, original.reference, setup.limits
+    samples, same_inputs = model.samples, setup.model.inputs_key == model.inputs_key
+    ignore = (*reference.random, *reference.blank)
+    if same_inputs and not (samples.held_out and (model.own_inputs or limits)):
+        # One set is all that there is, or generated ones are not worth more runs.
+        feed, want = model.inputs.arrays, reference.outputs
+        scores = score_outputs(original.job, feed, want, outputs, limits, ignore)
+        held_out = False
+    else:
+        held_out = bool(samples.held_out) and not setup.searching
+        scores = score(
+            inspector,
+            job,
+            original.job,
+            samples.held_out if held_out else (*samples.search, *samples.calibration),
+            limits,
+            ignore=ignore,
+            time_limit_s=_time_limit_s(setup),
+            stop=lambda scores: setup.searching and _is_clear(setup, scores),
+        )
+    if reference.checks_nothing and len(scores) == 1:
+        return None
+    return summarize(
+        scores, limits, origin=samples.origin, held_out=held_out, seeded_weights=model.seeded
+    )
+
+
+def _takes_the_same(model: Model, other: Model) -> bool:
+    ours, theirs = (
+        {name: (array.shape, array.dtype) for name, array in each.inputs.arrays.items()}
+        for each in (model, other)
+    )
+    return ours == theirs
+
+
+def _time_limit_s(setup: Setup) -> float:
+    if not setup.emulated:
+        return math.inf
+    return _EMULATOR_S if setup.limits else _EMULATOR_WITHOUT_LIMIT_S
+
+
+def _is_clear(setup: Setup, scores: Scores) -> bool:
+    """A search spends few samples on a recipe that is far from the limit, on either side."""
+    distance = margin(scores, setup.limits)
+    if len(scores) >= _FEWEST_TO_ACCEPT and distance > _CLEARLY_MEETS:
+        return True
+    return len(scores) >= _FEWEST_TO_REJECT and distance < _CLEARLY_MISSES

@@ -44,7 +44,7 @@ def _option(name: str, placeholder: str, spell: Speller, description: str) -> Op
 QUANT_OPTIONS = (
     _option("per_channel", "B", on_or_off, "A scale for each output channel of a weight"),
     _option("signed", "B", on_or_off, "Signed weights, symmetric about zero"),
-    _option("reduce_range", "B", on_or_off, "7-bit weights, which cannot saturate AVX2 kernels"),
+    _option("reduce_range", "B", on_or_off, "Weights too small to saturate AVX2 kernels"),
     _option(
         "calibration",
         "METHOD",

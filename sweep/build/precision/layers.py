@@ -16,17 +16,29 @@ class Kernel:
     """A weight as one kind of layer reads it. Layers that share both share their integers."""
 
     name: str
+    dims: tuple[int, ...]
     axis: int
     """Of the output channels."""
     groups: int = 1
+
+    @property
+    def width(self) -> int:
+        """The number of inputs that make one output."""
+        return math.prod(self.dims) // self.dims[self.axis]
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """The inputs that the CPU multiplies side by side, as [2, pair]. Channels run fastest."""
+        order = np.arange(self.width).reshape(-1, math.prod(self.dims[2:])).T.ravel()
+        return order[: self.width // 2 * 2].reshape(-1, 2).T
 
     def matrix(self, values: np.ndarray) -> np.ndarray:
         """As [group, output channel, input]."""
         first = np.moveaxis(values, self.axis, 0)
         return first.reshape(self.groups, len(first) // self.groups, -1)
 
-    def restored(self, matrix: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        rest = shape[: self.axis] + shape[self.axis + 1 :]
+    def restored(self, matrix: np.ndarray) -> np.ndarray:
+        rest = self.dims[: self.axis] + self.dims[self.axis + 1 :]
         return np.ascontiguousarray(np.moveaxis(matrix.reshape(-1, *rest), 0, self.axis))
 
 
@@ -38,12 +50,14 @@ def kernel_of(node: NodeProto, stored: Mapping[str, TensorProto]) -> Kernel | No
         return None
     match node.op_type:
         case "Conv":
-            return Kernel(weight.name, 0, walk.attribute(node, "group", 1))
+            return Kernel(weight.name, tuple(weight.dims), 0, walk.attribute(node, "group", 1))
         case "Gemm":
-            return Kernel(weight.name, 0 if walk.attribute(node, "transB") else 1)
+            return Kernel(
+                weight.name, tuple(weight.dims), 0 if walk.attribute(node, "transB") else 1
+            )
         case "MatMul" if len(weight.dims) != 2:
             return None
-    return Kernel(weight.name, 1)
+    return Kernel(weight.name, tuple(weight.dims), 1)
 
 
 def input_rows(

@@ -72,7 +72,7 @@ def _static_weights(
     def weights() -> np.ndarray:
         rounded = found.rounded(kernel)
         assert rounded
-        return kernel.restored(rounded.values, tuple(found.wiring.stored[kernel.name].dims))
+        return kernel.restored(rounded.values)
 
     bias, drift = found.wiring.constant("".join(node.input[2:])), found.drift(node)
     if bias is None or drift is None:
@@ -85,7 +85,7 @@ def _weighted(wiring: Wiring, recipe: Recipe, node: NodeProto, kernel: Kernel) -
         values = values_of(wiring.draft, wiring.stored[kernel.name])
         if recipe.precision == "fp16":
             return values.astype(np.float16)
-        return kernel.restored(_rounded(kernel.matrix(values)[0], recipe), values.shape)
+        return kernel.restored(_rounded(kernel.matrix(values)[0], recipe))
 
     probe = Probe(node, constants={1: weights})
     if recipe.precision == "fp16":

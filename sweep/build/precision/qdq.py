@@ -103,15 +103,14 @@ class _Writer:
         return self._on_grid[name, grid]
 
     def _give_weights(self, node: NodeProto, kernel: Kernel, rounded: Rounded, grid: Grid) -> None:
-        dims = tuple(self.wiring.stored[kernel.name].dims)
         repeats = walk.attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 1
-        bias = self._bias(node, dims[kernel.axis] * repeats)
+        bias = self._bias(node, kernel.dims[kernel.axis] * repeats)
         by_channel = self.recipe.per_channel
         if bias is not None:
             peaks = np.abs(bias).reshape(repeats, -1).max(axis=0)
             least = peaks / (grid.scale * _LARGEST_BIAS)
             rounded = rounded.no_finer_than(least if by_channel else least.max())
-        steps = kernel.restored(rounded.steps, dims)
+        steps = kernel.restored(rounded.steps)
         scale = rounded.scale.ravel() if by_channel else rounded.scale.ravel()[0]
         if not self.recipe.signed:
             steps = steps.view(np.uint8) ^ np.uint8(128)

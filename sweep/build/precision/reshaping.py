@@ -8,6 +8,7 @@ from sweep.build.bake import Baker
 from sweep.build.draft import Draft
 from sweep.build.exact import convert_opset
 from sweep.build.precision.calibration import Calibration, observe
+from sweep.build.precision.equalize import equalize
 from sweep.build.precision.masks import SOFT_MASK, soften_masks
 from sweep.build.precision.prepare import in_order, tidy
 from sweep.build.precision.smooth import smooth
@@ -16,6 +17,7 @@ from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
 _FIRST_OPSET_WITH_LAYER_NORM = 17
+_SAMPLES_FOR_PEAKS = 32
 _ROUNDING = 1e-3
 
 
@@ -37,6 +39,11 @@ def reshape_for_integers(
         if (softened := soften_masks(draft)) is not draft:
             draft = softened
             notes.append(f"Attention masks were raised to {SOFT_MASK:g}, which float16 can hold.")
+    if recipe.smooth and recipe.per_channel:  # One scale for all channels could not take it.
+        few = Calibration(calibration.files[:_SAMPLES_FOR_PEAKS])
+        if (equalized := equalize(draft, recipe.smooth, few)) is not draft:
+            draft = equalized
+            notes.append("Smoothing rescaled the channels between convolutions.")
     if (smoothed := smooth(draft, recipe, calibration)).matched:
         return tidy(smoothed.after), (*notes, *smoothed.notes)
     return draft, tuple(notes)

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+_TOP = 127
 _WIDEST_BLOCK = 1152
 """Inputs that make up for each other's errors. Time and memory grow with its square."""
 _BATCH = 64
-_DAMPING = 0.02
+_DAMPING = 0.005
 _ROWS_A_PRODUCT = 512
 
 
@@ -60,34 +61,42 @@ class Correlations:
         return self._sums
 
 
-def round_nearest(matrix: np.ndarray, top: int, per_channel: bool) -> Rounded:
-    """To integers from -top to top."""
-    scale = _scale(matrix, top, per_channel)
-    return Rounded(np.rint(matrix / scale).astype(np.int8), scale)
-
-
-def round_with_feedback(
-    matrix: np.ndarray, top: int, per_channel: bool, inputs: Correlations
+def round_weights(
+    matrix: np.ndarray, per_channel: bool, pairs: np.ndarray, inputs: Correlations
 ) -> Rounded:
+    """To the nearest integer, or with error feedback where the inputs are known.
+
+    Each of the `pairs` of weights sums to 128 at most, so that its products fit 16 bits.
+    """
+    first, second = pairs
+    peaks = np.abs(matrix).max(axis=2, keepdims=True)
+    sums = np.abs(matrix[..., first] + matrix[..., second]).max(axis=2, keepdims=True, initial=0)
+    scale = _scale(np.maximum(peaks, sums), per_channel)
+    known = inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())
+    steps = _with_feedback(matrix / scale, inputs) if known else np.rint(matrix / scale)
+    total = steps[..., first] + steps[..., second]
+    steps[..., second] -= total - total.clip(-_TOP - 1, _TOP + 1)
+    return Rounded(steps.astype(np.int8), scale)
+
+
+def _with_feedback(exact: np.ndarray, inputs: Correlations) -> np.ndarray:
     """Each weight's error is passed on to those not yet rounded, whose inputs resemble its own.
 
     The method is GPTQ's (Frantar et al., 2022), with the largest inputs first.
     """
-    scale = _scale(matrix, top, per_channel)
-    steps = np.empty(matrix.shape, np.int8)
+    steps = np.empty_like(exact)
     for block, sums in zip(inputs.blocks, inputs.sums(), strict=True):
         order = np.argsort(-np.einsum("gii->i", sums), kind="stable")
         shares = _shares(sums[:, order][:, :, order], inputs.rows)
-        exact = np.ascontiguousarray((matrix[..., block] / scale).swapaxes(1, 2)[:, order])
-        steps[..., block.start + order] = _feed_back(exact, shares, top).swapaxes(1, 2)
-    return Rounded(steps, scale)
+        ordered = np.ascontiguousarray(exact[..., block].swapaxes(1, 2)[:, order])
+        steps[..., block.start + order] = _feed_back(ordered, shares).swapaxes(1, 2)
+    return steps
 
 
-def _scale(matrix: np.ndarray, top: int, per_channel: bool) -> np.ndarray:
-    peaks = np.abs(matrix).max(axis=2, keepdims=True)
+def _scale(peaks: np.ndarray, per_channel: bool) -> np.ndarray:
     overall = max(float(peaks.max()), 1e-12)
     # A channel of zeros gets a scale too, and no product of two scales underflows.
-    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)) / top, np.float32)
+    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)) / _TOP, np.float32)
 
 
 def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
@@ -103,7 +112,7 @@ def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
     return np.ascontiguousarray(shares.swapaxes(1, 2), np.float32)
 
 
-def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
+def _feed_back(exact: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Round [group, input, output channel], input by input."""
     errors = np.zeros_like(exact)
     for start in range(0, exact.shape[1], _BATCH):
@@ -112,6 +121,6 @@ def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
         for at in range(start, start + wanted.shape[1]):
             near = shares[:, at : at + 1, start:at] @ errors[:, start:at]
             errors[:, at] = exact[:, at] - np.rint(wanted[:, at - start] + near[:, 0]).clip(
-                -top, top
+                -_TOP, _TOP
             )
-    return np.asarray(np.rint(exact - errors), np.int8)
+    return np.asarray(np.rint(exact - errors))

@@ -2,17 +2,31 @@
 
 import math
 from collections.abc import Iterator
+from typing import Annotated, Final, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from sweep.documents import Record
+from sweep.errors import spelling
 
+AUTO: Final = "auto"
+
+_MAX_RUNS = 1_000_000
 _BLOCK_RUNS = 20
 _BLOCK_MS = 400.0
 _MIN_ROUNDS = 10
 _LEAD_IN_MS = 3.0
 _MAX_LEAD_IN = 40
 _NO_LEAD_IN_FROM_MS = 100.0
+_CHEAP_SESSION_S = 2.0
+
+# More runs cannot average away the difference between two processes, so `auto` keeps sessions
+# short and spends on more of them where a verdict needs it.
+_AUTO_BLOCK_MS = 40.0
+_AUTO_SESSION_MS, _AUTO_SESSION_RUNS = 900.0, 30
+"""A session may last for the longer of the two."""
+_AUTO_MAX_ROUNDS = 25
+_AUTO_WARMUP_S_A_RUN = 0.002
 
 
 def not_a_bool(value: object) -> object:
@@ -24,8 +38,9 @@ def not_a_bool(value: object) -> object:
 
 class Protocol(Record):
     sessions: int = Field(default=3, ge=1, le=1000)
-    iterations: int = Field(default=500, ge=1, le=1_000_000)
-    warmup: int = Field(default=50, ge=0, le=1_000_000)
+    iterations: Annotated[int, Field(ge=1, le=_MAX_RUNS)] | Literal["auto"] = 500
+    """The timed runs of a session. With `auto`, each trial is timed until its verdict is sure."""
+    warmup: int = Field(default=50, ge=0, le=_MAX_RUNS)
     threshold: float = Field(default=0.03, gt=0, lt=1)
     """The smallest change worth a verdict: 0.03 is 3%."""
     extra_sessions: int = Field(default=9, ge=2, le=1000)
@@ -35,25 +50,51 @@ class Protocol(Record):
 
     _numbers = field_validator("*", mode="before")(not_a_bool)
 
+    @field_validator("iterations", mode="wrap")
+    @classmethod
+    def _count_or_auto(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return AUTO if spelling(str(value)) == AUTO else validate(value)
+        except ValidationError:
+            raise ValueError(f"Expected a whole number from 1 to {_MAX_RUNS}, or auto.") from None
+
+    @property
+    def auto(self) -> bool:
+        return self.iterations == AUTO
+
+    @property
+    def warmup_limit_s(self) -> float:
+        """The warm-up ends after `warmup` runs or after this long."""
+        return self.warmup * _AUTO_WARMUP_S_A_RUN if self.auto else math.inf
+
     def batches(self) -> Iterator[int]:
         """The sizes of the batches of extra sessions. A trial is judged after each."""
-        left, size = self.extra_sessions, 2
+        left, size = self.extra_sessions, 1 if self.auto else 2
         while left:
             batch = left if left < size + 2 else size
             yield batch
             left, size = left - batch, size + 1
 
     def blocks(self, run_ms: float) -> list[int]:
-        """The timed runs of each round. Short blocks keep a pair close in time."""
+        """The timed runs of each round, at most. Short blocks keep a pair close in time."""
+        if self.iterations == AUTO:
+            size = min(_BLOCK_RUNS, math.ceil(_AUTO_BLOCK_MS / run_ms))
+            runs = max(_AUTO_SESSION_RUNS, _AUTO_SESSION_MS / run_ms)
+            return [size] * min(_AUTO_MAX_ROUNDS, round(runs / (size + lead_in(run_ms))))
         size = max(1, min(_BLOCK_RUNS, round(_BLOCK_MS / run_ms), self.iterations // _MIN_ROUNDS))
         rounds = math.ceil(self.iterations / size)
         even, longer = divmod(self.iterations, rounds)
         return [even + (index < longer) for index in range(rounds)]
 
     def session_s(self, run_ms: float) -> float:
-        """About how long one worker runs in one session."""
-        lead_ins = len(self.blocks(run_ms)) * lead_in(run_ms)
-        return (self.warmup + self.iterations + lead_ins) * run_ms / 1000
+        """About how long one worker runs in one session, at most."""
+        blocks, run_s = self.blocks(run_ms), run_ms / 1000
+        warmup_s = min(self.warmup * run_s, self.warmup_limit_s + 2 * run_s)
+        return warmup_s + (sum(blocks) + len(blocks) * lead_in(run_ms)) * run_s
+
+    def settles_close_calls(self, run_ms: float) -> bool:
+        """Whether sessions are cheap enough to spend some on telling `same` from `inconclusive`."""
+        return self.auto or self.session_s(run_ms) <= _CHEAP_SESSION_S
 
 
 def lead_in(run_ms: float) -> int:

@@ -16,6 +16,8 @@ FAMILY_ALPHA = 0.01
 """The chance of any false `faster` or `slower` among all of a cell's trials and looks."""
 _OUTLIER_ALPHA = 0.05
 _MAX_LOG_RATIO = 20.0
+_LEAST_ROUNDS = 5
+_SHARE_OF_THRESHOLD, _SHARE_OF_EFFECT = 1 / 4, 1 / 8
 
 
 class Verdict(Word):
@@ -46,10 +48,32 @@ class Judgement:
 
 def session_log_ratio(blocks_ms: Sequence[float], references: Sequence[Sequence[float]]) -> float:
     """The median over rounds of a block against the references' blocks of the same round."""
-    return median(
+    return median(_round_log_ratios(blocks_ms, references))
+
+
+def _round_log_ratios(
+    blocks_ms: Sequence[float], references: Sequence[Sequence[float]]
+) -> list[float]:
+    return [
         math.log(block) - fmean(map(math.log, others))
         for block, *others in zip(blocks_ms, *references, strict=False)
-    )
+    ]
+
+
+def is_precise(
+    blocks_ms: Sequence[float], references: Sequence[Sequence[float]], threshold: float
+) -> bool:
+    """Whether a session's ratio is known well, beside the threshold or beside its own size.
+
+    The rule is blind to the sign, so stopping by it favours neither `faster` nor `slower`.
+    """
+    rounds = _round_log_ratios(blocks_ms, references)
+    if len(rounds) < _LEAST_ROUNDS:
+        return False
+    centre = median(rounds)
+    deviation = fmean(abs(each - centre) for each in rounds)
+    error = math.pi / 2 * deviation / math.sqrt(len(rounds) - 1)  # Of a median of normal values.
+    return error <= max(threshold * _SHARE_OF_THRESHOLD, abs(centre) * _SHARE_OF_EFFECT)
 
 
 def pooled_spread(groups: Iterable[Sequence[float]], correlation: float = 0.0) -> Spread:

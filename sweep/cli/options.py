@@ -87,7 +87,11 @@ SessionsOption = Annotated[
     int | None, typer.Option(metavar="N", help="Fresh processes a trial. Default: 3.")
 ]
 IterationsOption = Annotated[
-    int | None, typer.Option(metavar="N", help="Timed runs a session. Default: 500.")
+    str | None,
+    typer.Option(
+        metavar="N|auto",
+        help="Timed runs a session, or auto: until each verdict is sure. Default: 500.",
+    ),
 ]
 WarmupOption = Annotated[
     int | None, typer.Option(metavar="N", help="Untimed runs before those. Default: 50.")

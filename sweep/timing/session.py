@@ -10,6 +10,7 @@ from statistics import median
 
 import psutil
 
+from sweep import stats
 from sweep.check.candidate import Candidate
 from sweep.protocol import Protocol, lead_in
 from sweep.worker import system
@@ -84,7 +85,10 @@ class TimedWorker:
         self.timing.create_ms = loaded["create_ms"]
         count = max(1, self.protocol.warmup)
         limit_s = 0.5 + _CRAWLING * pace_ms * count / 1000 if pace_ms else _UNLIMITED_S
-        self.run_ms = max(median(self.run(0, count, limit_s)[0]), 1e-4)
+        limit_s = min(limit_s, self.protocol.warmup_limit_s)
+        # The first run allocates and compiles, and could use up a short warm-up by itself.
+        untimed = 1 if self.protocol.auto else 0
+        self.run_ms = max(median(self.run(untimed, count, limit_s)[0]), 1e-4)
 
     def time_block(self, count: int, pace_ms: float) -> None:
         crawling = self.run_ms > _CRAWLING * pace_ms
@@ -136,6 +140,7 @@ def interleave(
     """Time the candidates in rounds, each round in a new order. The first reference sets the pace.
 
     A trial that is clearly far slower ends early; a `short` session ends with its last trial.
+    With `auto`, so does every session, and a trial also ends once its ratio is precise.
     """
     with ExitStack() as stack:
         workers = start_workers([*references, *trials], protocol, stack)
@@ -145,18 +150,17 @@ def interleave(
             each.warm_up(pace_ms if each.candidate in references else pace_ms or lead.run_ms)
         pace_ms = pace_ms or lead.run_ms
         meter, blocks = _LoadMeter(workers), protocol.blocks(pace_ms)
-        running = list(workers)
-        for count in blocks:
-            for each in rng.sample(running, len(running)):
+        staying, running = workers[: len(references)], workers[len(references) :]
+        against = [each.timing for each in staying]
+        for done, count in enumerate(blocks):
+            for each in rng.sample(staying + running, len(staying + running)):
                 each.time_block(count, pace_ms)
-            for each in running[len(references) :]:
-                each.timing.ended_early = all(
-                    _is_far_slower(each.timing, other.timing)
-                    for other in workers[: len(references)]
-                )
-            running = [each for each in running if not each.timing.ended_early]
-            on_round(1 / len(blocks))
-            if short and trials and len(running) == len(references):
+            for each in running:
+                each.timing.ended_early = all(_is_far_slower(each.timing, o) for o in against)
+            running = [each for each in running if not has_enough(each.timing, against, protocol)]
+            over = (short or protocol.auto) and bool(trials) and not running
+            on_round((len(blocks) - done if over else 1) / len(blocks))
+            if over:
                 break
         for each in workers:
             with suppress(psutil.Error):
@@ -165,6 +169,14 @@ def interleave(
         return Session(
             {each.candidate.name: each.timing for each in workers}, meter.outside(), slept
         )
+
+
+def has_enough(trial: Timing, references: Sequence[Timing], protocol: Protocol) -> bool:
+    """Whether a trial can leave its session before the last round."""
+    if trial.ended_early or not protocol.auto:
+        return trial.ended_early
+    theirs = [each.block_medians_ms for each in references]
+    return stats.is_precise(trial.block_medians_ms, theirs, protocol.threshold)
 
 
 def _is_far_slower(trial: Timing, baseline: Timing) -> bool:

@@ -177,14 +177,15 @@ def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
 
     The control cannot show this, since every candidate would share the bias.
     """
-    brief = protocol.replace(warmup=min(protocol.warmup, 10))
+    brief = protocol if protocol.auto else protocol.replace(warmup=min(protocol.warmup, 10))
     try:
         with ExitStack() as stack:
             (timed,) = start_workers([baseline], brief, stack)
             timed.warm_up(None)
-            count = min(protocol.iterations, 50, max(1, round(1000 / timed.run_ms)))
+            runs = sum(protocol.blocks(timed.run_ms))
+            count = min(runs, 50, max(1, round(1000 / timed.run_ms)))
             ratios = []
-            for _ in range(min(_NEIGHBOUR_TRIES, protocol.iterations)):
+            for _ in range(min(_NEIGHBOUR_TRIES, runs)):
                 alone = median(timed.run(lead_in(timed.run_ms), count)[0])
                 with ExitStack() as beside:
                     start_workers([baseline], brief, beside)[0].warm_up(None)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 from sweep import stats
 from sweep.protocol import Protocol
@@ -21,6 +22,8 @@ SAFE_BASELINE = "safe_baseline"
 # two trials share a third of theirs.
 _CONTROL_SCALE = math.sqrt(1.5 / 2)
 _SHARED = 1 / 3
+_CLOSE_CALL_SESSIONS = 5
+"""The most extra sessions for a close call, unless iterations are `auto`."""
 
 TimeSession = Callable[[Sequence[str], bool], list[Session]]
 """Gives the named trials one fresh session. True allows it to be short."""
@@ -54,25 +57,27 @@ def measure(
     comparisons: int | None = None,
     wants_more: Callable[[Mapping[str, Judgement]], bool] = lambda _judged: True,
 ) -> Outcome:
-    """Time every trial, then give fresh sessions to those that look different."""
+    """Time every trial, then give fresh sessions to those whose verdict is still open.
+
+    The looks are fixed beforehand and share the error rate, so stopping at any of them is valid.
+    """
     tally = _Tally(protocol, comparisons or max(1, len(names)))
     if not tally.take(time_session, names, protocol.sessions, short=False) and not tally.sessions:
         raise OutOfTime
     for series in tally.series.values():
         series.planned = len(series.timings)
     judged = tally.judge_all()
-    promising = _promising(judged, protocol.threshold)
+    waiting = [name for name, found in judged.items() if tally.is_open(name, found)]
     for size in protocol.batches():
-        if not promising or not wants_more(judged):
+        if not waiting or not wants_more(judged):
             break
-        trials = [name for name in promising if name != CONTROL]
+        trials = [name for name in waiting if name != CONTROL]
         if not tally.take(time_session, trials, size, short=True):
             break
         # A trial that is settled keeps its verdict: looking again would be one more look.
         fresh = tally.judge_all()
-        judged |= {name: fresh[name] for name in {*promising, CONTROL}}
-        unsettled = _promising(judged, protocol.threshold)
-        promising = [name for name in unsettled if name in promising or name == CONTROL]
+        judged |= {name: fresh[name] for name in {*waiting, CONTROL}}
+        waiting = [name for name in (*trials, CONTROL) if tally.is_open(name, judged[name])]
     # Those with no session of their own to wait for gain from the better known spread.
     fresh = tally.judge_all()
     judged |= {n: fresh[n] for n, s in tally.series.items() if n in fresh and not _extra(s)}
@@ -81,14 +86,6 @@ def measure(
 
 def _extra(series: Series) -> list[float]:
     return series.log_ratios[series.planned :]
-
-
-def _promising(judged: dict[str, Judgement], threshold: float) -> list[str]:
-    return [
-        name
-        for name, found in judged.items()
-        if found.verdict is Verdict.INCONCLUSIVE and stats.is_beyond(found.ratio, threshold)
-    ]
 
 
 def _unless_void(outcome: Outcome) -> Outcome:
@@ -128,6 +125,27 @@ class _Tally:
                     against = [blocks[other] for other in (BASELINE, CONTROL) if other != name]
                     ratio = stats.session_log_ratio(blocks[name], against)
                     self.series[name].log_ratios.append(ratio)
+
+    def is_open(self, name: str, found: Judgement) -> bool:
+        """Whether more sessions are worth their time."""
+        if found.verdict is not Verdict.INCONCLUSIVE:
+            return False
+        promising = stats.is_beyond(found.ratio, self.protocol.threshold)
+        if name != CONTROL:
+            return promising or self._could_settle(self.series[name], found)
+        # A few short sessions often put the control beyond the threshold by chance.
+        by_chance = self.protocol.auto and found.ci is not None and found.ci[0] <= 1 <= found.ci[1]
+        return promising and not by_chance
+
+    def _could_settle(self, series: Series, found: Judgement) -> bool:
+        """Whether cheap sessions could narrow a close call's interval to the threshold."""
+        protocol, run_ms = self.protocol, median(self.series[BASELINE].timings[0].samples_ms)
+        if found.ci is None or not protocol.settles_close_calls(max(run_ms, 1e-4)):
+            return protocol.auto
+        extra = protocol.extra_sessions
+        most = series.planned + (extra if protocol.auto else min(extra, _CLOSE_CALL_SESSIONS))
+        taken, half_width = len(series.log_ratios), math.log(found.ci[1] / found.ratio)
+        return taken < most and half_width * math.sqrt(taken / most) < protocol.threshold
 
     def judge_all(self) -> dict[str, Judgement]:
         groups = {n: list(s.log_ratios) for n, s in self.series.items() if n != BASELINE}

@@ -60,6 +60,8 @@ class ModelEntry:
     samples: Path | Spool | None = None
     preprocessor: Path | None = None
     limits: tuple[Limit, ...] = ()
+    copy: Path | None = None
+    """The model as it once was, to read in place of the source's file."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ class Workspace:
         return self.root / "results"
 
     @property
+    def standards(self) -> Path:
+        return self.results / "standards"
+
+    @property
     def knowledge_lock(self) -> Path:
         """In the workspace, where all its users find it, but not among what they commit."""
         return self.results / ".knowledge.lock"

@@ -1,5 +1,6 @@
 """A cell's fixed facts, from its task."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from sweep import cache
@@ -51,6 +52,7 @@ def model_of(task: CellTask) -> Model:
 
 def prepare_model(entry: ModelEntry, source: str, target: Target) -> Model:
     file = fetch(source)
+    file = replace(file, path=entry.copy or file.path)
     read_graph(file.path)  # So that what is wrong with it is said of the user's file.
     copy = snapshot(file.path)
     graph = read_graph(copy.path)

@@ -1,4 +1,4 @@
-"""`sweep nightly`."""
+"""`sweep nightly` and `sweep accept`."""
 
 import sys
 from contextlib import ExitStack
@@ -11,8 +11,6 @@ from sweep.cli import options
 from sweep.cli.outcome import print_errors
 from sweep.errors import SweepError
 
-REGRESSED = 3
-
 
 def command(
     catalog: options.CatalogOption = None,
@@ -24,6 +22,9 @@ def command(
     sessions: options.SessionsOption = None,
     iterations: options.IterationsOption = None,
     budget: options.BudgetOption = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a night that was stopped.")
+    ] = False,
     samples: options.SamplesOption = None,
     accuracy: options.AccuracyOption = None,
     preprocessor: options.PreprocessorOption = None,
@@ -40,9 +41,10 @@ def command(
     workspace: options.WorkspaceOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Sweep unattended, and exit with 3 if a model is slower than on earlier nights."""
+    """Sweep unattended. Exit with 4 on wrong outputs or a missed limit, and 3 on a slowdown."""
     from sweep.cell.task import Options
     from sweep.files import writing
+    from sweep.nightly.alarms import exit_status
     from sweep.nightly.night import nightly
     from sweep.report.markdown import summary
     from sweep.report.progress import Log
@@ -65,6 +67,7 @@ def command(
                 protocol={"sessions": sessions, "iterations": iterations},
                 options=Options(require_device=require_device),
                 budget=budget,
+                resume=resume,
                 samples=samples,
                 accuracy=accuracy,
                 preprocessor=preprocessor,
@@ -82,4 +85,26 @@ def command(
     else:
         print(printable(summary(results)))
     status = print_errors(results)
-    raise typer.Exit(REGRESSED if any(alarm.confirmed for alarm in results.alarms) else status)
+    raise typer.Exit(exit_status(results.alarms) or status)
+
+
+def accept(
+    catalog: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Only the nights of this catalog.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, typer.Option("-m", "--model", metavar="NAME", help="Only this model.")
+    ] = None,
+    targets: options.TargetsOption = None,
+    workspace: options.WorkspaceOption = None,
+) -> None:
+    """Make the latest night the standard that later nights are compared with."""
+    from sweep.nightly.accept import accept_latest
+    from sweep.report.text import printable
+    from sweep.workspace import Workspace
+
+    def say(line: str) -> None:
+        print(printable(line), flush=True)
+
+    names = options.target_names(targets, None, None)
+    accept_latest(Workspace.at(workspace), catalog, models or (), names, say)

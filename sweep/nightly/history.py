@@ -2,16 +2,21 @@
 
 import platform
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from sweep.cell.task import CellTask
 from sweep.errors import SweepError
-from sweep.results.records import BASELINE, Cell, Champion, Results, Status, Trial
+from sweep.flags.parse import combine
+from sweep.report.answer import cell_views
+from sweep.results.records import BASELINE, Alarm, Cell, Champion, Results, Status, Trial
 from sweep.results.store import read_results, run_folders
 from sweep.workspace import Workspace
 
 Key = tuple[str, str]
+UNTOLD_FILE = "untold"
+"""Lies in a night's folder from its first alarm until its summary is written."""
 NIGHTS_KEPT = 14
 RETEST_AFTER = 7
 """A hypothesis that so many sweeps of its cell have skipped in a row is due for a test."""
@@ -27,6 +32,8 @@ class Night:
     cell: Cell
     trials: tuple[Trial, ...]
     champion: Champion | None
+    """The one to ship."""
+    alarms: tuple[Alarm, ...] = ()
 
     @property
     def baseline(self) -> Trial | None:
@@ -34,37 +41,80 @@ class Night:
         timed = (t for t in self.trials if t.status is Status.TIMED and not t.emulated)
         return next(timed, None)
 
+    @property
+    def baseline_flags(self) -> tuple[str, ...]:
+        return combine(self.cell.baseline_flags, self.baseline.flags if self.baseline else ())
 
-def _nights_of(results: Results) -> dict[Key, Night]:
-    trials: dict[Key, list[Trial]] = defaultdict(list)
-    for trial in results.trials:
-        trials[trial.model, trial.target].append(trial)
-    champions = {(c.model, c.target): c for c in results.champions if c.exact}
-    return {
-        key: Night(results.run.id, cell, tuple(trials[key]), champions.get(key))
-        for cell in results.cells
-        if BASELINE not in cell.left_by_budget
-        for key in [(cell.model, cell.target)]
-    }
+    @property
+    def champion_flags(self) -> tuple[str, ...]:
+        """Empty where the baseline was the best."""
+        flags = self.champion.flags if self.champion else ()
+        return () if self.baseline and flags == self.baseline.flags else flags
+
+    @property
+    def device_name(self) -> str | None:
+        return self.cell.device.name if self.cell.device else None
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return self.cell.device.versions if self.cell.device else {}
+
+    @property
+    def setting(self) -> object:
+        """Two nights of one setting differ by noise alone."""
+        cell = self.cell
+        return cell.content, cell.dims, cell.baseline_flags, self.device_name, self.versions
 
 
-def read_history(
-    workspace: Workspace, catalog: str | None, say: Callable[[str], None]
-) -> dict[Key, list[Night]]:
-    """For each cell, its latest nights of this catalog, the newest first."""
-    history: dict[Key, list[Night]] = defaultdict(list)
+@dataclass(frozen=True)
+class History:
+    """Of one catalog, by cell."""
+
+    nights: dict[Key, list[Night]] = field(default_factory=lambda: defaultdict(list))
+    """The latest, the newest first."""
+    untold: dict[Key, list[tuple[str, Alarm]]] = field(default_factory=lambda: defaultdict(list))
+    """Run ids and alarms of the nights that were stopped since a finished one had the cell."""
+
+
+def to_ship(champions: Sequence[Champion]) -> Champion | None:
+    """Results of the first release recommend none, and there it was the exact one."""
+    recommended = [each for each in champions if each.recommended]
+    return next(iter(recommended or [each for each in champions if each.exact]), None)
+
+
+def nightly_runs(
+    workspace: Workspace, say: Callable[[str], None]
+) -> Iterator[tuple[Path, Results]]:
+    """This machine's, the newest first."""
     for folder in reversed(run_folders(workspace)[-_MAX_RUNS:]):
         try:
             results = read_results(folder)
         except SweepError as error:
             say(f"Left out of the history: {error}")
             continue
-        run = results.run
-        if (run.kind, run.catalog, run.host.get("name")) == ("nightly", catalog, platform.node()):
-            for key, night in _nights_of(results).items():
-                if len(history[key]) < NIGHTS_KEPT:
-                    history[key].append(night)
-    return history
+        if (results.run.kind, results.run.host.get("name")) == ("nightly", platform.node()):
+            yield folder, results
+
+
+def read_histories(runs: Iterable[tuple[Path, Results]]) -> dict[str | None, History]:
+    """By the catalog's name."""
+    histories: dict[str | None, History] = defaultdict(History)
+    told: set[tuple[str | None, Key]] = set()
+    for folder, results in runs:
+        run, history = results.run, histories[results.run.catalog]
+        finished = run.complete and not (folder / UNTOLD_FILE).exists()
+        for view in cell_views(results):
+            key = view.cell.model, view.cell.target
+            if finished:
+                told.add((run.catalog, key))
+            elif (run.catalog, key) not in told:
+                history.untold[key] += [(run.id, a) for a in view.alarms if a.confirmed]
+            if BASELINE not in view.cell.left_by_budget and len(history.nights[key]) < NIGHTS_KEPT:
+                champion = to_ship(view.champions)
+                history.nights[key].append(
+                    Night(run.id, view.cell, view.trials, champion, view.alarms)
+                )
+    return histories
 
 
 def rotate(tasks: Sequence[CellTask], history: Mapping[Key, Sequence[Night]]) -> list[CellTask]:

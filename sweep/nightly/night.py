@@ -9,9 +9,19 @@ from functools import cache
 
 from sweep.cell.export import CHAMPIONS_FOLDER, MODEL_FOLDER
 from sweep.cell.task import CellResult, CellTask
-from sweep.files import write_atomic
-from sweep.nightly.alarms import find_alarms
-from sweep.nightly.history import Key, Night, read_history, rotate
+from sweep.files import write_atomic, writing
+from sweep.nightly.alarms import find_alarms, with_untold
+from sweep.nightly.history import (
+    UNTOLD_FILE,
+    History,
+    Night,
+    nightly_runs,
+    read_histories,
+    rotate,
+    to_ship,
+)
+from sweep.nightly.inquiry import Inquiry
+from sweep.nightly.standards import Standards, read_standards
 from sweep.report.html import REPORT_FILE
 from sweep.report.junit import junit
 from sweep.report.markdown import summary
@@ -28,26 +38,35 @@ JUNIT_FILE = "junit.xml"
 
 def nightly(request: Request, workspace: Workspace, progress: Progress, keep_days: int) -> Results:
     order = replace(make_order("nightly", request, workspace), shares_budget=False)
+    read_standards(workspace)  # A damaged file should stop a night in its first second.
+    standards = Standards(workspace, order.catalog, progress.say)
 
     @cache
-    def history() -> dict[Key, list[Night]]:
+    def history() -> History:
         """Read once the machine is ours: the sweep that we waited for may have been a night."""
-        return read_history(workspace, order.catalog, progress.say)
+        return read_histories(nightly_runs(workspace, progress.say))[order.catalog]
 
     def arrange(tasks: Sequence[CellTask]) -> list[CellTask]:
         prune_old_nights(workspace, keep_days)
-        return rotate(tasks, history())
+        return rotate(tasks, history().nights)
 
     def review(task: CellTask, result: CellResult, run_id: str) -> CellResult:
-        champion = next((each for each in result.champions if each.exact), None)
-        tonight = Night(run_id, result.cell, result.trials, champion)
-        alarms = find_alarms(task, tonight, history()[task.key], progress)
-        return result.replace(alarms=tuple(alarms))
+        tonight = Night(run_id, result.cell, result.trials, to_ship(result.champions))
+        earlier = history().nights[task.key]
+        standard = standards.for_night(tonight, earlier)
+        inquiry = Inquiry(task, tonight, workspace, progress)
+        found = find_alarms(inquiry, standard, earlier)
+        alarms = with_untold(found, history().untold[task.key], run_id)
+        if alarms:
+            write_atomic(workspace.results / run_id / UNTOLD_FILE, "")
+        return result.replace(alarms=alarms)
 
     results = execute(order, workspace, progress, arrange, review)
     folder = workspace.results / results.run.id
     write_atomic(folder / SUMMARY_FILE, summary(results))
     write_atomic(folder / JUNIT_FILE, junit(results))
+    with writing(folder):
+        (folder / UNTOLD_FILE).unlink(missing_ok=True)
     return results
 
 

@@ -164,7 +164,8 @@ def concerns(views: list[CellView]) -> list[Concern]:
     """Wrong baselines first: whoever ships that model today gets wrong answers."""
     faults = [(view, fault) for view in views if (fault := view.baseline_fault)]
     faults.sort(key=lambda pair: pair[1].status is not Status.WRONG_OUTPUT)
-    alarms = [(view, alarm) for view in views for alarm in view.alarms]
+    alarms = [(v, alarm) for v in views for alarm in v.alarms if not _repeats_fault(v, alarm)]
+    alarms.sort(key=lambda pair: pair[1].kind == "slower")
     void = "The control differed from the baseline, so no verdict stands. Run it again."
     return [
         *(Concern(_fault_label(fault), v.title, fault.reason or "") for v, fault in faults),
@@ -173,6 +174,11 @@ def concerns(views: list[CellView]) -> list[Concern]:
         *(Concern("Unconfirmed", v.title, a.summary, False) for v, a in alarms if not a.confirmed),
         *(Concern("Void", v.title, void, False) for v in views if v.cell.void),
     ]
+
+
+def _repeats_fault(view: CellView, alarm: Alarm) -> bool:
+    of_baseline = alarm.subject == BASELINE and alarm.kind == Status.WRONG_OUTPUT
+    return of_baseline and not alarm.found_by and view.baseline_fault is not None
 
 
 def _fault_label(baseline: Trial) -> str:

@@ -1,6 +1,7 @@
 """JUnit XML for CI: a suite a cell. A slow or failing hypothesis is a result, not a failure."""
 
 import re
+from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from sweep.report.answer import CellView, cell_views, change_text, outcome
@@ -8,6 +9,12 @@ from sweep.report.text import printable
 from sweep.results.records import Results, Status
 
 _NOT_RUN = (Status.SKIPPED, Status.NO_OP, Status.UNAVAILABLE, Status.PLANNED)
+_CHECKS = {
+    "wrong_output": "computes the right outputs",
+    "missed_limit": "meets its accuracy limit",
+    "fails": "still runs",
+    "slower": "against earlier nights",
+}
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -22,8 +29,11 @@ def junit(results: Results) -> str:
 def _suite(view: CellView) -> Element:
     suite = Element("testsuite", name=_text(view.title))
     _case(suite, view, "swept", "failure" if view.cell.error else None, view.cell.error or "")
+    seen: Counter[str] = Counter()
     for alarm in view.alarms:
-        name = f"{alarm.subject} against earlier nights"
+        name = f"{alarm.subject} {_CHECKS.get(alarm.kind, alarm.kind)}"
+        seen[name] += 1  # CI tools show one of several cases that share a name.
+        name += f" ({seen[name]})" if seen[name] > 1 else ""
         _case(suite, view, name, "failure" if alarm.confirmed else None, alarm.summary)
     for trial in view.trials:
         parts = (outcome(trial), change_text(trial.ratio, trial.ratio_ci), trial.reason)

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from sweep.report.accuracy import accuracy_text
 from sweep.report.answer import (
     CellView,
     cell_views,
@@ -17,7 +18,7 @@ from sweep.report.answer import (
     regressions,
 )
 from sweep.report.text import duration, printable
-from sweep.results.records import Results
+from sweep.results.records import Champion, Results
 
 _MAX_ITEMS = 15
 # An underscore inside a word starts no emphasis, and flags are full of them.
@@ -92,11 +93,18 @@ def _gains(views: list[CellView], exact: bool) -> list[str]:
             view,
             flags_text(best.flags),
             change_text(best.ratio, best.ratio_ci),
-            f"loss {best.precision_loss:.2g}" if best.precision_loss is not None else "",
+            "" if exact else _loss(best),
+            "recommended" if best.recommended and not exact else "",
         )
         for view, best in champions(views, exact)
         if best.ratio < 1
     ]
+
+
+def _loss(champion: Champion) -> str:
+    if champion.accuracy:
+        return accuracy_text(champion.accuracy)
+    return f"loss {champion.precision_loss:.2g}" if champion.precision_loss is not None else ""
 
 
 def _harms(views: list[CellView]) -> list[str]:

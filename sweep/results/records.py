@@ -145,18 +145,25 @@ class KnowledgeChange(Record):
 
 
 class Alarm(Record):
-    """What a night found on comparing a cell with its history."""
+    """What a night found wrong with a cell's baseline or champion."""
 
     model: str
     target: TargetName
     subject: str
     """`baseline` or `champion`."""
     cause: str
-    """`model`, `runtime`, `driver` or `noise`."""
+    """What changed: `model`, `runtime` or `driver`; else `noise` or `unknown`."""
     confirmed: bool
-    ratio: float
+    ratio: float | None = None
+    """Of a slowdown."""
     ratio_ci: Interval | None = None
     summary: str
+    kind: str = "slower"
+    """`wrong_output`, `missed_limit`, `fails` or `slower`."""
+    against: str | None = None
+    """The run id of the night that it was compared with, or whose champion it is."""
+    found_by: str | None = None
+    """The run id of the night that found it, if that one was stopped before it could tell."""
 
 
 class Run(Record):

@@ -14,7 +14,7 @@ from sweep.results.store import read_results, run_folders
 from sweep.workspace import Workspace
 
 # Left out while unused, so that a run of the first release can still be resumed.
-_LATER_FIELDS = ("rivals", "samples", "preprocessor", "limits")
+_LATER_FIELDS = ("copy", "rivals", "samples", "preprocessor", "limits")
 
 
 def fingerprint(tasks: Sequence[CellTask]) -> str:

@@ -10,6 +10,7 @@ from sweep.cell.task import CellTask
 from sweep.nightly.history import RETEST_AFTER, Night, rotate
 from sweep.nightly.night import prune_old_nights
 from sweep.results.records import Cell, Trial
+from sweep.results.store import read_results, write_results
 from sweep.targets.detect import ask_runtime
 from sweep.workspace import Workspace
 from tests.runner import rig
@@ -59,12 +60,13 @@ def test_a_regression_is_learned_skipped_stale_and_refuted(night, tmp_path, monk
     ]
 
 
-def test_a_slowed_model_gives_3_and_an_unchanged_one_0(night, tmp_path):
+def test_a_slowed_model_gives_3_and_an_unchanged_one_0(night, tmp_path, monkeypatch):
     rig.foldable(tmp_path / "m.onnx")
     path = rig.catalog(tmp_path, "[hypotheses]\n" + MODEL)
     assert night(path)[0] == 0
     assert night(path)[0] == 0
 
+    monkeypatch.setenv("SWEEP_CACHE_DIR", str(tmp_path / "an empty cache"))
     rig.heavy(tmp_path / "m.onnx")
     status, document = night(path)
     (alarm,) = document["alarms"]
@@ -77,6 +79,41 @@ def test_a_slowed_model_gives_3_and_an_unchanged_one_0(night, tmp_path):
 
     rig.foldable(tmp_path / "m.onnx")
     assert night(path)[0] == 0
+
+
+def failures(folder, document):
+    tree = ElementTree.parse(folder / "results" / document["run"]["id"] / "junit.xml")
+    return [case.get("name") for case in tree.iterfind(".//testcase[failure]")]
+
+
+def test_a_baseline_with_wrong_outputs_gives_4(night, tmp_path):
+    # Not a layer norm, though it is fused as one: each row's statistics spread down a column.
+    graph = """g (float[16, 16] x) => (float[16, 16] y) <float two = {2}, float tiny = {1e-5}> {
+        mean = ReduceMean<axes = [-1], keepdims = 0>(x) centred = Sub(x, mean)
+        squares = Pow(centred, two) variance = ReduceMean<axes = [-1], keepdims = 0>(squares)
+        padded = Add(variance, tiny) spread = Sqrt(padded) unit = Div(centred, spread)
+        scaled = Mul(unit, gain) y = Add(scaled, shift)
+    }"""
+    rig.save(tmp_path / "m.onnx", graph, gain=(16,), shift=(16,))
+    status, document = night(rig.catalog(tmp_path, "[hypotheses]\n" + MODEL))
+    if document["trials"][0]["status"] == "timed":
+        pytest.skip("this ONNX Runtime has mended LayerNormFusion")
+    assert (status, failures(tmp_path, document)) == (4, ["baseline computes the right outputs"])
+
+
+def test_the_recommended_champion_is_checked_on_tonights_model(night, tmp_path, monkeypatch):
+    monkeypatch.setattr("sweep.nightly.alarms._slowdowns", lambda *_: [])  # Saves most of the time.
+    graph = "g (float[4] x) => (float[4] y) <float[1] k = {%d}> { y = Mul(x, k) }"
+    rig.save(tmp_path / "m.onnx", graph % 5)
+    path = rig.catalog(tmp_path, "[hypotheses]\n" + MODEL)
+    folder = tmp_path / "results" / night(path)[1]["run"]["id"]
+    first = read_results(folder)
+    best = first.champions[0].replace(flags=("clamp_constant_values",), ratio=0.05)
+    write_results(folder, first.replace(champions=(best,)))
+
+    rig.save(tmp_path / "m.onnx", graph % 5000)
+    status, document = night(path)
+    assert (status, failures(tmp_path, document)) == (4, ["champion computes the right outputs"])
 
 
 def past(name, run_id, nights):

@@ -1,0 +1,81 @@
+"""Making the latest night of some cells their standard."""
+
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+from sweep.errors import SweepError, choose
+from sweep.models.sources import expand
+from sweep.nightly.history import Night, nightly_runs, read_histories
+from sweep.nightly.standards import Standards, drop_unused_models, read_standards
+from sweep.report.answer import flags_text
+from sweep.report.text import duration
+from sweep.worker.host import exclusive
+from sweep.workspace import Workspace
+
+Timed = list[tuple[str | None, list[Night]]]
+"""For each cell, its catalog and the nights that timed it, the newest first."""
+
+
+def accept_latest(
+    workspace: Workspace,
+    catalog: str | None,
+    models: Sequence[str],
+    targets: Sequence[str],
+    say: Callable[[str], None],
+) -> None:
+    """What is not named is not narrowed down: with no names at all, every cell is accepted."""
+    gone = []
+    read_standards(workspace)  # A damaged one is never overwritten.
+    with exclusive(say):
+        for name, nights in _chosen(_timed(workspace, say), catalog, models, targets):
+            latest = nights[0]
+            title = f"{latest.cell.model} on {latest.cell.target}" + (f" in {name}" if name else "")
+            if Standards(workspace, name, say).accept(latest, nights):
+                say(f"{title}: the standard is now the night of {latest.run_id}{_figures(latest)}")
+            else:
+                gone.append(title)
+        drop_unused_models(workspace)
+    if gone:
+        raise SweepError(
+            f"Not accepted, since the model that was timed is gone: {', '.join(gone)}. "
+            "Run `sweep nightly`, and accept that night."
+        )
+
+
+def _timed(workspace: Workspace, say: Callable[[str], None]) -> Timed:
+    cells = [
+        (catalog, timed)
+        for catalog, history in read_histories(nightly_runs(workspace, say)).items()
+        for nights in history.nights.values()
+        if (timed := [night for night in nights if night.baseline])
+    ]
+    if not cells:
+        raise SweepError(
+            f"No night in {workspace.results} has timed a model on this machine. "
+            "Run `sweep nightly` first, or name its folder with --workspace."
+        )
+    return cells
+
+
+def _chosen(
+    cells: Timed, catalog: str | None, models: Sequence[str], targets: Sequence[str]
+) -> Timed:
+    if catalog:
+        known = {name for name, _ in cells if name}
+        wanted = choose("catalog", catalog if catalog in known else PurePath(catalog).stem, known)
+        cells = [(name, nights) for name, nights in cells if name == wanted]
+    if models:
+        known = {nights[0].cell.model for _, nights in cells}
+        # By its name, or as it was given to `nightly -m`.
+        given = (n for m in models for n in ([m] if m in known else [r.name for r in expand(m)]))
+        names = {choose("model", name, sorted(known)) for name in given}
+        cells = [(name, nights) for name, nights in cells if nights[0].cell.model in names]
+    if missing := set(targets) - {nights[0].cell.target for _, nights in cells}:
+        raise SweepError(f"No night has timed this on {min(missing)}. Leave out --target.")
+    return [cell for cell in cells if not targets or cell[1][0].cell.target in targets]
+
+
+def _figures(night: Night) -> str:
+    assert night.baseline and night.baseline.median_ms
+    champion = f", champion {flags_text(night.champion_flags)}" if night.champion_flags else ""
+    return f" (baseline {duration(night.baseline.median_ms)}{champion})."

@@ -104,6 +104,4 @@ def _read(file: Path) -> Standard:
     try:
         return parse(Standard, read_versioned(file, FORMAT), file, STORED)
     except SweepError as error:
-        raise SweepError(
-            f"{error} Without it, the next night sets a new standard."
-        ) from error
+        raise SweepError(f"{error} Without it, the next night sets a new standard.") from error

@@ -2,7 +2,7 @@
 
 from sweep.protocol import Protocol
 
-_PROCESS_S = 0.4
+PROCESS_S = 0.4
 _CHECK_RUNS = 30
 """Building, loading and hashing a variant take about as long as this many of its runs."""
 _EMULATED_RUNS = 500
@@ -17,13 +17,13 @@ def timing_s(protocol: Protocol, run_ms: float, candidates: int) -> float:
 
 
 def _session_s(protocol: Protocol, run_ms: float) -> float:
-    return _PROCESS_S + protocol.session_s(max(run_ms, 1e-3))
+    return PROCESS_S + protocol.session_s(max(run_ms, 1e-3))
 
 
 def cell_s(protocol: Protocol, cpu_run_ms: float, trials: int, preflight: bool) -> float:
     """With the CPU's latency for every target's, no trial a no-op and none to confirm."""
     runs = _EMULATED_RUNS if preflight else _CHECK_RUNS
-    checks_s = (trials + 1) * (_PROCESS_S + runs * cpu_run_ms / 1000)
+    checks_s = (trials + 1) * (PROCESS_S + runs * cpu_run_ms / 1000)
     if preflight:
         return checks_s
     settling = trials and protocol.settles_close_calls(max(cpu_run_ms, 1e-3))

@@ -14,7 +14,7 @@ from sweep.check.placement import Placement
 from sweep.check.setup import Setup
 from sweep.check.status import Status
 from sweep.plan import Step, opset_alone
-from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, Cell, Trial
+from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, VOID, Cell, Trial
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
 from sweep.timing.measurement import Measurement
 from sweep.timing.verdicts import Series
@@ -126,7 +126,7 @@ def _judged(
     assert checks.baseline
     found = timed.judgements[step.hypothesis]
     lead = "The slowdown coincides with new" if found.verdict is Verdict.SLOWER else "New"
-    doubt = "Void: the control read as different." if timed.void else _doubt(setup, found)
+    doubt = VOID if timed.void else _doubt(setup, found)
     said = filter(None, (_new_fallback(candidate, checks.baseline, lead), doubt))
     opset = _opset_ratio(step, checks, timed)
     return {

@@ -1,5 +1,6 @@
 """What a run comes to, in the words that the report, the summary and JUnit share."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from sweep.results.records import (
     BASELINE,
     CONTROL,
     SAFE_BASELINE,
+    VOID,
     Alarm,
     Cell,
     Champion,
@@ -25,6 +27,7 @@ from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
 REFERENCES = (BASELINE, SAFE_BASELINE, CONTROL)
+_SMALL_PERCENT = 10
 Row = TypeVar("Row", Trial, Champion, Alarm)
 
 
@@ -197,8 +200,21 @@ def change_text(ratio: float | None, interval: Interval | None) -> str:
 
 
 def plain_word(trial: Trial) -> str:
-    """The verdict where there is one, else the status."""
+    """The verdict or its bound where there is one, else the status."""
+    if within := bound(trial.verdict, trial.ratio_ci, trial.reason):
+        return within
     return str(trial.verdict or trial.status).replace("no_op", "no-op").replace("_", " ")
+
+
+def bound(verdict: str | None, interval: Interval | None, reason: str | None) -> str | None:
+    """What an inconclusive trial does show: how far its interval reaches from the baseline."""
+    if verdict != Verdict.INCONCLUSIVE or not interval or VOID in (reason or ""):
+        return None
+    low, high = interval
+    percent = math.ceil(round(100 * max(high - 1, 1 - low), 6))
+    # A large change that only lacks its confirmation must not read as a small one.
+    telling = percent <= _SMALL_PERCENT or (low <= 1 <= high and percent < 100)
+    return f"within ±{percent}%" if telling else None
 
 
 def outcome(trial: Trial) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from sweep.report.accuracy import accuracy_text
 from sweep.report.answer import (
     CellView,
+    bound,
     cell_views,
     champions,
     change_text,
@@ -44,7 +45,7 @@ def trial_rows(rows: Iterable[Mapping[str, Any]]) -> str:
             row["status"] + (" (emulated)" if row["emulated"] else ""),
             duration(row["median_ms"]) if row["median_ms"] else "",
             change_text(row["ratio"], row["ratio_ci"]),
-            row["verdict"] or "",
+            bound(row["verdict"], row["ratio_ci"], row["reason"]) or row["verdict"] or "",
             row["reason"] or "",
         )
         for row in rows

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sweep.report.answer import bound
 from sweep.report.text import change, console, duration, printable
 from sweep.results.records import BASELINE, SAFE_BASELINE, Cell, Champion, Results, Status, Trial
 from sweep.stats import DIFFERENT, Verdict
@@ -97,6 +98,7 @@ def _table(trials: Sequence[Trial]) -> Table:
         unconfirmed = trial.verdict in DIFFERENT and not trial.confirmed
         mark = " (unconfirmed)" if unconfirmed else ""
         shown = "" if word is Status.TIMED else word + mark
+        shown = bound(trial.verdict, trial.ratio_ci, trial.reason) or shown
         table.add_row(
             *map(printable, (trial.hypothesis, *row(trial))), Text(shown, _STYLES.get(word, ""))
         )

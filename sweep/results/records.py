@@ -17,6 +17,8 @@ from sweep.timing.verdicts import CONTROL as CONTROL
 from sweep.timing.verdicts import SAFE_BASELINE as SAFE_BASELINE
 
 FORMAT = 1
+VOID = "Void: the control read as different."
+"""Part of the reason of every trial whose verdict does not stand."""
 
 TargetName = Annotated[str, AfterValidator(spelling)]
 Interval = tuple[float, float]

@@ -1,8 +1,11 @@
 """How often verdicts are false, how often a true 5% is found, and how true the medians are.
 
-    python scripts/bench_verdicts.py [quiet] [bursty] [medians] [--sweeps N]
+    python scripts/bench_verdicts.py [quiet] [bursty] [medians] [auto] [double]
+                                     [--sweeps N] [--iterations N|auto] [--threads N]
 
-Real workers, at the default 3 x 500 iterations. Exits with 1 if a goal is missed.
+Real workers. `quiet` and `bursty` count verdicts at the given iterations, 500 by default. `auto`
+times a sweep of a 30 ms model with both protocols, and `double` the confirmation of a factor of two
+on a 15 ms model. Exits with 1 if a goal is missed.
 """
 
 import argparse
@@ -10,7 +13,8 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -19,16 +23,20 @@ from statistics import median
 import numpy as np
 import onnx
 
+from sweep.check.candidate import Candidate, Hypothesis
 from sweep.models.inputs import make_inputs
 from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
-from sweep.timing.session import Arm, interleave
+from sweep.targets import CPU
+from sweep.targets.detect import detect
+from sweep.timing.session import interleave
 from sweep.timing.timer import Timer
 from sweep.timing.verdicts import BASELINE, CONTROL, measure
 from sweep.worker.job import Job
 
-PROTOCOL = Protocol()
+FIXED, AUTO = Protocol(), Protocol(iterations="auto")
 TWINS, SLOWED = 5, 2
+SLOW_MS, DOUBLE_MS, DOUBLE_GOAL_S = 30, 15, 5
 LAYERS, TRUE_RATIO = 20, 21 / 20
 SIZES = ((64, 16), (128, 30), (384, 20), (768, 24))  # Width and layers: 100 µs to 100 ms.
 BURSTS = """
@@ -51,7 +59,7 @@ print(1000 * statistics.median(times[int(sys.argv[3]):]))
 """
 
 
-def chain(folder: Path, width: int, layers: int) -> Arm:
+def chain(folder: Path, width: int, layers: int, threads: int | None = None) -> Candidate:
     """Equal layers that share one weight, so that latency is in proportion to their number."""
     shape = f"float[{width}, {width}]"
     body = " ".join(f"t{i + 1} = MatMul(t{i}, w)" for i in range(layers))
@@ -63,18 +71,27 @@ def chain(folder: Path, width: int, layers: int) -> Arm:
     path = folder / f"{width}x{layers}.onnx"
     onnx.save(model, path)
     make_inputs(model).save(path.with_suffix(".npz"))
-    return Arm(BASELINE, Job(path, path.with_suffix(".npz")), folder / "log")
+    job = Job(path, path.with_suffix(".npz"), threads=threads)
+    return Candidate(Hypothesis(BASELINE), job, job, detect(CPU), folder / "log")
 
 
-def sweep(baseline: Arm, rivals: list[Arm]) -> list[Judgement]:
-    """Judged as if each rival were the only one: no correction for their number helps."""
-    arms = {str(index): replace(arm, name=str(index)) for index, arm in enumerate(rivals)}
-    timer = Timer((baseline, replace(baseline, name=CONTROL)), arms, PROTOCOL)
-    judgements = measure(list(arms), timer.session, PROTOCOL, comparisons=1).judgements
-    return [judgements[name] for name in arms]
+def named(candidate: Candidate, name: str) -> Candidate:
+    return replace(candidate, hypothesis=Hypothesis(name))
 
 
-def one_after_another(arm: Arm, protocol: Protocol = PROTOCOL) -> float:
+def timer_of(baseline: Candidate, rivals: list[Candidate], protocol: Protocol) -> Timer:
+    trials = {str(index): named(rival, str(index)) for index, rival in enumerate(rivals)}
+    return Timer((baseline, named(baseline, CONTROL)), trials, protocol)
+
+
+def sweep(baseline: Candidate, rivals: list[Candidate], protocol: Protocol) -> list[Judgement]:
+    """Corrected for the number of rivals, as in a real sweep."""
+    timer = timer_of(baseline, rivals, protocol)
+    judgements = measure(list(timer.trials), timer.session, protocol).judgements
+    return [judgements[name] for name in timer.trials]
+
+
+def one_after_another(arm: Candidate, protocol: Protocol = FIXED) -> float:
     job = arm.job
     command = [job.model, job.inputs, protocol.warmup, protocol.iterations]
     loop = [sys.executable, "-c", PLAIN_LOOP, *map(str, command)]
@@ -90,12 +107,13 @@ def bursty_load() -> Iterator[None]:
         process.kill()
 
 
-def verdicts(folder: Path, sweeps: int, bursty: bool) -> bool:
+def verdicts(folder: Path, sweeps: int, protocol: Protocol, bursty: bool) -> bool:
     baseline, slowed = chain(folder, 96, LAYERS), chain(folder, 96, LAYERS + 1)
     twins, slows, naive = [], [], []
     with bursty_load() if bursty else nullcontext():
         for _ in range(sweeps):
-            found = sweep(baseline, [baseline] * TWINS + [slowed] * (0 if bursty else SLOWED))
+            rivals = [baseline] * TWINS + [slowed] * (0 if bursty else SLOWED)
+            found = sweep(baseline, rivals, protocol)
             twins += found[:TWINS]
             slows += found[TWINS:]
             first, *others = (one_after_another(baseline) for _ in range(TWINS + 1))
@@ -106,7 +124,7 @@ def verdicts(folder: Path, sweeps: int, bursty: bool) -> bool:
     held = sum(found.ci[0] <= truth <= found.ci[1] for found, truth in truths if found.ci)
     print(f"{'Beside a bursty load' if bursty else 'Quiet'}:")
     print(f"  false verdicts: {false} of {len(twins)}; {errors([t.ratio for t in twins])}")
-    apart = sum(is_beyond(ratio, PROTOCOL.threshold) for ratio in naive)
+    apart = sum(is_beyond(ratio, protocol.threshold) for ratio in naive)
     print(f"  one after another, beyond 3%: {apart} of {len(naive)}; {errors(naive)}")
     print(f"  95% intervals that hold the truth: {held} of {len(truths)}")
     if slows:
@@ -130,9 +148,7 @@ def medians(folder: Path, pairs: int) -> bool:
         protocol = Protocol(sessions=1, iterations=count, warmup=max(2, count // 10))
         ratios = []
         for _ in range(pairs):
-            session = interleave(
-                [arm, replace(arm, name=CONTROL)], [], protocol, rng, lambda _: None
-            )
+            session = interleave([arm, named(arm, CONTROL)], [], protocol, rng, lambda _: None)
             ours = median(session.timings[BASELINE].samples_ms)
             ratios.append(ours / one_after_another(arm, protocol))
         low, middle, high = np.percentile(ratios, [25, 50, 75]) - 1
@@ -141,16 +157,70 @@ def medians(folder: Path, pairs: int) -> bool:
     return met
 
 
+def layers_for(folder: Path, run_ms: float, threads: int | None) -> int:
+    """An even number of layers of width 384 that take about this long here."""
+    probe, brief = chain(folder, 384, LAYERS, threads), Protocol(iterations=30, warmup=5)
+    session = interleave([probe], [], brief, random.Random(0), lambda _: None)
+    return 2 * max(1, round(LAYERS * run_ms / median(session.timings[BASELINE].samples_ms) / 2))
+
+
+def auto(folder: Path, sweeps: int, threads: int | None) -> bool:
+    """Copies of the baseline, which cost auto the most. 3 x 500 gets a fifth of the sweeps."""
+    baseline = chain(folder, 384, layers_for(folder, SLOW_MS, threads), threads)
+    seconds, met = {}, True
+    for protocol, count in ((AUTO, sweeps), (FIXED, max(1, sweeps // 5))):
+        start = time.monotonic()
+        found = [j for _ in range(count) for j in sweep(baseline, [baseline] * TWINS, protocol)]
+        seconds[protocol.auto] = (time.monotonic() - start) / count
+        false = sum(each.verdict in DIFFERENT for each in found)
+        same = sum(each.verdict is Verdict.SAME for each in found)
+        print(f"{protocol.iterations} iterations: {seconds[protocol.auto]:.0f} s a sweep")
+        print(f"  of {len(found)} copies, {false} false verdicts and {same} same")
+        print(f"  {errors([each.ratio for each in found])}", flush=True)
+        met &= false <= len(found) / 100
+    print(f"auto takes {seconds[True] / seconds[False]:.0%} of the time")
+    return met and seconds[True] <= seconds[False] / 5
+
+
+def double(folder: Path, sweeps: int, threads: int | None) -> bool:
+    """It stops as a champion's confirmation does: once the corrected interval excludes 1."""
+
+    def unsure(judged: Mapping[str, Judgement]) -> bool:
+        interval = judged["0"].ci_corrected
+        return not interval or interval[1] >= 1
+
+    layers = layers_for(folder, DOUBLE_MS, threads)
+    baseline, half = (chain(folder, 384, count, threads) for count in (layers, layers // 2))
+    seconds, ratios, confirmed = [], [], 0
+    for _ in range(sweeps):
+        start = time.monotonic()
+        timer = timer_of(baseline, [half], AUTO)
+        judged = measure(["0"], timer.session, AUTO, wants_more=unsure).judgements
+        seconds.append(time.monotonic() - start)
+        ratios.append(judged["0"].ratio)
+        confirmed += not unsure(judged)
+    print(f"A factor of two, read as {1 / median(ratios):.2f}: {confirmed} of {sweeps} confirmed")
+    print(f"  in {median(seconds):.1f} s (median), {max(seconds):.1f} s at most")
+    return confirmed == sweeps and median(seconds) <= DOUBLE_GOAL_S
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", default=["quiet", "bursty", "medians"])
+    parser.add_argument(
+        "parts", nargs="*", default=["quiet", "bursty", "medians", "auto", "double"]
+    )
     parser.add_argument("--sweeps", type=int, default=20, metavar="N")
+    parser.add_argument("--iterations", default=FIXED.iterations, metavar="N|auto")
+    parser.add_argument("--threads", type=int, metavar="N", help="for auto and double")
     args = parser.parse_args()
+    protocol = Protocol(iterations=args.iterations)
     with tempfile.TemporaryDirectory() as name:
         parts = {
-            "quiet": lambda: verdicts(Path(name), args.sweeps, bursty=False),
-            "bursty": lambda: verdicts(Path(name), args.sweeps, bursty=True),
+            "quiet": lambda: verdicts(Path(name), args.sweeps, protocol, bursty=False),
+            "bursty": lambda: verdicts(Path(name), args.sweeps, protocol, bursty=True),
             "medians": lambda: medians(Path(name), args.sweeps),
+            "auto": lambda: auto(Path(name), args.sweeps, args.threads),
+            "double": lambda: double(Path(name), args.sweeps, args.threads),
         }
         met = [parts[part]() for part in args.parts]
     sys.exit(not all(met))

@@ -7,7 +7,7 @@ differ for as long as they live, so more iterations cannot narrow an interval by
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, variance
+from statistics import fmean, median
 
 from sweep.documents import Word
 
@@ -82,9 +82,14 @@ def pooled_spread(groups: Iterable[Sequence[float]], correlation: float = 0.0) -
     dof = sum(len(group) - 1 for group in useful)
     if not dof:
         return Spread(0.0, 0)
-    squares = sum(variance(group) * (len(group) - 1) for group in useful)
+    squares = sum(map(_squares, useful))
     # One group is the control, which is independent of the rest.
     return Spread(math.sqrt(squares / dof), dof / (1 + max(0, len(useful) - 2) * correlation**2))
+
+
+def _squares(group: Sequence[float]) -> float:
+    centre = fmean(group)
+    return sum((each - centre) ** 2 for each in group)
 
 
 def is_noisier(group: Sequence[float], others: Iterable[Sequence[float]]) -> bool:

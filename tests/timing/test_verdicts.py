@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from scripts.simulate_verdicts import Machine
 from sweep.protocol import Protocol
 from sweep.timing.session import Session, Timing
 from sweep.timing.verdicts import measure
@@ -87,3 +88,43 @@ def test_a_control_that_differs_voids_the_cell():
     (outcome,) = cells(1, {"control": 1.2, "h": 0.5})
     assert "control" in outcome.void
     assert {found.verdict for found in outcome.judgements.values()} == {"inconclusive"}
+
+
+def simulated(count, truths, protocol, **machine):
+    rng = np.random.default_rng(0)
+    return [Machine(**machine).cell(truths, protocol, rng) for _ in range(count)]
+
+
+AUTO = Protocol(iterations="auto")
+
+
+@pytest.mark.parametrize("conditions", CONDITIONS.values(), ids=CONDITIONS)
+def test_looking_after_every_batch_keeps_false_verdicts_rare(conditions):
+    rng = np.random.default_rng(0)
+    sessions = machine(rng, {}, **conditions)
+    found = [measure(["h"], sessions, AUTO).judgements["h"] for _ in range(200)]
+    assert np.mean([each.verdict in ("faster", "slower") for each in found]) <= 0.01
+    assert np.mean([each.ci[0] <= 1 <= each.ci[1] for each in found]) >= 0.92
+
+
+def test_auto_settles_a_cell_in_about_a_fifth_of_the_time():
+    truths = {"gain": 0.95} | {f"h{index}": 1.0 for index in range(9)}
+    fixed, auto = (simulated(20, truths, protocol) for protocol in (Protocol(), AUTO))
+    assert sum(seconds for _, seconds in auto) < sum(seconds for _, seconds in fixed) / 5
+    verdicts = np.array([[o.judgements[name].verdict for name in truths] for o, _ in auto])
+    assert np.mean(verdicts[:, 0] == "faster") >= 0.9
+    assert np.mean(verdicts[:, 1:] == "same") >= 0.75
+
+
+def test_a_factor_of_two_needs_four_sessions_of_a_few_rounds():
+    timed = [outcome for outcome, _ in simulated(50, {"h": 0.5}, AUTO, run_ms=15)]
+    assert {outcome.judgements["h"].verdict for outcome in timed} == {"faster"}
+    assert np.median([len(outcome.sessions) for outcome in timed]) == 4
+    assert np.median([len(t.blocks) for o in timed for t in o.series["h"].timings]) == 5
+
+
+@pytest.mark.parametrize(("run_ms", "cheap"), [(1, True), (30, False)])
+def test_a_close_call_gets_more_sessions_only_where_they_are_cheap(run_ms, cheap):
+    timed = [outcome for outcome, _ in simulated(60, {"h": 1.0}, Protocol(), run_ms=run_ms)]
+    assert (np.mean([o.judgements["h"].verdict == "same" for o in timed]) > 0.5) == cheap
+    assert (np.median([len(o.series["h"].timings) for o in timed]) > 3) == cheap

@@ -5,19 +5,61 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from sweep.analysis.records import Analysis, Risk
+from sweep.flags.advice import recipes_for
 from sweep.flags.parse import changes_graph, suits
+from sweep.flags.quant import PRECISION, PRECISIONS
+from sweep.flags.recipe import recipe_of
+from sweep.flags.registry import CLAMP, GRAPH_FLAGS, OFF
+from sweep.graph.traits import Traits
 from sweep.knowledge.matching import decide, relevant
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
 from sweep.targets import Target
 
-COMMON_HYPOTHESES = {
+NAMED_HYPOTHESES = {
     "h_highdimRTR": ("highdimRTR_lowdimRTR",),
     "h_conv_fusions": ("conv_bn_fusion", "conv_add_fusion", "conv_activation_fusion"),
+    "h_gelu": ("gelu_fusion",),
+    "h_matmul_add": ("matmul_add_fusion",),
+    "h_skip_layer_norm": ("skip_layer_norm_fusion",),
+    "h_transpose_to_reshape": ("transpose_to_reshape",),
+    "h_no_gelu": ("no_gelu_fusion",),
+    "h_no_matmul_add": ("no_matmul_add_fusion",),
+    "h_no_nchwc": ("no_nchwc_transformer",),
+    "h_no_skip_layer_norm": ("no_skip_layer_norm_fusion",),
     "h_opset21": ("opset=21",),
+    "h_opset21_matmul_transpose": ("opset=21", "matmul_transpose_fusion"),
     "h_no_opt": ("opt_level=disable",),
+    "h_one_thread": ("threads=1",),
+    "h_no_spinning": ("session.intra_op.allow_spinning=0",),
+    "h_no_metacommands": ("ep.disable_metacommands=true",),
+    "h_quick_finalization": ("ep.htp_graph_finalization_optimization_mode=1",),
+    "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
+    **{f"h_{precision}": (f"{PRECISION.name}={precision}",) for precision in PRECISIONS},
+    "h_int8_dynamic_fused": (
+        "gelu_approximation",
+        "no_skip_layer_norm_fusion",
+        "self_attention_fusion",
+        "precision=int8_dynamic",
+    ),
 }
-"""Names that `--hypothesis` knows without a catalog."""
+"""Names that `--hypothesis` always knows: every one that a packaged catalog has or had."""
+_SHORT_NAMES = {"highdimRTR_lowdimRTR": "h_highdimRTR"}
+
+_MAY_BACKFIRE = frozenset(
+    {
+        "attention_fusion",
+        "matmul_add_fusion",
+        "matmul_transpose_fusion",
+        "nchwc_transformer",
+        "nhwc_transformer",
+        "qdq_fusion",
+        "qdq_s8_to_u8",
+        "skip_layer_norm_fusion",
+        "transpose_optimizer",
+    }
+)
+"""They trade one kernel or layout for another, which can be slower. The rest only save work."""
 
 
 class Priority(IntEnum):
@@ -43,17 +85,42 @@ class Step:
 
 
 def default_hypotheses(
-    target: Target, analysis: Analysis, applicable: Sequence[str]
+    target: Target,
+    analysis: Analysis,
+    applicable: Sequence[str],
+    traits: Traits,
+    baseline: Sequence[str] = (),
 ) -> dict[str, tuple[str, ...]]:
-    """The flags that apply, those that the analyzer speaks of, and the target's own."""
-    named = {flags: name for name, flags in COMMON_HYPOTHESES.items()}
+    """The precision recipes, the flags that could make the model faster, and the target's own."""
     spoken_of = [
         found.flag
         for found in analysis.candidates
         if found.flag and found.risk is not Risk.MEDIUM and target.name in found.targets
     ]
-    singles = {named.get((flag,), f"h_{flag}"): (flag,) for flag in (*spoken_of, *applicable)}
-    return {**singles, **target.default_hypotheses}
+    flags = (*spoken_of, *(flag for flag in applicable if can_matter(flag, target)))
+    singles = {_SHORT_NAMES.get(flag, f"h_{flag}"): (flag,) for flag in flags}
+    return {**_recipes(target, traits, baseline), **singles, **target.default_hypotheses}
+
+
+def can_matter(flag: str, target: Target) -> bool:
+    """Whether a flag that changes the graph could also make it faster."""
+    if flag.startswith(OFF):
+        return flag.removeprefix(OFF) in _MAY_BACKFIRE
+    if flag == CLAMP.name:
+        return target.accelerator  # It keeps half precision from overflowing, and saves no work.
+    return GRAPH_FLAGS[flag].category != "cleanup"  # Every session cleans up by itself.
+
+
+def _recipes(target: Target, traits: Traits, baseline: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    if traits.quantized or traits.precompiled:
+        return {}
+    present = {recipe.precision} if (recipe := recipe_of(baseline)) else set()
+    present |= {"fp16"} if traits.half_precision else set()
+    return {
+        f"h_{recipe.precision}{'_fused' * (len(flags) > 1)}": flags
+        for flags in recipes_for(target, traits.operators)
+        if (recipe := recipe_of(flags)) and recipe.precision not in present
+    }
 
 
 def plan(

@@ -1,6 +1,12 @@
+from dataclasses import replace
+
+import pytest
+
 from sweep.analysis.records import Analysis, FusionCandidate
+from sweep.flags.advice import recipes_for
+from sweep.graph.traits import Traits
 from sweep.knowledge.store import read_findings
-from sweep.plan import plan
+from sweep.plan import NAMED_HYPOTHESES, default_hypotheses, plan
 from sweep.results.records import Cell
 from sweep.targets import TARGETS
 from sweep.workspace import Workspace
@@ -48,3 +54,44 @@ def test_a_flag_at_another_opset_brings_the_opset_alone(tmp_path):
 def test_another_targets_option_is_skipped_even_when_forced(tmp_path):
     found = steps(tmp_path, "cpu", {"h": ("ep.vtcm_mb=8",)}, force=True)
     assert "not an option of cpu" in found["h"].skip
+
+
+OPERATORS = frozenset(
+    {"MatMul", "Add", "Erf", "LayerNormalization", "Softmax", "Transpose", "Reshape"}
+)
+TRANSFORMER = Traits(OPERATORS, 17, False, False, False, False, False)
+
+
+def defaults(target, applicable=(), baseline=(), **traits):
+    analysis = Analysis(architecture="transformer", unfold_blocks=0)
+    described = replace(TRANSFORMER, **traits)
+    return default_hypotheses(TARGETS[target], analysis, applicable, described, baseline)
+
+
+def precisions(hypotheses):
+    flags = (flag for each in hypotheses.values() for flag in each)
+    return {flag.removeprefix("precision=") for flag in flags if flag.startswith("precision=")}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_suitable_recipe_is_a_default_that_can_be_asked_for_by_name(target):
+    found = defaults(target)
+    recipes = recipes_for(TARGETS[target], OPERATORS)
+    assert recipes and list(found.values())[: len(recipes)] == recipes
+    assert found.items() <= NAMED_HYPOTHESES.items()
+
+
+def test_no_recipe_is_tried_where_the_precision_is_there_already():
+    assert precisions(defaults("qnn_npu")) == {"w8a8", "w8a16"}
+    assert precisions(defaults("qnn_npu", baseline=["precision=w8a16"])) == {"w8a8"}
+    assert not precisions(defaults("cpu", quantized=True))
+    assert not precisions(defaults("qnn_npu", precompiled=True))
+    assert not precisions(defaults("dml_gpu", half_precision=True))
+
+
+def test_switches_that_cannot_win_are_left_out():
+    idle = ["no_constant_sharing", "no_gelu_fusion", "clamp_constant_values"]
+    useful = ["no_skip_layer_norm_fusion", "no_nchwc_transformer", "self_attention_fusion"]
+    assert defaults("cpu", idle + useful).keys() - defaults("cpu") == {f"h_{f}" for f in useful}
+    baked = defaults("qnn_npu", ["constant_sharing", "gelu_fusion", "clamp_constant_values"])
+    assert baked.keys() - defaults("qnn_npu") == {"h_gelu_fusion", "h_clamp_constant_values"}

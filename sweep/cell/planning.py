@@ -68,11 +68,12 @@ def _hypotheses(
     if task.hypotheses is not None:
         return task.hypotheses, []
     try:
-        return default_hypotheses(setup.target, analysis, flags_that_apply(setup, workers)), []
+        flags, notes = flags_that_apply(setup, workers), []
     except WorkerFault as fault:
         cache.require_whole(setup.model.path)
-        note = f"Cannot tell which optimizer flags apply: {fault.reason}"
-        return default_hypotheses(setup.target, analysis, ()), [note]
+        flags, notes = [], [f"Cannot tell which optimizer flags apply: {fault.reason}"]
+    traits, baseline = setup.model.traits, setup.baseline_flags
+    return default_hypotheses(setup.target, analysis, flags, traits, baseline), notes
 
 
 def flags_that_apply(setup: Setup, workers: Workers) -> list[str]:

@@ -25,7 +25,7 @@ from sweep.flags.settings import session_settings
 from sweep.models.samples import SamplesArgument
 from sweep.models.samples.spool import Spool, spool
 from sweep.models.sources import ModelRef, unique_names
-from sweep.plan import COMMON_HYPOTHESES
+from sweep.plan import NAMED_HYPOTHESES
 from sweep.protocol import Protocol
 from sweep.runner.loop import Order
 from sweep.targets import TARGETS, get_target
@@ -200,7 +200,7 @@ def _hypotheses(
             t: catalog.hypotheses[t] if catalog.hypotheses is not None else None for t in targets
         }
     if catalog.hypotheses is not None:
-        tables = {target: catalog.hypotheses[target] for target in targets}
+        tables = _with_named(catalog.hypotheses, targets)
         known = dict.fromkeys(name for table in tables.values() for name in table)
         names = [choose("hypothesis", name, known) for name in request.hypotheses]
         return {t: {n: table[n] for n in names if n in table} | own for t, table in tables.items()}
@@ -208,16 +208,24 @@ def _hypotheses(
     return dict.fromkeys(targets, chosen | own)
 
 
+def _with_named(tables: Mapping[str, Hypotheses], targets: Sequence[str]) -> dict[str, Hypotheses]:
+    """A catalog's hypotheses, and the well-known ones whose names it does not use."""
+    taken = {spelling(name) for table in tables.values() for name in table}
+    free = {name: flags for name, flags in NAMED_HYPOTHESES.items() if spelling(name) not in taken}
+    return {
+        target: tables[target]
+        | {n: flags for n, flags in free.items() if all(suits(f, TARGETS[target]) for f in flags)}
+        for target in targets
+    }
+
+
 def _default_hypothesis(name: str) -> tuple[str, tuple[str, ...]]:
     """Without a catalog's, a hypothesis is a well-known one, or any flag after `h_`."""
-    known = dict(COMMON_HYPOTHESES)
-    for target in TARGETS.values():
-        known |= target.default_hypotheses
     try:
         (flag,) = parse_flags([re.sub(r"^\s*[hH][_-]", "", name)])
     except SweepError:
-        name = choose("hypothesis", name, known)
-        return name, known[name]
+        name = choose("hypothesis", name, NAMED_HYPOTHESES)
+        return name, NAMED_HYPOTHESES[name]
     return f"h_{flag}", (flag,)
 
 

@@ -52,7 +52,7 @@ DML_GPU = Target(
     runtimes=("dml", "default", "winml"),
     known_options={"device_id": None, "disable_metacommands": ("true", "false")},
     optimize_defaults=("transpose_to_reshape", "gemm_transpose_fusion"),
-    default_hypotheses={"h_no_opt": ("opt_level=disable",), "h_fp16": ("precision=fp16",)},
+    default_hypotheses={"h_no_opt": ("opt_level=disable",)},
     mem_pattern=False,
     tolerance=2e-3,
 )

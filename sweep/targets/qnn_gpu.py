@@ -36,7 +36,7 @@ QNN_GPU = Target(
     plugin_package=qnn.PACKAGE,
     runtimes=("default", "winml"),
     optimize_defaults=("highdimRTR_lowdimRTR", "transpose_to_reshape", "gemm_transpose_fusion"),
-    default_hypotheses={"h_opset21": ("opset=21",), "h_fp16": ("precision=fp16",)},
+    default_hypotheses={"h_opset21": ("opset=21",)},
     bakes_fusions=True,
     needs_static_shapes=True,
     tolerance=0.02,

@@ -93,7 +93,6 @@ QNN_NPU = Target(
     optimize_defaults=("highdimRTR_lowdimRTR", "gemm_transpose_fusion"),
     default_hypotheses={
         "h_opset21": ("opset=21",),
-        "h_w8a16": ("precision=w8a16",),
         "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
     },
     arithmetic=Arithmetic(("w8a8", "w8a16"), whole_graph=True),

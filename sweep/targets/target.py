@@ -57,7 +57,7 @@ class Target:
     optimize_defaults: tuple[str, ...] = ()
     """Our rewrites that `sweep optimize` applies when given no flag."""
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Tried on every model that has no catalog, beside the flags that change its graph."""
+    """Tried on every model that has no catalog, beside the recipes and flags that suit it."""
     arithmetic: Arithmetic = Arithmetic()
     bakes_fusions: bool = False
     """It takes its nodes before ONNX Runtime's later fusions run, so those matter baked in."""

@@ -51,11 +51,11 @@ def test_a_dry_run_writes_nothing_and_cites_the_report(cli, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_default_hypotheses_are_the_flags_that_apply(tmp_path):
+def test_default_hypotheses_are_those_that_could_win(tmp_path):
     results = rig.run(tmp_path, rig.foldable(tmp_path / "m.onnx"), dry_run=True)
     names = set(rig.by_name(results))
-    assert {"h_no_constant_folding", "h_no_opt"} <= names
-    assert "h_no_gelu_fusion" not in names
+    assert {"h_int8_dynamic", "h_no_opt"} <= names
+    assert not {"h_no_constant_folding", "h_no_gelu_fusion"} & names
 
 
 def test_bad_models_get_a_line_each_and_the_others_still_run(cli, tmp_path):

@@ -10,6 +10,7 @@ STATIC = ("w8a8", "w8a16")
 BLOCKS = ("w4", "w8")
 INTEGER = (*STATIC, "int8_dynamic", *BLOCKS)
 PRECISIONS = ("fp16", *INTEGER)
+CALIBRATIONS = ("minmax", "percentile", "mse")
 PREFIX = "quant."
 
 PRECISION = Option(
@@ -48,7 +49,7 @@ QUANT_OPTIONS = (
     _option(
         "calibration",
         "METHOD",
-        one_of("minmax", "percentile", "mse"),
+        one_of(*CALIBRATIONS),
         "How an activation's range is set: minmax, percentile or mse",
     ),
     _option(
@@ -61,6 +62,8 @@ QUANT_OPTIONS = (
         on_or_off,
         "Quantize every operator, as an NPU needs, and not just those that gain on the CPU",
     ),
+    _option("align_channels", "B", on_or_off, "Give an image 4 or 12 channels, for x86's kernels"),
+    _option("embeddings", "B", on_or_off, "Store large embedding tables in 8 bits"),
     _option("bias_correction", "B", on_or_off, "Take each layer's mean error out of its bias"),
     _option("error_feedback", "B", on_or_off, "Round weights so that their errors cancel (GPTQ)"),
     _option("smooth", "ALPHA", _share, "Move outliers into the weights (SmoothQuant); 0 is off"),

@@ -19,6 +19,8 @@ _READ_BY = {
     "block_size": BLOCKS,
     "ops": PRECISIONS,
     "whole_graph": STATIC,
+    "align_channels": ("w8a8",),
+    "embeddings": INTEGER,
     "bias_correction": STATIC,
     "error_feedback": STATIC,
     "smooth": (*STATIC, "int8_dynamic"),
@@ -26,7 +28,7 @@ _READ_BY = {
     "keep_16bit": ("w8a8",),
 }
 """The precisions on which each option acts."""
-_BY_TARGET = ("reduce_range", "whole_graph")
+_BY_TARGET = ("reduce_range", "whole_graph", "align_channels")
 """The options whose default depends on the target or the processor."""
 
 
@@ -43,6 +45,8 @@ class Recipe:
     ops: tuple[str, ...] = ()
     """Empty for all that the recipe can convert."""
     whole_graph: bool = False
+    align_channels: bool = False
+    embeddings: bool = False
     bias_correction: bool = False
     error_feedback: bool = False
     smooth: float = 0.0
@@ -64,13 +68,19 @@ def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | No
         return None
     given = _given(flag for flag in flags if _acts(flag, precision))
     arithmetic = (target or _usual_target(precision)).arithmetic
+    whole_graph = given.get("whole_graph", precision in STATIC and arithmetic.whole_graph)
     default = Recipe(
         precision,
         # Only the kernels for unsigned activations and signed weights saturate.
         reduce_range=precision in _BYTE_KERNELS
         and given.get("signed", True)
         and arithmetic.saturates(),
-        whole_graph=precision in STATIC and arithmetic.whole_graph,
+        whole_graph=whole_graph,
+        align_channels=precision == "w8a8"
+        and not whole_graph
+        and given.get("signed", True)
+        and arithmetic.aligns_channels(),
+        embeddings=precision in INTEGER and not whole_graph,  # A whole graph has them anyway.
         calibration="mse" if precision == "w8a8" else "minmax",
         smooth=0.5 if precision == "w8a8" else 0.0,
         bias_correction=precision in STATIC,

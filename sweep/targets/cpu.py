@@ -19,10 +19,13 @@ def processor_features() -> list[str]:
     return [name for name, present in features.items() if present]
 
 
+def _is_x86() -> bool:
+    return "SSE2" in processor_features()
+
+
 def _saturates() -> bool:
     """Without VNNI, x86 adds each pair of products in 16 bits."""
-    features = processor_features()
-    return "SSE2" in features and "AVX512VNNI" not in features
+    return _is_x86() and "AVX512VNNI" not in processor_features()
 
 
 CPU = Target(
@@ -35,7 +38,9 @@ CPU = Target(
     identify=_identify,
     optimize_defaults=("transpose_to_reshape", "gemm_transpose_fusion"),
     default_hypotheses={"h_no_opt": ("opt_level=disable",), "h_one_thread": ("threads=1",)},
-    arithmetic=Arithmetic(("int8_dynamic", "w8a8", "w8", "w4"), saturates=_saturates),
+    arithmetic=Arithmetic(
+        ("int8_dynamic", "w8a8", "w8", "w4"), saturates=_saturates, aligns_channels=_is_x86
+    ),
     accelerator=False,
     recovery_s=0.2,
 )

@@ -30,6 +30,8 @@ class Arithmetic:
     """A node left in float costs it more than that node's own time."""
     saturates: Callable[[], bool] = lambda: False
     """Whether its sums of uint8 × int8 products overflow, on this machine."""
+    aligns_channels: Callable[[], bool] = lambda: False
+    """Whether its quickest integer convolution needs channels in fours, on this machine."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,7 +85,7 @@ def test_what_stays_in_float_is_named():
     assert "1 MatMul in float (stacked)" in notes
 
 
-def test_an_embedding_table_is_quantized_only_on_request():
+def test_a_small_table_is_quantized_only_on_request():
     text = "g (int64[2,3] ids) => (float[2,3,8] y) { e = Gather(table, ids) y = MatMul(e, w) }"
     model, ids = parse(text, table=(50, 16), w=(16, 8)), np.array([[0, 7, 49], [-1, 3, 3]])
     for flags, in_float in ((), True), (("quant.ops=Gather,MatMul",), False):

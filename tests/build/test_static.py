@@ -117,10 +117,11 @@ def test_the_bytes_depend_on_neither_the_cache_nor_the_memory_at_hand(tmp_path, 
     assert first.SerializeToString() == second.SerializeToString()
 
 
-def test_keeping_another_layer_runs_no_sample_again(monkeypatch):
-    lower(residual(), *CPU, samples=IMAGES)
+@pytest.mark.parametrize("option", ["keep_float=first", "signed=0", "bias_correction=0"])
+def test_a_neighbouring_recipe_runs_no_sample_again(option, monkeypatch):
+    first, _ = lower(residual(), *CPU, samples=IMAGES)
     monkeypatch.delattr(calibration.Calibration, "samples")
-    assert float_weights(lower(residual(), *CPU, "quant.keep_float=first", samples=IMAGES)[0])
+    assert lower(residual(), *CPU, f"quant.{option}", samples=IMAGES)[0] != first
 
 
 @everywhere

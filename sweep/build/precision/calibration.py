@@ -38,6 +38,9 @@ class Calibration:
     def key(self) -> str:
         return cache.key([digest(load_saved(file)) for file in self.files])
 
+    def first(self, count: int) -> "Calibration":
+        return Calibration(self.files[:count])
+
     def samples(self, draft: Draft) -> Iterator[Feeds]:
         """One at a time, as ONNX Runtime takes them."""
         loaded = map(load_saved, self.files) if self.files else [make_inputs(draft.model).arrays]

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
@@ -18,7 +18,6 @@ from sweep.build.precision.products import MICROSOFT, Site, WeightEditor
 from sweep.build.precision.smooth import smooth
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe
-from sweep.graph import walk
 
 _LARGEST = 127
 _UNSIGNED_ZERO = 128
@@ -102,24 +101,6 @@ def _lstm(editor: WeightEditor, recipe: Recipe, site: Site) -> bool:
     return True
 
 
-def _embedding(editor: WeightEditor, recipe: Recipe, site: Site) -> bool:
-    """A scale for each row. It saves space and no time, so it is done only on request."""
-    if "Gather" not in recipe.ops or not _are_finite(editor, site, 0):
-        return False
-    table, (name, indices) = editor.values(site, 0), site.node.input
-    if table.ndim != 2 or walk.attribute(site.node, "axis", 0) not in (0, -2):
-        return False
-    integers, scales = round_weights(table.T, Recipe(recipe.precision))
-    stored = editor.constant(f"{name}_quantized", integers.T)
-    steps = editor.constant(f"{name}_scale", scales[:, None])
-    result = site.node.output[0]
-    site.node.input[0], site.node.output[0] = stored, editor.new_name(f"{result}_quantized")
-    rows = editor.append(site, "Cast", site.node.output, f"{result}_rows", to=TensorProto.FLOAT)
-    row_steps = editor.append(site, "Gather", [steps, indices], f"{result}_scale")
-    site.graph.node.append(helper.make_node("Mul", [rows, row_steps], [result]))
-    return True
-
-
 def _are_finite(editor: WeightEditor, site: Site, *inputs: int) -> bool:
     return all(
         editor.weight(site, index) is not None and np.isfinite(editor.values(site, index)).all()
@@ -127,4 +108,4 @@ def _are_finite(editor: WeightEditor, site: Site, *inputs: int) -> bool:
     )
 
 
-_OTHERS = {(MICROSOFT, "Attention"): _attention, ("", "LSTM"): _lstm, ("", "Gather"): _embedding}
+_OTHERS = {(MICROSOFT, "Attention"): _attention, ("", "LSTM"): _lstm}

@@ -14,6 +14,7 @@ from onnx import NodeProto, numpy_helper
 
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration, observe
+from sweep.build.precision.choice import layer_name
 from sweep.build.precision.layers import kernel_of
 from sweep.build.precision.prepare import drop_unused_weights, values_of
 from sweep.build.precision.wiring import Wiring
@@ -35,8 +36,11 @@ class _Family:
     readers: list[NodeProto]
 
 
-def equalize(draft: Draft, alpha: float, calibration: Calibration) -> Draft:
-    """`alpha` weighs the activations' ranges against the weights'. Itself, if nothing can move."""
+def equalize(draft: Draft, alpha: float, calibration: Calibration) -> tuple[Draft, list[str]]:
+    """The model, and the names of the layers whose inputs were rescaled.
+
+    `alpha` weighs the activations' ranges against the weights'.
+    """
     wiring = Wiring(draft)
     families = list(_families(wiring))
     peaks = _peaks(draft, {name for family in families for name in family.tensors}, calibration)
@@ -45,7 +49,8 @@ def equalize(draft: Draft, alpha: float, calibration: Calibration) -> Draft:
         if (scales := _scales(wiring, family, peaks, alpha)) is not None:
             writes |= {node.output[0]: scales for node in family.writers}
             reads |= {node.output[0]: scales for node in family.readers}
-    return _rescaled(wiring, writes, reads) if writes else draft
+    names = [layer_name(wiring.producers[output]) for output in reads]
+    return _rescaled(wiring, writes, reads) if writes else draft, names
 
 
 def _families(wiring: Wiring) -> Iterator[_Family]:

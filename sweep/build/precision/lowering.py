@@ -11,6 +11,7 @@ from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.choice import check_names, follow_names
 from sweep.build.precision.prepare import prepare, quiet
+from sweep.build.precision.tables import shrink_tables
 from sweep.build.runtime import refusing
 from sweep.flags.recipe import Recipe
 from sweep.graph.traits import traits
@@ -55,6 +56,9 @@ def lower_precision(
     with quiet(), refusing(f"Cannot convert the model to {recipe.precision}"):
         prepared, recipe = prepare_for(draft, recipe, scratch, original or draft.model)
         edit: Edit = module.lower(prepared.after, recipe, calibration, scratch)
+        if recipe.embeddings and (tables := shrink_tables(edit.after, recipe)).matched:
+            notes = (*edit.notes, *tables.notes)
+            edit = replace(edit, after=tables.after, matched=tables.matched, notes=notes)
     if not edit.matched:
         nothing = f"The model has nothing to convert to {recipe.precision}."
         return replace(edit, before=draft, after=draft, notes=(nothing, *edit.notes))

@@ -9,7 +9,6 @@ from onnx import NodeProto
 from sweep.build.precision.layers import Kernel, input_rows, kernel_of
 from sweep.build.precision.rounding import Correlations
 from sweep.build.precision.wiring import Wiring
-from sweep.flags.recipe import Recipe
 
 _HELD_BYTES = 256 * 2**20
 _ROWS_A_SAMPLE = 128
@@ -18,18 +17,16 @@ Layers = Mapping[Kernel, list[NodeProto]]
 
 
 class Moments:
-    """The correlations of each kernel's inputs and each layer's mean input, where wanted."""
+    """Each layer's mean input and, if asked for, the correlations of each kernel's inputs."""
 
-    def __init__(self, layers: Layers, recipe: Recipe) -> None:
+    def __init__(self, layers: Layers, correlates: bool) -> None:
         self.readers: dict[str, list[tuple[Kernel, NodeProto]]] = defaultdict(list)
         for kernel, nodes in layers.items():
             for node in nodes:
                 if node.op_type != "ConvTranspose":
                     self.readers[node.input[0]].append((kernel, node))
-        if not (recipe.error_feedback or recipe.bias_correction):
-            self.readers.clear()
         self.correlations = {kernel: Correlations(kernel.width) for kernel in layers}
-        self._correlates = recipe.error_feedback
+        self._correlates = correlates
         self._sums: dict[str, np.ndarray] = {}
         self._counts: Counter[str] = Counter()
 

@@ -1,6 +1,6 @@
 """What each recipe does to a node, imitated in float for the ranking."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from sweep.build.precision.prepare import values_of
 from sweep.build.precision.probing import Probe, on_grid, to_half, to_own_range
 from sweep.build.precision.smooth import smooth
 from sweep.build.precision.study import Study, study
+from sweep.build.precision.tables import is_table_lookup, round_rows
 from sweep.build.precision.wiring import MOVERS, Wiring
 from sweep.flags.quant import STATIC
 from sweep.flags.recipe import Recipe
@@ -33,13 +34,25 @@ def probes_for(
         ready = found.wiring.draft
         coverage = cover(found, follow_names(recipe, draft.model, ready.model))
         nodes = [n for n in found.wiring.nodes if _rounds_anew(found, coverage, recipe, n)]
-        return ready, [_static(found, coverage, node) for node in nodes]
+        probes = [_static(found, coverage, node) for node in nodes]
+        return ready, probes + _tables(found.wiring, recipe, coverage.bits)
     if recipe.precision == "int8_dynamic":
         draft = smooth(draft, recipe, calibration, mul_gain=dynamic.MUL_GAIN).after
     wiring = Wiring(draft)
     layers = ((node, kernel_of(node, wiring.stored)) for node in chosen_nodes(draft.model, recipe))
-    probes = (_weighted(wiring, recipe, node, kernel) for node, kernel in layers if kernel)
-    return draft, [probe for probe in probes if probe]
+    weighted = (_weighted(wiring, recipe, node, kernel) for node, kernel in layers if kernel)
+    return draft, [*filter(None, weighted), *_tables(wiring, recipe)]
+
+
+def _tables(wiring: Wiring, recipe: Recipe, quantized: Collection[str] = ()) -> list[Probe]:
+    def rounded(name: str) -> np.ndarray:
+        return np.asarray(np.multiply(*round_rows(values_of(wiring.draft, wiring.stored[name]))))
+
+    return [
+        Probe(node, constants={0: partial(rounded, node.input[0])})
+        for node in chosen_nodes(wiring.draft.model, recipe)
+        if is_table_lookup(node, wiring.stored, recipe) and node.output[0] not in quantized
+    ]
 
 
 def _rounds_anew(found: Study, coverage: Coverage, recipe: Recipe, node: NodeProto) -> bool:

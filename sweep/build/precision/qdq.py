@@ -89,18 +89,28 @@ class _Writer:
     def _keep_float(self, node: NodeProto) -> None:
         """ONNX Runtime quantizes the weights of a layer between DQ and Q. A Clip stops it."""
         if node.op_type in _QUANTIZED_ON_LOADING and (grid := self._rounded.get(node.input[0])):
-            bounds = [self._constant(np.float32(end)) for end in grid.span]
-            node.input[0] = self._node("Clip", [node.input[0], *bounds])
+            node.input[0] = self._clipped(node.input[0], grid)
         self._nodes.append(node)
+
+    def _clipped(self, name: str, grid: Grid) -> str:
+        return self._node("Clip", [name, *(self._constant(np.float32(end)) for end in grid.span)])
 
     def _operand(self, name: str, grid: Grid) -> str:
         if (name, grid) not in self._on_grid:
             if (values := self.wiring.constant(name)) is not None:
                 integers = self._constant(grid.integers(values), name)
+            elif self._is_pooled_in_float(name):
+                integers = self._add("QuantizeLinear", self._clipped(name, grid), grid)
             else:
                 integers = self._add("QuantizeLinear", name, grid)
             self._on_grid[name, grid] = self._dequantize(integers, grid)
         return self._on_grid[name, grid]
+
+    def _is_pooled_in_float(self, name: str) -> bool:
+        """Without a Clip, the CPU would round first and pool bytes, in its slowest layout."""
+        pool = self.wiring.producers.get(name)
+        in_float = name not in self.coverage.bits and not self.recipe.whole_graph
+        return in_float and pool is not None and pool.op_type == "MaxPool"
 
     def _give_weights(self, node: NodeProto, kernel: Kernel, rounded: Rounded, grid: Grid) -> None:
         repeats = walk.attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 1

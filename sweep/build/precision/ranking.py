@@ -108,7 +108,7 @@ def _arithmetic(draft: Draft, calibration: Calibration) -> Counter[str]:
     wanted = {*nodes, *(node.input[0] for node in nodes.values() if node.op_type in LAYERS)}
     shapes = {name: tuple(tensor.dims) for name, tensor in weights(draft.model).items()}
     elements: Counter[str] = Counter()
-    for name, array in observe(draft, wanted, Calibration(calibration.files[:1])):
+    for name, array in observe(draft, wanted, calibration.first(1)):
         shapes[name] = array.shape
         elements[name] += array.size if array.dtype.kind == "f" else 0
     work: Counter[str] = Counter()

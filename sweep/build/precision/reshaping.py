@@ -1,5 +1,6 @@
 """Changes to the float model that keep its outputs, and make it quantize better."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,13 @@ from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.equalize import equalize
 from sweep.build.precision.masks import SOFT_MASK, soften_masks
 from sweep.build.precision.prepare import in_order, tidy
-from sweep.build.precision.smooth import smooth
+from sweep.build.precision.smooth import SAMPLES_FOR_PEAKS, smooth
+from sweep.build.precision.stems import align_channels
 from sweep.errors import ModelError
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
 _FIRST_OPSET_WITH_LAYER_NORM = 17
-_SAMPLES_FOR_PEAKS = 32
 _ROUNDING = 1e-3
 
 
@@ -39,10 +40,13 @@ def reshape_for_integers(
         if (softened := soften_masks(draft)) is not draft:
             draft = softened
             notes.append(f"Attention masks were raised to {SOFT_MASK:g}, which float16 can hold.")
+    if recipe.align_channels:
+        draft = align_channels(draft, recipe)
+        notes.append("The image's channels were filled up to a multiple of 4, which is quicker.")
     if recipe.smooth and recipe.per_channel:  # One scale for all channels could not take it.
-        few = Calibration(calibration.files[:_SAMPLES_FOR_PEAKS])
-        if (equalized := equalize(draft, recipe.smooth, few)) is not draft:
-            draft = equalized
+        draft, rescaled = equalize(draft, recipe.smooth, calibration.first(SAMPLES_FOR_PEAKS))
+        recipe = replace(recipe, keep_float=tuple(rescaled))  # They need no second smoothing.
+        if rescaled:
             notes.append("Smoothing rescaled the channels between convolutions.")
     if (smoothed := smooth(draft, recipe, calibration)).matched:
         return tidy(smoothed.after), (*notes, *smoothed.notes)
@@ -87,7 +91,7 @@ def _named_like(before: Draft, after: Draft) -> Draft:
 def _agree(before: Draft, after: Draft, calibration: Calibration) -> bool:
     """ONNX Runtime takes some graphs for a norm that are none."""
     norms = (node for node in walk.all_nodes(after.model) if node.op_type == "LayerNormalization")
-    names, first = {node.output[0] for node in norms}, Calibration(calibration.files[:1])
+    names, first = {node.output[0] for node in norms}, calibration.first(1)
     old, new = (dict(observe(each, names, first)) for each in (before, after))
     return all(
         old[name].shape == new[name].shape

@@ -17,6 +17,8 @@ from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.products import Site, WeightEditor, as_stored
 from sweep.flags.recipe import Recipe
 
+SAMPLES_FOR_PEAKS = 24
+"""Scales need only be about right: the ranges are set afterwards."""
 _FLOOR = 1e-3
 """Of the largest peak. A channel that was silent on the samples may not be so on other inputs."""
 _GAINS_AND_BIASES = {
@@ -57,7 +59,7 @@ def smooth(
     groups: dict[tuple[int, str], list[Site]] = defaultdict(list)
     for site in filter(editor.is_product, editor.chosen(recipe)):
         groups[id(site.graph), site.input(0)].append(site)
-    seen = _measure(draft, {name for _, name in groups}, calibration)
+    seen = _measure(draft, {name for _, name in groups}, calibration.first(SAMPLES_FOR_PEAKS))
     count = 0
     for (_, name), sites in groups.items():
         if channels := seen.get((name, len(editor.matrix(sites[0])))):

@@ -1,6 +1,6 @@
 """The slow part of a static recipe: all that it learns from the samples.
 
-None of it depends on which nodes are kept, so it is cached apart from the variant.
+It is cached apart from the variant, so that the variants of a search can share it.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto
@@ -21,22 +22,31 @@ from sweep.build.precision.moments import Layers, Moments, batches
 from sweep.build.precision.prepare import graphs, values_of
 from sweep.build.precision.ranges import Extent, Histogram
 from sweep.build.precision.reshaping import reshape_for_integers
-from sweep.build.precision.rounding import (
-    Rounded,
-    round_weights,
-)
+from sweep.build.precision.rounding import Rounded, round_weights
+from sweep.build.precision.stems import aligns
 from sweep.build.precision.wiring import Wiring
 from sweep.build.source import builder_key
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.files import writing
+from sweep.flags.quant import CALIBRATIONS
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
 _MODEL, _FINDINGS = "model.onnx", "findings.json"
+_APPLIED_LATER: dict[str, Any] = {
+    "keep_float": (),
+    "keep_16bit": (),
+    "calibration": "",
+    "signed": True,
+    "bias_correction": True,
+    "embeddings": False,
+}
+"""Recipes that differ in these options alone share a study."""
 
 
 class _Findings(Record):
-    extents: dict[str, Extent]
+    extents: dict[str, dict[str, Extent]]
+    """By calibration method."""
     notes: tuple[str, ...]
 
 
@@ -48,6 +58,7 @@ class Study:
     """Of every float32 activation that a sample gave rise to."""
     notes: tuple[str, ...]
     folder: Path
+    corrects_biases: bool
 
     def rounded(self, kernel: Kernel) -> Rounded | None:
         file = self.folder / _file(kernel)
@@ -57,21 +68,23 @@ class Study:
             return Rounded(arrays["steps"], arrays["scale"])
 
     def drift(self, layer: NodeProto) -> np.ndarray | None:
-        """What rounding its weights takes from each output channel, on average."""
+        """What rounding its weights takes from each output channel, if its bias is to add that."""
         file = self.folder / _file(layer.output[0])
-        if not file.is_file():
+        if not (self.corrects_biases and file.is_file()):
             return None
         with np.load(file) as arrays:
             return np.asarray(arrays["drift"])
 
 
 def study(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Study:
-    general = replace(recipe, keep_float=(), keep_16bit=())
+    general = replace(recipe, align_channels=aligns(draft, recipe), **_APPLIED_LATER)
     key = cache.key(builder_key(), _digest(draft), asdict(general), calibration.key)
     folder = cache.entry("study", key, partial(_write, draft, general, calibration, scratch))
     found = parse(_Findings, read_json(folder / _FINDINGS), folder)
     wiring = Wiring(Draft.read(folder / _MODEL, draft.op_libraries))
-    return Study(wiring, found.extents, found.notes, folder)
+    return Study(
+        wiring, found.extents[recipe.calibration], found.notes, folder, recipe.bias_correction
+    )
 
 
 def _write(
@@ -85,7 +98,7 @@ def _write(
     unseen = inputs | wiring.producers.keys()
     histograms: dict[str, Histogram] = defaultdict(Histogram)
     for layers in batches(wiring):  # The first pass over the samples gives the ranges too.
-        moments = Moments(layers, recipe)
+        moments = Moments(layers, recipe.error_feedback)
         for name, array in observe(wiring.draft, unseen | moments.readers.keys(), calibration):
             moments.add(name, array)
             if name in unseen and array.dtype == np.float32 and array.size:
@@ -94,7 +107,10 @@ def _write(
         for subject, arrays in _round(wiring, layers, moments, recipe):
             with writing(folder):
                 np.savez(folder / _file(subject), allow_pickle=False, **arrays)
-    extents = {name: found.extent(recipe.calibration) for name, found in histograms.items()}
+    extents = {
+        method: {name: found.extent(method) for name, found in histograms.items()}
+        for method in CALIBRATIONS
+    }
     write_json(folder / _FINDINGS, _Findings(extents=extents, notes=notes))
 
 
@@ -119,7 +135,7 @@ def _round(
         pairs = kernel.pairs if recipe.reduce_range else kernel.pairs[:, :0]
         rounded = round_weights(matrix, recipe.per_channel, pairs, moments.correlations.pop(kernel))
         yield kernel, {"steps": rounded.steps, "scale": rounded.scale}
-        for node in nodes if recipe.bias_correction else ():
+        for node in nodes:
             if (mean := moments.mean(node)) is not None:
                 drift = np.einsum("goi,gi->go", matrix - rounded.values, mean)
                 yield node.output[0], {"drift": drift.ravel().astype(np.float32)}

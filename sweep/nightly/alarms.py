@@ -68,7 +68,7 @@ def _slowdowns(
         yield from comparison.alarms(comparison.subjects)
     if last := next((night for night in earlier if is_comparable(night, tonight)), None):
         alike = [night for night in earlier if night.baseline and night.setting == last.setting]
-        comparison = Comparison(inquiry, last, alike, f"on the night of {last.run_id}")
+        comparison = Comparison(inquiry, last, alike, f"its previous night ({last.run_id})")
         subjects = comparison.subjects
         if compared and compared.setting == last.setting:
             another = last.champion_flags not in ((), compared.champion_flags)

@@ -5,14 +5,17 @@ failure is the suspect's only if it repeats twice, with a witness that works jus
 after each time. The witness of a flag is the baseline, and that of a baseline a tiny model.
 """
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from sweep.check.candidate import Rejection
 from sweep.check.origin import Origin
 from sweep.check.status import Status
-from sweep.targets.detect import Connection
+from sweep.targets import Target
+from sweep.targets.detect import Connection, detect
 from sweep.targets.device import State
 from sweep.worker.deadline import pause
 
@@ -23,6 +26,28 @@ PATIENCE_S = 30.0
 _REPEATS = 2
 _MOST_RETRIES = 4
 _EMULATOR_RECOVERY_S = 0.2
+_PROBE_AGAIN_AFTER_S = 60.0
+_stalled: dict[object, tuple[Connection, float]] = {}
+"""The devices that were waited for in vain, and when each was last probed."""
+
+
+def reach(
+    target: Target, runtime: str | None, options: Mapping[str, str], ep_library: str | None
+) -> Connection:
+    """As `detect`, with patience for a stalled device: once, and then a probe now and then."""
+    key = target.name, runtime, tuple(options.items()), ep_library
+    find = partial(detect, target, runtime, options, ep_library)
+    known = _stalled.get(key)
+    if known and time.monotonic() - known[1] < _PROBE_AGAIN_AFTER_S:
+        return known[0]
+    found = find()
+    if found.stalled and not known and _comes_back(lambda: not find().stalled, 0):
+        found = find()
+    if found.stalled:
+        _stalled[key] = found, time.monotonic()
+    else:
+        _stalled.pop(key, None)
+    return found
 
 
 def recovery_s(connection: Connection) -> float:
@@ -46,7 +71,8 @@ def settle(
     while not (failure.origin and failure.origin is not Origin.MACHINE and retries):
         if failure.status in (Status.CRASHED, Status.TIMEOUT):
             pause(recovery_s)
-        steady = witness()
+        # Once and twice in turn, so that no device that fails every Nth session keeps in step.
+        steady = all(witness() for _ in range(1 + retries % 2))
         if not steady and not _comes_back(witness, recovery_s):
             return replace(failure, origin=Origin.DEVICE), True
         disturbed |= not steady
@@ -64,10 +90,11 @@ def settle(
 
 
 def _comes_back(witness: Callable[[], bool], recovery_s: float) -> bool:
-    left_s, wait_s = max(PATIENCE_S, 2 * recovery_s), min(max(recovery_s, 0.2), 5.0)
-    while left_s > 0:
+    """By the clock, since a witness that hangs takes a whole timeout each time."""
+    end, wait_s = time.monotonic() + max(PATIENCE_S, 2 * recovery_s), min(max(recovery_s, 0.2), 5.0)
+    while (left_s := end - time.monotonic()) > 0:
         pause(min(wait_s, left_s))
         if witness():
             return True
-        left_s, wait_s = left_s - wait_s, 2 * wait_s
+        wait_s *= 2
     return False

@@ -9,6 +9,7 @@ from sweep import cache
 from sweep.build.builder import Builder
 from sweep.build.precision.ranking import Layer, rank_layers
 from sweep.build.variant import Variant, build_variant
+from sweep.check import retry
 from sweep.check.inspector import Inspector
 from sweep.check.limits import Limit
 from sweep.check.outputs import Reference
@@ -20,7 +21,7 @@ from sweep.models.inputs import Inputs
 from sweep.models.samples import Samples
 from sweep.protocol import Protocol
 from sweep.targets import Target
-from sweep.targets.detect import Connection, detect
+from sweep.targets.detect import Connection
 from sweep.targets.device import State
 from sweep.worker.job import Job
 
@@ -96,7 +97,7 @@ class Setup:
 def connect(target: Target, flags: Sequence[str], ep_library: str | None) -> Connection:
     """The device that these flags reach: they can name another runtime or adapter."""
     settings = session_settings(flags)
-    return detect(target, settings.runtime, settings.provider_options, ep_library)
+    return retry.reach(target, settings.runtime, settings.provider_options, ep_library)
 
 
 class Workers:

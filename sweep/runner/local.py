@@ -16,13 +16,20 @@ from sweep.knowledge.store import read_findings
 from sweep.report.progress import Progress
 from sweep.results.records import Status
 from sweep.targets.device import State
+from sweep.worker.deadline import OutOfTime, time_limit
 from sweep.workspace import Workspace
 
 _CELLS_TO_GIVE_UP = 2
 
 
-def is_present(task: CellTask) -> bool:
-    return connection_of(task).device.state is not State.ABSENT
+def is_present(task: CellTask, deadline: float) -> bool:
+    """Or may be: a stalled device can come back, and a probe can outlast the budget."""
+    try:
+        with time_limit(deadline - time.monotonic()):
+            connection = connection_of(task)
+    except OutOfTime:
+        return True
+    return connection.stalled or connection.device.state is not State.ABSENT
 
 
 def briefed(task: CellTask, workspace: Workspace, budget: Budget) -> CellTask:
@@ -35,16 +42,15 @@ def run_here(
     workspace: Workspace,
     folder: Path,
     progress: Progress,
-    budget_s: float,
+    deadline: float,
     shared: bool,
 ) -> Iterator[CellResult]:
     """A `shared` budget is split among the cells; otherwise each takes what it needs of it."""
-    deadline = time.monotonic() + budget_s
-    waiting = sum(map(is_present, tasks))
+    waiting = sum(is_present(task, deadline) for task in tasks)
     progress.start(waiting)
     failures: Counter[str] = Counter()
     for task in tasks:
-        left_s, present = deadline - time.monotonic(), is_present(task)
+        present, left_s = is_present(task, deadline), deadline - time.monotonic()
         if present and left_s <= 0:
             yield not_run(task, Status.SKIPPED, LEFT_BY_BUDGET)
         elif failures[task.target] >= _CELLS_TO_GIVE_UP:

@@ -1,6 +1,7 @@
 """The one loop of every command that times: the lock, the cells, their records, the report."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -53,8 +54,9 @@ def execute(
     with _recording(order, workspace, progress) as recorder:
         remote = order.scheduler if recorder.writes else None
         tasks = [task for task in order.tasks if task.key not in recorder.done]
+        deadline = time.monotonic() + (order.budget_s if recorder.writes else math.inf)
         if order.any_target and not remote:
-            tasks = list(filter(is_present, tasks))
+            tasks = [task for task in tasks if is_present(task, deadline)]
         if remote:
             from sweep.runner.cluster import run_on_cluster
 
@@ -68,7 +70,7 @@ def execute(
                 order.any_target,
             )
         else:
-            budget = (order.budget_s if recorder.writes else math.inf), order.shares_budget
+            budget = deadline, order.shares_budget
             cells = run_here(arrange(tasks), workspace, recorder.folder, progress, *budget)
         by_key = {task.key: task for task in tasks}
         for result in cells:

@@ -12,11 +12,11 @@ from sweep import cache
 from sweep.cell.main import run_cell
 from sweep.cell.prepare import model_of
 from sweep.cell.task import CellTask
+from sweep.check.setup import connect
 from sweep.files import writing
 from sweep.graph.load import model_files
 from sweep.report.progress import Progress
 from sweep.targets import TARGETS
-from sweep.targets.detect import detect
 from sweep.targets.device import State
 from sweep.worker.host import exclusive
 
@@ -31,7 +31,7 @@ class Capabilities:
 def capabilities() -> Capabilities:
     """Runs on a Dask worker."""
     with exclusive(lambda _message: None):  # A probe would disturb a sweep that is timing.
-        states = {name: detect(target).device.state for name, target in TARGETS.items()}
+        states = {name: connect(each, (), None).device.state for name, each in TARGETS.items()}
     return Capabilities(sweep.__version__, platform.node(), states)
 
 

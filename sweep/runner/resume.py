@@ -11,6 +11,7 @@ from sweep.cell.task import CellTask
 from sweep.errors import ModelError, SweepError
 from sweep.results.records import BASELINE, Cell, Results, Run
 from sweep.results.store import read_results, run_folders
+from sweep.targets.device import State
 from sweep.workspace import Workspace
 
 # Left out while unused, so that a run of the first release can still be resumed.
@@ -54,7 +55,7 @@ def _newest_first(workspace: Workspace, kind: str) -> Iterator[Results]:
 
 
 def _finished(results: Results) -> Results:
-    """A cell that could not be swept, or that the budget left whole, is tried again."""
+    """A cell that could not be swept, had no device, or was left by the budget is tried again."""
     cells = tuple(cell for cell in results.cells if not cell.error and not _untouched(cell))
     keys = {(cell.model, cell.target) for cell in cells}
     return results.replace(
@@ -65,7 +66,8 @@ def _finished(results: Results) -> Results:
 
 
 def _untouched(cell: Cell) -> bool:
-    return BASELINE in cell.left_by_budget
+    absent = cell.device is not None and cell.device.state is State.ABSENT
+    return absent or BASELINE in cell.left_by_budget
 
 
 def _require_unchanged(results: Results, tasks: Sequence[CellTask]) -> None:

@@ -14,7 +14,7 @@ from sweep.targets.target import Target
 from sweep.worker import system
 from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.runtimes import DEFAULT, Runtime, find_runtime, get_runtime
-from sweep.worker.supervisor import Worker, WorkerFault
+from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
 
 _PROBE_TIMEOUT_S = 120.0
 _DOWNLOAD_TIMEOUT_S = 900.0  # Windows ML fetches a provider on first use.
@@ -30,7 +30,7 @@ _PROBES = (
         p = QuantizeLinear(r, s, z) y = DequantizeLinear(p, s, z)
     }""",
 )
-_problems: dict[object, str | None] = {}
+_started: set[object] = set()
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Connection:
     runtime: Runtime = DEFAULT
     adapter: int = 0
     options: tuple[tuple[str, str], ...] = ()
+    stalled: bool = False
+    """It is absent only because a probe failed, as one does while a device restarts."""
 
     def job(self, model: Path, inputs: Path | None = None) -> Job:
         """A default session on this device."""
@@ -63,7 +65,10 @@ def detect(
     options: Mapping[str, str] | None = None,
     ep_library: str | None = None,
 ) -> Connection:
-    """The target in the named runtime, or else in the best of those where it may be."""
+    """The target in the named runtime, or else in the best of those where it may be.
+
+    What works is remembered for the life of the process. A stalled device is probed anew.
+    """
     places = [get_runtime(runtime)] if runtime else map(find_runtime, target.runtimes)
     found = []
     for place in filter(None, places):
@@ -71,16 +76,20 @@ def detect(
         found.append(_connect(target, chosen, options or {}))
         if found[-1].device.state is State.REAL:
             break
-    return min(found, key=lambda connection: list(State).index(connection.device.state))
+    return min(found, key=lambda each: (list(State).index(each.device.state), not each.stalled))
 
 
 def _plugin(target: Target, runtime: Runtime) -> str | None:
     return target.plugin_package and (runtime.ep_library or f"package:{target.plugin_package}")
 
 
+class NoAnswer(Exception):
+    """The worker that was asked died or hung."""
+
+
 @functools.cache
 def ask_runtime(runtime: Runtime, provider: str, plugin: str | None = None) -> Offer | str:
-    """The runtime's offer, or why it has none."""
+    """The runtime's offer, or why it has none. Raises NoAnswer, which is not remembered."""
     with cache.scratch() as folder:
         try:
             with Worker(runtime, folder / "log") as worker:
@@ -88,16 +97,30 @@ def ask_runtime(runtime: Runtime, provider: str, plugin: str | None = None) -> O
                 return Offer(**worker.ask("describe", timeout_s, provider=provider, plugin=plugin))
         except WorkerFault as fault:
             last_words = fault.log_tail.splitlines()[-1:] if fault.loading else []
-            return " ".join([fault.reason, *last_words]).rstrip(".") + "."
+            why = " ".join([fault.reason, *last_words]).rstrip(".") + "."
+            if fault.kind is not FaultKind.FAILED:
+                raise NoAnswer(why) from fault
+            return why
 
 
 def _connect(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Connection:
+    try:
+        return _identify(target, runtime, options)
+    except NoAnswer as error:
+        return replace(_absent(target, runtime, f"{error} {target.how_to_get}"), stalled=True)
+
+
+def _absent(target: Target, runtime: Runtime, why: str) -> Connection:
+    reason = f"Runtime '{runtime.name}': {why}"
+    device = Device(state=State.ABSENT, runtime=runtime.name, reason=reason)
+    return Connection(target, device, runtime)
+
+
+def _identify(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Connection:
     offer = ask_runtime(runtime, target.provider, _plugin(target, runtime))
     if isinstance(offer, str):
         fix = _TRANSLATED if _is_translated(runtime) else target.how_to_get
-        reason = f"Runtime '{runtime.name}': {offer} {fix}"
-        absent = Device(state=State.ABSENT, runtime=runtime.name, reason=reason)
-        return Connection(target, absent, runtime)
+        return _absent(target, runtime, f"{offer} {fix}")
     seen = target.identify(offer, options)
     if seen.state is not State.ABSENT and _is_translated(runtime):
         seen = seen.replace(state=State.EMULATED, reason=_TRANSLATED)
@@ -112,7 +135,8 @@ def _connect(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Co
     connection = Connection(target, device, runtime, seen.adapter, tuple(seen.options.items()))
     if seen.state is State.REAL and target.accelerator and (problem := _start_problem(connection)):
         reason = f"{seen.name} is listed, but does not start: {problem} Update its driver."
-        return replace(connection, device=device.replace(state=State.ABSENT, reason=reason))
+        absent = device.replace(state=State.ABSENT, reason=reason)
+        return replace(connection, device=absent, stalled=True)
     return connection
 
 
@@ -146,9 +170,10 @@ def device_works(connection: Connection) -> bool:
 
 def _start_problem(connection: Connection) -> str | None:
     key = connection.target.name, connection.runtime, connection.adapter, connection.options
-    if key not in _problems:
-        _problems[key] = _problem(connection)
-    return _problems[key]
+    if key in _started or (problem := _problem(connection)) is None:
+        _started.add(key)
+        return None
+    return problem
 
 
 def _problem(connection: Connection) -> str | None:
@@ -175,6 +200,8 @@ def _takes(connection: Connection, graph: str) -> bool:
         npz.save({"x": np.ones((8, 8), np.float32)}, folder / "x.npz")
         job = connection.job(folder / "probe.onnx", folder / "x.npz")
         parts = worker.ask("load", _PROBE_TIMEOUT_S, job=job.to_json())["parts"]
-        worker.ask("time", _PROBE_TIMEOUT_S, lead_in=0, count=1, limit_s=_PROBE_TIMEOUT_S)
+        worker.ask("save_outputs", _PROBE_TIMEOUT_S, path=str(folder / "y.npz"))
+        if not np.allclose(npz.load_saved(folder / "y.npz")["y"], 2, atol=0.2):
+            raise WorkerFault(FaultKind.FAILED, "it computes a tiny model wrongly.")
     taken = any(provider == connection.target.provider for provider, _ in parts or ())
     return taken or not connection.target.accelerator

@@ -10,7 +10,7 @@ from sweep import cache
 from sweep.documents import Record
 from sweep.errors import SweepError, spelling
 from sweep.targets import TARGETS
-from sweep.targets.detect import ask_runtime, detect
+from sweep.targets.detect import NoAnswer, ask_runtime, detect
 from sweep.targets.device import Device
 from sweep.worker import host, runtimes, system
 from sweep.worker.job import CPU_PROVIDER
@@ -38,7 +38,10 @@ def diagnose(workspace: Workspace) -> Diagnosis:
 
 def runtime_version(runtime: Runtime) -> str:
     """Its ONNX Runtime's version. Raises SweepError if a worker cannot run in it."""
-    offer = ask_runtime(runtime, CPU_PROVIDER)
+    try:
+        offer = ask_runtime(runtime, CPU_PROVIDER)
+    except NoAnswer as error:
+        offer = str(error)
     if isinstance(offer, str):
         raise SweepError(
             f"{runtime.python} cannot run a worker: {offer} "

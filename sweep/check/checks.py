@@ -51,7 +51,8 @@ def check(
         if baseline is None:
             return device_works(setup.connection)
         # The whole check, since a shorter one would more easily slip between a device's faults.
-        return isinstance(_attempt(setup, workers, baseline.hypothesis, None, ()), Candidate)
+        checked = _attempt(setup, workers, baseline.hypothesis, None, ())
+        return isinstance(checked, Candidate) and _still_compiles(workers, checked)
 
     suspect = Origin.FLAG if baseline else Origin.MODEL
     recovery_s = retry.recovery_s(setup.connection)
@@ -59,6 +60,17 @@ def check(
     if isinstance(outcome, Candidate) or not outcome.is_fault:
         return replace(outcome, disturbed=True)
     return blame(workers.inspector, replace(outcome, disturbed=disturbed), recovery_s)
+
+
+def _still_compiles(workers: Workers, candidate: Candidate) -> bool:
+    """A saved context can load on a device that compiles nothing, as when memory is short."""
+    if candidate.job == candidate.portable:
+        return True
+    try:
+        parts = workers.inspector.inspect(candidate.portable, ()).parts
+    except WorkerFault:
+        return False
+    return any(part.on_target for part in parts or ())
 
 
 def _attempt(

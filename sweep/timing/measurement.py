@@ -108,5 +108,8 @@ def neighbours_disturb(baseline: Candidate, protocol: Protocol) -> str | None:
     target, device = baseline.connection.target, baseline.connection.device
     key = target.name, device.model_dump_json()
     if target.accelerator and key not in _neighbour_effects:
-        _neighbour_effects[key] = neighbour_effect(baseline, protocol)
+        try:
+            _neighbour_effects[key] = neighbour_effect(baseline, protocol)
+        except BaselineLost:
+            return "The device failed while it was tried with two sessions at once"
     return _neighbour_effects.get(key)

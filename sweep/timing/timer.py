@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
@@ -175,12 +175,35 @@ class Timer:
 def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
     """How a suspended session disturbs another on this device, if it does.
 
-    The control cannot show this, since every candidate would share the bias.
+    The control cannot show this, since every candidate would share the bias. Raises
+    BaselineLost where faults that are no neighbour's leave it unknown.
     """
     brief = protocol if protocol.auto else protocol.replace(warmup=min(protocol.warmup, 10))
+    attempt = partial(_beside_a_neighbour, baseline, brief)
+    if isinstance(outcome := attempt(), Rejection):
+        witness, recovery_s = (
+            partial(_starts, baseline, brief),
+            retry.recovery_s(baseline.connection),
+        )
+        outcome, _ = retry.settle(outcome, attempt, witness, Origin.FLAG, recovery_s)
+    if not isinstance(outcome, Rejection):
+        return outcome
+    if not outcome.confirmed:
+        raise BaselineLost(outcome)
+    return f"A session fails beside a suspended one ({outcome.reason.rstrip('.')})"
+
+
+def _starts(baseline: Candidate, protocol: Protocol) -> bool:
+    with suppress(SessionFault), ExitStack() as stack:
+        start_workers([baseline], protocol, stack)[0].warm_up(None)
+        return True
+    return False
+
+
+def _beside_a_neighbour(baseline: Candidate, protocol: Protocol) -> str | Rejection | None:
     try:
         with ExitStack() as stack:
-            (timed,) = start_workers([baseline], brief, stack)
+            (timed,) = start_workers([baseline], protocol, stack)
             timed.warm_up(None)
             runs = sum(protocol.blocks(timed.run_ms))
             count = min(runs, 50, max(1, round(1000 / timed.run_ms)))
@@ -188,12 +211,12 @@ def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
             for _ in range(min(_NEIGHBOUR_TRIES, runs)):
                 alone = median(timed.run(lead_in(timed.run_ms), count)[0])
                 with ExitStack() as beside:
-                    start_workers([baseline], brief, beside)[0].warm_up(None)
+                    start_workers([baseline], protocol, beside)[0].warm_up(None)
                     ratios.append(median(timed.run(lead_in(timed.run_ms), count)[0]) / alone)
                 if not _all_differ(ratios):
                     return None
     except SessionFault as error:
-        return f"A session fails beside a suspended one ({error.fault.reason.rstrip('.')})"
+        return faulted(error.fault, baseline.facts)
     return f"A suspended session changes another's latency by {median(ratios) - 1:+.0%}"
 
 

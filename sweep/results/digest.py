@@ -12,7 +12,7 @@ from sweep.documents import STORED
 from sweep.files import read_text
 from sweep.results.history import read_each
 from sweep.results.records import Alarm, Interval, Results, Run, Status
-from sweep.results.store import RESULTS_FILE, read_results, run_folders
+from sweep.results.store import PENDING_FOLDER, RESULTS_FILE, read_results, run_folders
 from sweep.stats import Verdict
 from sweep.targets.device import State
 from sweep.workspace import Workspace
@@ -68,6 +68,8 @@ class Digest(BaseModel):
 
 
 def read_digest(folder: Path) -> Digest:
+    if (folder / PENDING_FOLDER).exists():
+        return digest_of(read_results(folder))
     try:
         return Digest.model_validate_json(read_text(folder / RESULTS_FILE), context=STORED)
     except ValidationError:  # Edited or damaged: the full reader takes it, or says what is wrong.

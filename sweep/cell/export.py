@@ -1,5 +1,6 @@
 """A champion, ready to ship: the model, its settings, and snippets that do not need sweep."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -53,6 +54,12 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
 
 
 def _write_snippets(folder: Path, settings: dict[str, Any]) -> None:
+    for name in _SNIPPETS:
+        write_atomic(folder / name, _templates().get_template(f"{name}.jinja").render(settings))
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     # Code, not markup: every value goes through `literal`.
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("snippets"), encoding="utf-8"),
@@ -62,8 +69,7 @@ def _write_snippets(folder: Path, settings: dict[str, Any]) -> None:
         keep_trailing_newline=True,
     )
     templates.filters["literal"] = lambda text: json.dumps(text, ensure_ascii=False)
-    for name in _SNIPPETS:
-        write_atomic(folder / name, templates.get_template(f"{name}.jinja").render(settings))
+    return templates
 
 
 def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str) -> dict[str, Any]:

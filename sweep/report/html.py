@@ -1,5 +1,6 @@
 """A run as one HTML file that works offline."""
 
+import functools
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -42,6 +43,7 @@ def write_report(folder: Path, workspace: Workspace | None = None, out: Path | N
     return out
 
 
+@functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sweep.report"),

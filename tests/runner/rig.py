@@ -48,6 +48,18 @@ def dense(path, width=16):
     return save(path, graph, w=(width, width))
 
 
+def negated(path, op="Neg"):
+    """Tiny, with one node for constant folding to remove."""
+    graph = f"g (float[4, 8] x) => (float[4, 8] y) {{ v = {op}(w) y = MatMul(x, v) }}"
+    return save(path, graph, w=(8, 8))
+
+
+def samples(path, rows=4, width=16):
+    """Sixty inputs for `dense`."""
+    np.savez(path, x=np.random.default_rng(0).standard_normal((60, rows, width), np.float32))
+    return path
+
+
 def foldable(path):
     """Hundreds of times slower without constant folding."""
     graph = """g (float[1, 8] x) => (float[1, 8] y) {
@@ -87,8 +99,10 @@ def catalog(folder, text):
     return path
 
 
-def start(folder, *arguments, **keywords):
-    command = [sys.executable, "-m", "sweep", *map(str, arguments)]
+def start(folder, *arguments, first=None, **keywords):
+    """`sweep` as a process of its own, which runs the code `first` before anything else."""
+    program = ["-c", f"{first}; from sweep.cli import main; main()"] if first else ["-m", "sweep"]
+    command = [sys.executable, *program, *map(str, arguments)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, cwd=folder, text=True, **streams, **keywords)
 

@@ -2,8 +2,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 import sweep
 from tests.runner import rig
+from tests.runner.snapdragon import is_quantized
 
 
 def test_the_champion_drops_idle_flags_and_its_snippet_runs(tmp_path):
@@ -29,21 +32,41 @@ def test_the_champion_drops_idle_flags_and_its_snippet_runs(tmp_path):
     assert out.startswith("median ")
 
 
-def test_a_winner_that_loses_precision_is_shown_apart(tmp_path):
-    model = rig.foldable(tmp_path / "m.onnx")
-    results = rig.run(
+def test_a_winner_that_loses_precision_is_shown_apart(cpu, tmp_path):
+    cpu.latency_ms = lambda job: (
+        10.0 * (0.5 if is_quantized(job) else 1) * (0.8 if job["threads"] == 2 else 1)
+    )
+    results = cpu.run(
         tmp_path,
-        model,
-        baseline=["threads=1", "opt_level=disable"],
-        flags=["constant_folding", "precision=w8a8"],
+        rig.dense(tmp_path / "m.onnx"),
+        hypotheses="h_threads=2",
+        flags="precision=w8a8",
         budget="20m",
     )
-    trial, exact = rig.by_name(results)["h_flags"], results.champions[0]
+    trial, (exact, lossy) = rig.by_name(results)["h_flags"], results.champions
     assert trial.verdict == "faster"
     assert trial.precision_loss > 1e-4
-    assert (exact.exact, exact.precision_loss) == (True, None)
-    assert "precision=w8a8" not in exact.flags
-    assert all(c.precision_loss and "precision=w8a8" in c.flags for c in results.champions[1:])
+    assert (exact.flags, exact.exact, exact.precision_loss) == (("threads=2",), True, None)
+    assert (lossy.exact, "precision=w8a8" in lossy.flags) == (False, True)
+    assert lossy.precision_loss > 1e-4
+    assert (exact.recommended, lossy.recommended) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("together_ms", "flags"), [(4.8, {"threads=2", "constant_folding"}), (9.0, {"threads=2"})]
+)
+def test_two_winners_are_combined_where_that_is_faster(cpu, tmp_path, together_ms, flags):
+    latencies_ms = {
+        (False, False): 10.0,
+        (True, False): 6.0,
+        (False, True): 8.0,
+        (True, True): together_ms,
+    }
+    cpu.latency_ms = lambda job: latencies_ms[job["threads"] == 2, "variant-" in job["model"]]
+    model, names = rig.negated(tmp_path / "m.onnx"), ["h_threads=2", "h_constant_folding"]
+    (champion,) = cpu.run(tmp_path, model, hypotheses=names, baseline="opt_level=disable").champions
+    assert set(champion.flags) == flags
+    assert champion.ratio == pytest.approx(min(together_ms, 6.0) / 10, rel=0.02)
 
 
 def test_a_quantized_stand_in_is_not_exact(tmp_path, monkeypatch):

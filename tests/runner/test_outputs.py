@@ -59,7 +59,7 @@ def test_a_trial_with_wrong_outputs_is_never_timed(tmp_path):
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_known_faults_are_caught_and_named(cases, tmp_path, name):
+def test_known_faults_are_caught_and_named(cpu, cases, tmp_path, name):
     folder, expected = cases
     case = expected["wrong"][name]["onnxruntime"].get(onnxruntime.__version__)
     if case is None:
@@ -74,7 +74,7 @@ def test_known_faults_are_caught_and_named(cases, tmp_path, name):
     assert all(name in first.reason for name in guilty)
 
 
-def test_awkward_models_are_timed_or_ask_for_what_they_lack(cases, tmp_path):
+def test_awkward_models_are_timed_or_ask_for_what_they_lack(cpu, cases, tmp_path):
     folder, expected = cases
     results = rig.run(tmp_path, folder / "odd", sessions=1, iterations=3, flags="threads=1")
     cells = {cell.model: cell for cell in results.cells}
@@ -89,7 +89,7 @@ def test_awkward_models_are_timed_or_ask_for_what_they_lack(cases, tmp_path):
     assert sized.trials[0].status == "timed"
 
 
-def test_a_sensitive_output_does_not_loosen_the_check_of_another(tmp_path):
+def test_a_sensitive_output_does_not_loosen_the_check_of_another(cpu, tmp_path):
     graph = """g (float[64] x) => (float[64] y, float[64] z)
     <float[1] big = {1300}, float[1] k = {900}> {
         y = Mul(x, big) a = Mul(x, k) b = Mul(a, k) z = Sin(b)
@@ -109,7 +109,7 @@ def test_an_option_that_acts_once_a_process_is_checked_in_a_fresh_one(tmp_path):
     assert rig.by_name(results)["h_flags"].status == "wrong_output"
 
 
-def test_outputs_that_show_nothing_are_said_to(tmp_path):
+def test_outputs_that_show_nothing_are_said_to(cpu, tmp_path):
     graph = "g (float[8] x) => (float[8] y) { a = Abs(x) n = Neg(a) y = Log(n) }"
     results = rig.run(tmp_path, rig.save(tmp_path / "m.onnx", graph), **BRIEF)
     assert any("--inputs" in warning for warning in results.cells[0].warnings)

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import sweep
+from sweep import cache
 from sweep.results.store import read_results
 from tests.runner import rig
 
@@ -58,7 +59,7 @@ def test_default_hypotheses_are_those_that_could_win(tmp_path):
     assert not {"h_no_constant_folding", "h_no_gelu_fusion"} & names
 
 
-def test_bad_models_get_a_line_each_and_the_others_still_run(cli, tmp_path):
+def test_bad_models_get_a_line_each_and_the_others_still_run(cpu, cli, tmp_path):
     whole = rig.dense(tmp_path / "ünï [x] ok.onnx").read_bytes()
     (tmp_path / "cut.onnx").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "text.onnx").write_text("hello", encoding="utf-8")
@@ -127,15 +128,18 @@ def test_shards_cover_every_cell_once(tmp_path):
     assert sorted(cell.model for shard in shards for cell in shard.cells) == ["a", "b", "c"]
 
 
-def test_a_name_chooses_no_path_outside_the_run(tmp_path):
+def test_a_name_chooses_no_path_outside_the_run(cpu, tmp_path):
+    cpu.harm = lambda job: "crash" if job["threads"] == 2 else None  # So that it writes a finding.
     rig.dense(tmp_path / "m.onnx")
     text = '[hypotheses]\n"../../h" = ["threads=2"]\n'
     text += '[[models]]\nname = "../../../up"\nsource = "m.onnx"'
     results = sweep.run(rig.catalog(tmp_path, text), workspace=tmp_path / "ws")
     folder = tmp_path / "ws" / "results" / results.run.id
     written = {path for path in tmp_path.rglob("*") if path.is_file()}
-    outside = {path.name for path in written if not path.is_relative_to(folder)}
-    assert outside - {"cpu.json", ".knowledge.lock"} == {"m.onnx", "mine.toml"}
+    written -= set(cache.root().rglob("*"))
+    outside = {p.relative_to(tmp_path).as_posix() for p in written if not p.is_relative_to(folder)}
+    outside.discard("ws/results/.knowledge.lock")  # It stays on some systems.
+    assert outside == {"m.onnx", "mine.toml", "ws/ep_knowledge/cpu.json"}
     assert results.trials[0].model == "../../../up"
 
 
@@ -157,7 +161,7 @@ def test_two_models_with_one_file_name_are_both_swept(tmp_path):
     assert [cell.model for cell in results.cells] == ["a/model", "b/model"]
 
 
-def test_compare_blames_the_file_that_does_not_run(tmp_path):
+def test_compare_blames_the_file_that_does_not_run(cpu, tmp_path):
     good = rig.dense(tmp_path / "good.onnx")
     bad = rig.save(tmp_path / "bad.onnx", "g (float[2] x) => (float[2] y) { y = mine.Thing(x) }")
     results = sweep.compare(

@@ -4,7 +4,7 @@ SABOTAGE is JSON. `threads` picks the sessions to hit by their thread count (all
 is `load` or `run`, `after` the runs to let pass first, and `how` what happens. With `once`, the
 path of a file, only the first worker is hit. With `crowd`, a folder and a number, workers
 are hit only while more than that many sessions are alive. `version` changes the version
-that workers report.
+that workers report. With `builder`, the builder is hit instead of the workers.
 """
 
 import json
@@ -42,6 +42,13 @@ def strike():
         os.kill(os.getpid(), 9)
     if how == "hang":
         time.sleep(3600)
+    if how == "sleep":
+        import psutil
+
+        supervisor = psutil.Process(int(os.environ["SUPERVISOR"]))
+        supervisor.suspend()
+        time.sleep(PLAN["seconds"])
+        supervisor.resume()
     if how == "memory":
         bytearray(2**50)
     if how == "disk":
@@ -70,5 +77,6 @@ def install():
     onnxruntime.__version__ = PLAN.get("version", onnxruntime.__version__)
 
 
-if PLAN and sys.orig_argv[-1].endswith("standalone.py"):
+PROGRAM = "sweep.build.builder" if PLAN.get("builder") else "standalone.py"
+if PLAN and any(PROGRAM in word for word in sys.orig_argv[1:3]):
     install()

@@ -24,6 +24,9 @@ _CONTROL_SCALE = math.sqrt(1.5 / 2)
 _SHARED = 1 / 3
 _CLOSE_CALL_SESSIONS = 5
 """The most extra sessions for a close call, unless iterations are `auto`."""
+_AUTO_CAUTION = 3
+"""With `auto` far more trials reach the later looks. In simulation, counting each look this many
+times brings the rate of false verdicts down to that of a fixed number of iterations."""
 
 TimeSession = Callable[[Sequence[str], bool], list[Session]]
 """Gives the named trials one fresh session. True allows it to be short."""
@@ -172,7 +175,7 @@ class _Tally:
             series.log_ratios,
             spread,
             comparisons=self.comparisons,
-            looks=looks,
+            looks=looks * (_AUTO_CAUTION if self.protocol.auto else 1),
             threshold=threshold,
         )
         if found.verdict in DIFFERENT and not stats.agrees(

@@ -232,3 +232,20 @@ def test_what_has_no_quantized_form_is_named():
     _, said = lower(model, "precision=w8a16")
     assert "1 Softplus" in said
     assert "this form of Gemm has no static quantization: 'scaled'" in said
+
+
+@pytest.mark.parametrize("option", ["signed=1", "signed=0", "per_channel=0"])
+@pytest.mark.parametrize("shape", [(2, 4, 32), (8, 32)])
+def test_a_product_with_a_bias_runs_on_integers_when_its_shapes_are_known(shape, option, tmp_path):
+    model = parse(
+        f"""g (float{list(shape)} x) => (float{list(shape)} y) {{
+            a = MatMul(x, w1) b = Add(bias, a) t = Tanh(b) c = MatMul(t, w2) y = Add(c, bias) }}""",
+        w1=normal(32, 32) / 6,
+        w2=normal(32, 32, seed=3) / 6,
+        bias=normal(32),
+    )
+    feeds = {"x": normal(*shape)}
+    lowered, _ = lower(model, *CPU, f"quant.{option}", samples=[feeds])
+    kernels = default_session(lowered, tmp_path)[1]
+    assert kernels == {"QuantizeLinear": 2, "MatMulIntegerToFloat": 2, "Tanh": 1}
+    assert error(model, lowered, **feeds) < 0.03

@@ -24,6 +24,9 @@ from sweep.build.precision.wiring import MOVERS, Wiring
 from sweep.flags.quant import STATIC
 from sweep.flags.recipe import Recipe
 
+_FUSED_WEIGHTS = {"Attention": (1,), "LSTM": (1, 2)}
+"""The inputs that are weights. Each has its output channels along axis 1."""
+
 
 def probes_for(
     draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path
@@ -39,8 +42,7 @@ def probes_for(
     if recipe.precision == "int8_dynamic":
         draft = smooth(draft, recipe, calibration, mul_gain=dynamic.MUL_GAIN).after
     wiring = Wiring(draft)
-    layers = ((node, kernel_of(node, wiring.stored)) for node in chosen_nodes(draft.model, recipe))
-    weighted = (_weighted(wiring, recipe, node, kernel) for node, kernel in layers if kernel)
+    weighted = (_weighted(wiring, recipe, node) for node in chosen_nodes(draft.model, recipe))
     return draft, [*filter(None, weighted), *_tables(wiring, recipe)]
 
 
@@ -93,7 +95,12 @@ def _static_weights(
     return {1: weights, 2: partial(np.add, bias, drift)}
 
 
-def _weighted(wiring: Wiring, recipe: Recipe, node: NodeProto, kernel: Kernel) -> Probe | None:
+def _weighted(wiring: Wiring, recipe: Recipe, node: NodeProto) -> Probe | None:
+    if recipe.precision == "int8_dynamic" and node.op_type in _FUSED_WEIGHTS:
+        return _fused(wiring, recipe, node)
+    if (kernel := kernel_of(node, wiring.stored)) is None:
+        return None
+
     def weights() -> np.ndarray:
         values = values_of(wiring.draft, wiring.stored[kernel.name])
         if recipe.precision == "fp16":
@@ -106,6 +113,20 @@ def _weighted(wiring: Wiring, recipe: Recipe, node: NodeProto, kernel: Kernel) -
     if node.op_type not in ("Gemm", "MatMul"):
         return None
     return replace(probe, inputs={0: to_own_range}) if recipe.precision == "int8_dynamic" else probe
+
+
+def _fused(wiring: Wiring, recipe: Recipe, node: NodeProto) -> Probe | None:
+    inputs = _FUSED_WEIGHTS[node.op_type]
+
+    def weights(name: str) -> np.ndarray:
+        matrix = values_of(wiring.draft, wiring.stored[name]).swapaxes(1, -1)
+        integers, scales = dynamic.round_weights(matrix, recipe)
+        return np.asarray((integers * scales[..., None, :]).swapaxes(1, -1))
+
+    if any(wiring.constant("".join(node.input[at : at + 1])) is None for at in inputs):
+        return None
+    constants = {at: partial(weights, node.input[at]) for at in inputs}
+    return Probe(node, {0: to_own_range}, constants=constants)
 
 
 def _rounded(matrix: np.ndarray, recipe: Recipe) -> np.ndarray:

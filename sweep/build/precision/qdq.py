@@ -31,11 +31,23 @@ def write_qdq(study: Study, coverage: Coverage, recipe: Recipe) -> ModelProto:
     writer = _Writer(study, coverage, recipe)
     for graph in reversed(graphs(writer.model)):  # Rewriting a graph copies those within it.
         writer.rewrite(graph)
-    if writer.domain and _CONTRIB not in walk.opsets(writer.model):
+    _drop_unread_floats(writer.model)
+    domains = {node.domain for node in walk.all_nodes(writer.model)}
+    if _CONTRIB in domains - walk.opsets(writer.model).keys():
         writer.model.opset_import.add(domain=_CONTRIB, version=1)
     writer.model.graph.initializer.extend(writer.constants.values())
     drop_unused_weights(writer.model)
     return writer.model
+
+
+def _drop_unread_floats(model: ModelProto) -> None:
+    """A product of integers reads what lies before a DequantizeLinear."""
+    read = {name for node in walk.all_nodes(model) for name in node.input}
+    read.update(value.name for graph in graphs(model) for value in graph.output)
+    for graph in graphs(model):
+        for index, node in reversed(list(enumerate(graph.node))):
+            if node.op_type == "DequantizeLinear" and node.output[0] not in read:
+                del graph.node[index]
 
 
 class _Writer:
@@ -51,19 +63,54 @@ class _Writer:
         self._on_grid: dict[tuple[str, Grid], str] = {}
         """Within the graph at hand, the tensor that holds another's values on a grid."""
         self._rounded: dict[str, Grid] = {}
+        self._integers: dict[tuple[str, Grid], str] = {}
+        self._biased: set[str] = set()
+        """The outputs of the Adds whose work a product does."""
 
     def rewrite(self, graph: GraphProto) -> None:
-        self._nodes, self._on_grid, self._rounded = [], {}, {}
+        self._nodes, self._on_grid, self._rounded, self._integers = [], {}, {}, {}
         for node in graph.node:
-            if node.output[0] in self._rounded:  # A Relu that was absorbed.
+            if node.output[0] in self._rounded or node.output[0] in self._biased:  # Absorbed.
                 continue
-            if bits := self.coverage.bits.get(node.output[0]):
+            if kernel := self._plain_product(node):
+                self._multiply_integers(node, kernel)
+            elif bits := self.coverage.bits.get(node.output[0]):
                 self._quantize(node, bits)
             else:
                 self._keep_float(node)
         nodes = [NodeProto.FromString(node.SerializeToString()) for node in self._nodes]
         graph.ClearField("node")
         graph.node.extend(nodes)
+
+    def _plain_product(self, node: NodeProto) -> Kernel | None:
+        name = node.output[0]
+        plain = name in self.coverage.float_results and self.coverage.bits[name] == 8
+        return kernel_of(node, self.wiring.stored) if plain and node.op_type == "MatMul" else None
+
+    def _multiply_integers(self, node: NodeProto, kernel: Kernel) -> None:
+        """As Q/DQ, a product of known shapes would be fused with its bias into a float Gemm."""
+        grid, rounded = self._grid(node.input[0], 8), self.study.rounded(kernel)
+        assert rounded
+        integers, (scale, zero) = self._integers_of(node.input[0], grid), self._parameters(grid)
+        weights, scales, zeros = self._parts(kernel.name, *self._steps(kernel, rounded))
+        bias = self.study.drift(node)
+        if found := self._bias_after(node, kernel):
+            node.output[0], added = found
+            bias = added if bias is None else added + bias
+            self._biased.add(node.output[0])
+        node.op_type, node.domain = "MatMulIntegerToFloat", _CONTRIB
+        node.input[:] = [integers, weights, scale, scales, zero, zeros]
+        node.input.extend([] if bias is None else [self._constant(bias, f"{kernel.name}/bias")])
+        self._nodes.append(node)
+
+    def _bias_after(self, product: NodeProto, kernel: Kernel) -> tuple[str, np.ndarray] | None:
+        """The output and the constant of a float Add that does nothing but give it a bias."""
+        name = product.output[0]
+        add = None if name in self.wiring.measured else self.wiring.sole_reader(name)
+        if add is None or add.op_type != "Add" or add.output[0] in self.coverage.bits:
+            return None
+        bias = self.wiring.constant(add.input[add.input[0] == name])
+        return None if bias is None or bias.shape != kernel.dims[1:] else (add.output[0], bias)
 
     def _quantize(self, node: NodeProto, bits: int) -> None:
         grids = {at: self._grid(node.input[at], bits) for at in operands(node)}
@@ -83,7 +130,8 @@ class _Writer:
         name = self.coverage.absorbed.get(node.output[at], node.output[at])
         grid = self._grid(name, bits)
         node.output[at] = self._fresh(name, "float")
-        self._dequantize(self._add("QuantizeLinear", node.output[at], grid), grid, name)
+        self._integers[name, grid] = self._add("QuantizeLinear", node.output[at], grid)
+        self._dequantize(self._integers[name, grid], grid, name)
         self._on_grid[name, grid], self._rounded[name] = name, grid
 
     def _keep_float(self, node: NodeProto) -> None:
@@ -97,14 +145,16 @@ class _Writer:
 
     def _operand(self, name: str, grid: Grid) -> str:
         if (name, grid) not in self._on_grid:
-            if (values := self.wiring.constant(name)) is not None:
-                integers = self._constant(grid.integers(values), name)
-            elif self._is_pooled_in_float(name):
-                integers = self._add("QuantizeLinear", self._clipped(name, grid), grid)
-            else:
-                integers = self._add("QuantizeLinear", name, grid)
-            self._on_grid[name, grid] = self._dequantize(integers, grid)
+            self._on_grid[name, grid] = self._dequantize(self._integers_of(name, grid), grid)
         return self._on_grid[name, grid]
+
+    def _integers_of(self, name: str, grid: Grid) -> str:
+        if (values := self.wiring.constant(name)) is not None:
+            return self._constant(grid.integers(values), name)
+        if (name, grid) not in self._integers:
+            source = self._clipped(name, grid) if self._is_pooled_in_float(name) else name
+            self._integers[name, grid] = self._add("QuantizeLinear", source, grid)
+        return self._integers[name, grid]
 
     def _is_pooled_in_float(self, name: str) -> bool:
         """Without a Clip, the CPU would round first and pool bytes, in its slowest layout."""
@@ -120,15 +170,19 @@ class _Writer:
             peaks = np.abs(bias).reshape(repeats, -1).max(axis=0)
             least = peaks / (grid.scale * _LARGEST_BIAS)
             rounded = rounded.no_finer_than(least if by_channel else least.max())
-        steps = kernel.restored(rounded.steps)
-        scale = rounded.scale.ravel() if by_channel else rounded.scale.ravel()[0]
-        if not self.recipe.signed:
-            steps = steps.view(np.uint8) ^ np.uint8(128)
+        steps, scale = self._steps(kernel, rounded)
         node.input[1] = self._stored(kernel.name, steps, scale, kernel.axis)
         if bias is not None:
             scale = np.float32(grid.scale) * (np.tile(scale, repeats) if by_channel else scale)
             steps = np.rint(bias.astype(np.float64) / scale).astype(np.int32)
             node.input[2:] = [self._stored(f"{kernel.name}/bias", steps, scale, 0)]
+
+    def _steps(self, kernel: Kernel, rounded: Rounded) -> tuple[np.ndarray, np.ndarray]:
+        """The integers and their scales, as they are stored."""
+        steps, scales = kernel.restored(rounded.steps), rounded.scale.ravel()
+        if not self.recipe.signed:
+            steps = steps.view(np.uint8) ^ np.uint8(128)
+        return steps, scales if self.recipe.per_channel else scales[0]
 
     def _bias(self, node: NodeProto, channels: int) -> np.ndarray | None:
         bias = self.wiring.constant(node.input[2]) if len(node.input) > 2 else None
@@ -137,9 +191,12 @@ class _Writer:
         return None if bias is None else np.broadcast_to(bias.ravel(), channels)
 
     def _stored(self, name: str, steps: np.ndarray, scale: np.ndarray, axis: int) -> str:
-        zero = np.full(scale.shape, 128 if steps.dtype == np.uint8 else 0, steps.dtype)
-        inputs = [self._constant(steps, name), self._constant(scale), self._constant(zero)]
+        inputs = self._parts(name, steps, scale)
         return self._node("DequantizeLinear", inputs, axis=axis if scale.ndim else None)
+
+    def _parts(self, name: str, steps: np.ndarray, scale: np.ndarray) -> list[str]:
+        zero = np.full(scale.shape, 128 if steps.dtype == np.uint8 else 0, steps.dtype)
+        return [self._constant(steps, name), self._constant(scale), self._constant(zero)]
 
     def _grid(self, name: str, bits: int) -> Grid:
         return grid_of(self.study, self.coverage, name, bits)
@@ -148,9 +205,11 @@ class _Writer:
         return self._add("DequantizeLinear", name, grid, output)
 
     def _add(self, kind: str, name: str, grid: Grid, output: str = "") -> str:
-        scale = self._constant(np.float32(grid.scale))
-        zero = self._constant(np.array(grid.zero, grid.dtype))
-        return self._node(kind, [name, scale, zero], output)
+        return self._node(kind, [name, *self._parameters(grid)], output)
+
+    def _parameters(self, grid: Grid) -> tuple[str, str]:
+        scale, zero = np.float32(grid.scale), np.array(grid.zero, grid.dtype)
+        return self._constant(scale), self._constant(zero)
 
     def _node(self, kind: str, inputs: list[str], output: str = "", axis: int | None = None) -> str:
         name = self._fresh(inputs[0].partition("/sweep_")[0], kind)

@@ -123,6 +123,10 @@ def _products_an_element(node: Any, shapes: Mapping[str, tuple[int, ...]]) -> in
             return math.prod(shapes[node.input[1]][1:])
         case "MatMul" | "Gemm" if node.input[0] in shapes:
             return shapes[node.input[0]][0 if walk.attribute(node, "transA") else -1]
+        case "Attention" if len(shapes.get(node.input[1], ())) == 2:
+            return shapes[node.input[1]][1]
+        case "LSTM" if shapes.keys() >= {*node.input[1:3]}:
+            return 4 * sum(shapes[name][-1] for name in node.input[1:3])
     return _PRODUCTS_AN_ELEMENT
 
 

@@ -70,7 +70,8 @@ def applicable_flags(
             flags += [row.name for row, _ in _probes(baker, fusions)]
         else:
             flags += [OFF + name for name in _at_work(baker.draft, fusions, scratch)]
-        flags += [row.name for row, _ in _probes(baker, REWRITES)]
+        rewrites = [row for row in REWRITES if target.accelerator or not row.cures_fallback]
+        flags += [row.name for row, _ in _probes(baker, rewrites)]
     return flags
 
 

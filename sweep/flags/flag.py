@@ -43,6 +43,8 @@ class Rewrite(GraphFlag):
 
     function: str
     """`module.function` in sweep.graph.rewrites, imported when it is used."""
+    cures_fallback: bool = False
+    """It serves only to keep nodes on an accelerator, so it is not tried on the CPU."""
     takes_limit: bool = False
     """`NAME=LIMIT` hands a positive number to the function."""
 

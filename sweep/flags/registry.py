@@ -27,6 +27,39 @@ CLAMP = Rewrite(
 )
 REWRITES = (
     Rewrite(
+        "unfuse_operators",
+        "rewrite",
+        "FusedConv, FusedGemm, BiasGelu, FastGelu and SkipLayerNormalization to their parts",
+        operators="FusedConv|FusedGemm|BiasGelu|FastGelu|SkipLayerNormalization",
+        needs=(),
+        function="unfuse.unfuse_operators",
+        cures_fallback=True,
+    ),
+    Rewrite(
+        "shape_folding",
+        "rewrite",
+        "Make constants of the fixed sizes of a dynamic shape",
+        operators="Shape",
+        function="shape_folding.fold_shapes",
+        cures_fallback=True,
+    ),
+    Rewrite(
+        "spell_out_operators",
+        "rewrite",
+        "Trilu, Softsign, ReduceL1 and others that the NPU lacks to ones that it has",
+        operators="Equal|GreaterOrEqual|LessOrEqual|Neg|ReduceL1|ReduceSumSquare|Softsign|Trilu",
+        function="spell_out.spell_out_operators",
+        cures_fallback=True,
+    ),
+    Rewrite(
+        "lower_elementwise_rank",
+        "rewrite",
+        "Move elementwise operators before a Reshape to rank 6 or more",
+        operators="Reshape",
+        function="elementwise_rank.lower_elementwise_rank",
+        cures_fallback=True,
+    ),
+    Rewrite(
         "highdimRTR_lowdimRTR",
         "rewrite",
         "Lower Reshape-Transpose-Reshape chains of rank 6 or more",

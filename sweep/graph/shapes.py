@@ -20,6 +20,8 @@ from sweep.graph.scope import UNKNOWN, Fact, Scope
 
 _MAX_FOLDED_ELEMENTS = 256
 _TAKES_FLOAT_SIZES = ("Range", "Resize", "Upsample")
+_SHAPED_LIKE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
+"""Before opset 16 onnx infers no shape for them."""
 _REFUSALS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
@@ -93,6 +95,7 @@ def _swapped(matrix: Fact) -> Fact:
 
 @lru_cache(maxsize=4096)
 def _schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    op_type = _SHAPED_LIKE.get(op_type, op_type)
     try:
         return onnx.defs.get_schema(op_type, min(opset, onnx.defs.onnx_opset_version()))
     except (onnx.defs.SchemaError, TypeError):

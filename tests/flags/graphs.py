@@ -237,6 +237,13 @@ GRAPHS = {
     "matmul_nbits_fusion": """(float[2,16] x, uint8[4,1,8] W, float[4] S, float[4] B)
         => (float[2,4] y) { m = com.microsoft.MatMulNBits<K=16, N=4, bits=4, block_size=16>(x, W, S)
         y = Add(m, B) }""",
+    "unfuse_operators": _matrix('y = com.microsoft.FusedGemm<activation="Relu">(x, W, B)'),
+    "shape_folding": """(float[4] x) => (float[4] y) <int64 zero = {0}> {
+        n = NonZero(x) s = Shape(n) r = Gather(s, zero) f = Cast<to=1>(r) y = Add(x, f) }""",
+    "spell_out_operators": _unary("y = Softsign(x)"),
+    "lower_elementwise_rank": """(float[8] x) => (float[8] y)
+        <int64[6] cut = {1,1,1,2,2,2}, int64[1] flat = {8}> {
+        a = Reshape(x, cut) t = Tanh(a) y = Reshape(t, flat) }""",
     "highdimRTR_lowdimRTR": """(float[1,4,4,3] x) => (float[4,4,3] y)
         <int64[6] cut = {1,2,2,2,2,3}, int64[3] windows = {4,4,3}> {
         a = Reshape(x, cut) t = Transpose<perm=[0,1,3,2,4,5]>(a) y = Reshape(t, windows) }""",

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -118,6 +119,27 @@ class Editor:
     @cached_property
     def _facts(self) -> dict[ir.Value, Fact]:
         return _facts_by_value(self.model.graph, shapes.infer(_without_weights(self.model)))
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Adds nodes and numbers before one node."""
+
+    editor: Editor
+    node: ir.Node
+    elem_type: int
+    """Of the numbers; 0 where it is unknown."""
+
+    @classmethod
+    def before(cls, editor: Editor, node: ir.Node, typed_as: ir.Value) -> "Writer":
+        return cls(editor, node, editor.fact(typed_as).elem_type)
+
+    def op(self, op_type: str, *inputs: ir.Value) -> ir.Value:
+        return self.editor.insert(ir.node(op_type, inputs), self.node)
+
+    def number(self, value: float) -> ir.Value:
+        dtype = ir.DataType(self.elem_type).numpy()
+        return self.editor.initializer(np.array(value, dtype), self.node)
 
 
 def _is_unused(value: ir.Value) -> bool:

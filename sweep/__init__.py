@@ -10,7 +10,7 @@ from typing import Any
 from sweep.errors import SweepError
 
 __version__ = "0.1.0"
-__all__ = ["SweepError", "analyze", "compare", "load_results", "optimize", "run"]
+__all__ = ["SweepError", "analyze", "compare", "explain", "load_results", "optimize", "run"]
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -18,6 +18,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "analyze": "sweep.analysis.analyze",
     "compare": "sweep.runner.api",
+    "explain": "sweep.runner.explain",
     "load_results": "sweep.results.history",
     "optimize": "sweep.analysis.optimize",
     "run": "sweep.runner.api",

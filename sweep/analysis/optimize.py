@@ -58,7 +58,7 @@ def optimize(
     file = fetch(os.fspath(model))
     destination = Path(output) if output else _default_output(os.fspath(model), file.path)
     named = [Path(p) for p in (inputs, samples, preprocessor) if isinstance(p, str | os.PathLike)]
-    _require_apart(destination, [*model_files(file.path), *named])
+    require_apart(destination, [*model_files(file.path), *named])
     if traits(read_graph(file.path)).precompiled:
         raise ModelError(
             f"{file.path} is precompiled. Optimize the model that it was compiled from."
@@ -191,7 +191,7 @@ def _default_output(source: str, path: Path) -> Path:
     return Path(f"{safe_name(first.name.lower())}_opt.onnx")
 
 
-def _require_apart(output: Path, sources: Sequence[Path]) -> None:
+def require_apart(output: Path, sources: Sequence[Path]) -> None:
     """By identity, not by name: links and letter case give a file many names."""
     with writing(output):
         if output.is_dir() or not output.name:

@@ -99,7 +99,7 @@ def _attempt(
         return replace(failure, reason=f"Cannot build: {fault.reason}", origin=origin)
     if not setup.force and (hazard := setup.target.hazard(traits(read_graph(variant.path)))):
         return Rejection(Status.SKIPPED, hazard, facts)
-    job = _job(setup, connection, variant, flags)
+    job = job_for(setup, connection, variant, flags)
     if no_op := same_as(setup, workers.inspector, job, passed):
         usual = baseline.facts.notes if baseline else ()
         news = tuple(note for note in variant.notes if note not in usual)
@@ -126,7 +126,7 @@ def _build(
     return workers.build(setup.model, flags, setup.target)
 
 
-def _job(setup: Setup, connection: Connection, variant: Variant, flags: Sequence[str]) -> Job:
+def job_for(setup: Setup, connection: Connection, variant: Variant, flags: Sequence[str]) -> Job:
     job, settings = connection.job(variant.path, setup.model.inputs_file), session_settings(flags)
     return replace(
         job,

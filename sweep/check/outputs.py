@@ -18,6 +18,7 @@ from sweep.check.reference import MAX_TOLERANCE, Reference, spelled
 from sweep.check.rows import Clues, Outputs
 from sweep.check.structure import selection_of, without_functions
 from sweep.errors import ModelError
+from sweep.graph.cut import DRAWS
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
 from sweep.models import npz
@@ -39,7 +40,6 @@ __all__ = [
 
 _CHECK_VERSION = 3  # Raise it when a cached reference would no longer be made the same way.
 _SENSITIVITY_MARGIN = 3.0
-_DRAWS = ("Random", "Bernoulli", "Multinomial")
 _RUNS_WITH_DRAWS = 6  # Two draws of a label or a length may well agree.
 
 
@@ -109,7 +109,7 @@ def _make(inspector: Inspector, job: Job) -> Reference:
 def _observe(inspector: Inspector, job: Job, model: ModelProto) -> Reference:
     """The outputs, whether they repeat, and how much rounding can move them."""
     arithmetic = arithmetic_of(job.model)
-    draws = any(name.startswith(_DRAWS) for name in traits(model).operators)
+    draws = any(name.startswith(DRAWS) for name in traits(model).operators)
     repeats = [0.0] * (_RUNS_WITH_DRAWS if draws else 2)
     try:
         seen = inspector.inspect(job, [*repeats, arithmetic.jitter], _exact(model, _inputs(job)))

@@ -12,6 +12,7 @@ from sweep.cli import (
     analyze,
     compare,
     doctor,
+    explain,
     knowledge,
     nightly,
     optimize,
@@ -32,6 +33,7 @@ app.command("run", context_settings=SWITCHES)(run.command)
 app.command("analyze")(analyze.command)
 app.command("optimize", context_settings=optimize.CONTEXT)(optimize.command)
 app.command("compare", context_settings=SWITCHES)(compare.command)
+app.command("explain", context_settings=SWITCHES)(explain.command)
 app.command("report")(report.command)
 app.command("nightly")(nightly.command)
 app.command("accept")(nightly.accept)

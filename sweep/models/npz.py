@@ -25,6 +25,14 @@ def save(arrays: Mapping[str, np.ndarray], path: Path) -> None:
         np.savez(file, *arrays.values(), names=np.array(list(arrays), dtype=np.str_))
 
 
+def save_plainly(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    """For other people's programs: `dict(numpy.load(path))` is the arrays by name."""
+    with writing(path), zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
 def digest(arrays: Mapping[str, np.ndarray]) -> str:
     """Of the arrays: their file holds the time of its writing too."""
     hashed = hashlib.sha256()

@@ -2,7 +2,7 @@
 
 import sys
 from datetime import datetime
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from tqdm import tqdm
 
@@ -16,7 +16,7 @@ _LOG_INTERVAL_S = 30.0
 
 
 class Progress:
-    """Hears how a run is going, and ignores it. The two below show it."""
+    """Hears how a run is going, and ignores it. Those below show it."""
 
     def start(self, cells: int) -> None:
         """The number of cells that will take time."""
@@ -72,6 +72,23 @@ class Bar(Progress):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+class Stages(Progress):
+    """One line on a terminal that says what is being done, for work of unknown length."""
+
+    def __enter__(self) -> Self:
+        self._line: tqdm[Any] = tqdm(bar_format="{elapsed}  {desc}", leave=False, disable=None)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._line.close()
+
+    def stage(self, label: str) -> None:
+        self._line.set_description_str(printable(label))
+
+    def say(self, message: str) -> None:
+        tqdm.write(printable(message), file=sys.stderr)
 
 
 class Log(Progress):

@@ -1,6 +1,11 @@
 """What the two targets of Qualcomm's plug-in share."""
 
+import csv
+import json
+from pathlib import Path
+
 from sweep.targets.device import Adapter, Offer, Sighting, State
+from sweep.targets.target import Tracer
 from sweep.worker import system
 
 PROVIDER = "QNNExecutionProvider"
@@ -33,3 +38,42 @@ def is_virtual(adapter: Adapter) -> bool:
 
 def _is_qualcomm(description: str) -> bool:
     return any(word in description.lower() for word in ("qualcomm", "hexagon", "adreno"))
+
+
+def _refusal_options(folder: Path) -> dict[str, str]:
+    return {
+        "enable_framework_op_trace": "1",
+        "framework_op_trace_dir": str(folder),
+        # Nodes are chosen before the graph is optimized, which is most of a compile.
+        "htp_graph_finalization_optimization_mode": "1",
+    }
+
+
+def _refusals(folder: Path) -> dict[str, str]:
+    """Older builds of the plug-in write no trace."""
+    files = folder.glob("*op_trace*.json")
+    traces = (json.loads(file.read_text(encoding="utf-8", errors="replace")) for file in files)
+    nodes = (node for trace in traces for node in trace.get("unsupported_nodes", ()))
+    # It says an unknown operator twice, in sentences without a space between them.
+    return {n["node_name"]: n["reason"].split(f"{n['op_type']} node `")[0] for n in nodes}
+
+
+def _cycle_options(file: Path) -> dict[str, str]:
+    return {"profiling_level": "detailed", "profiling_file_path": str(file)}
+
+
+def _cycles(file: Path) -> list[list[tuple[str, int]]]:
+    if not file.is_file():
+        return []
+    blocks: list[list[tuple[str, int]]] = [[]]
+    with file.open(encoding="utf-8", errors="replace", newline="") as lines:
+        for row in csv.DictReader(lines, restval=""):
+            if row["Message"] == "NODE" and row["Time"].isdecimal():
+                name = row["Event Identifier"].partition("OpId_")[0].rstrip(": ")
+                blocks[-1].append((name, int(row["Time"])))
+            elif row["Message"] == "EXECUTE":
+                blocks.append([])
+    return blocks[:-1]
+
+
+TRACER = Tracer(_refusal_options, _refusals, _cycle_options, _cycles)

@@ -42,4 +42,5 @@ QNN_GPU = Target(
     tolerance=0.02,
     inexact=True,
     hazard=_hazard,
+    tracer=qnn.TRACER,
 )

@@ -102,5 +102,6 @@ QNN_NPU = Target(
     tolerance=0.02,
     inexact=True,
     recovery_s=60.0,
+    tracer=qnn.TRACER,
     cycles=CycleEstimator(_estimate_options, _read_cycles),
 )

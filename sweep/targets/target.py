@@ -21,6 +21,18 @@ class CycleEstimator:
 
 
 @dataclass(frozen=True)
+class Tracer:
+    """How to see inside a provider that compiles. The options write what the readers read."""
+
+    refusal_options: Callable[[Path], Mapping[str, str]]
+    refusals: Callable[[Path], dict[str, str]]
+    """From a folder: the reason for each node that it leaves, by the node's name."""
+    cycle_options: Callable[[Path], Mapping[str, str]]
+    cycles: Callable[[Path], list[list[tuple[str, int]]]]
+    """From a file: each node's cycles, for each time that a partition ran."""
+
+
+@dataclass(frozen=True)
 class Arithmetic:
     """What it gains from lower precision, and how it wants a model quantized."""
 
@@ -76,3 +88,4 @@ class Target:
     hazard: Callable[["Traits"], str | None] = lambda _traits: None
     """Why a graph must not be given to it."""
     cycles: CycleEstimator | None = None
+    tracer: Tracer | None = None

@@ -27,6 +27,8 @@ class Job:
     mem_pattern: bool = True
     op_libraries: tuple[str, ...] = ()
     save_optimized: Path | None = None
+    profile: Path | None = None
+    """How the name of the profiler's file begins. Such a session is never the timed one."""
 
     def to_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "runtime"}

@@ -79,7 +79,8 @@ class Operations:
         self.feed: dict[str, Any] = {}
 
     def operations(self) -> dict[str, Callable[..., Any]]:
-        return {f.__name__: f for f in (self.describe, self.load, self.save_outputs, self.time)}
+        offered = self.describe, self.load, self.save_outputs, self.time, self.end_profile
+        return {f.__name__: f for f in offered}
 
     def describe(self, provider: str, plugin: str | None) -> dict[str, Any]:
         """What this runtime has for a provider."""
@@ -160,6 +161,8 @@ class Operations:
         if job["save_optimized"]:
             options.optimized_model_filepath = job["save_optimized"]
             config["session.optimized_model_external_initializers_file_name"] = "weights"
+        if job["profile"]:
+            options.enable_profiling, options.profile_file_prefix = True, job["profile"]
         for key, value in config.items():
             options.add_session_config_entry(key, value)
         for library in job["op_libraries"]:
@@ -200,6 +203,10 @@ class Operations:
         }
         self.np.savez(path, *flat.values(), names=self.np.array(list(flat), dtype=str))
         return run_ms
+
+    def end_profile(self) -> str:
+        """Write the profile of the runs so far. Returns its path."""
+        return str(self.session.end_profiling())
 
     def _runner(self, feed: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
         """The call that runs the model, and its feed. NumPy has no bfloat16 for `run` to return."""

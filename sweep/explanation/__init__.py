@@ -1,0 +1,1 @@
+"""Why a model behaves as it does, node by node: time, placement, error and change."""

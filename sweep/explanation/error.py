@@ -1,0 +1,192 @@
+"""Whether a configuration computes what the model does, and if not, where and through what."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx import GraphProto
+
+from sweep import cache
+from sweep.build.draft import Draft
+from sweep.build.variant import Variant
+from sweep.check.blame import blame
+from sweep.check.candidate import Rejection
+from sweep.check.compare import Difference
+from sweep.check.compiled import before_compiling
+from sweep.check.expectation import expectation
+from sweep.check.inspector import Inspector
+from sweep.check.origin import Origin
+from sweep.check.outputs import FLOAT16, Reference, arithmetic_of
+from sweep.check.rows import Outputs
+from sweep.check.setup import Setup
+from sweep.check.status import Status
+from sweep.explanation.bisection import first_parting, smallest_piece
+from sweep.explanation.pieces import Outcome, Pair, Side
+from sweep.explanation.records import Divergence
+from sweep.explanation.subject import label, working_copy
+from sweep.files import writing
+from sweep.flags.parse import is_lossy
+from sweep.flags.recipe import recipe_of
+from sweep.graph.cut import constant_names, needed_for
+from sweep.models import npz
+from sweep.worker.job import Job
+from sweep.worker.supervisor import WorkerFault
+
+_SESSIONS = ("session", "device")
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One step from the model to its session, at which the answers may part."""
+
+    source: str
+    job: Job
+    standard: Path
+    """The model that should compute the same, unoptimized on the CPU."""
+    reference: Reference
+    rescaled: bool = False
+
+
+@dataclass(frozen=True)
+class Fault:
+    suspect: Suspect
+    difference: Difference
+    inputs: Outputs
+
+
+def as_written(setup: Setup, model: Path) -> Job:
+    libraries = setup.model.op_libraries
+    return Job(model, setup.model.inputs_file, opt_level="disable", op_libraries=libraries)
+
+
+def suspects(
+    setup: Setup, inspector: Inspector, variant: Variant, flags: Sequence[str], job: Job
+) -> Iterator[Suspect]:
+    """The file, the optimizers, the device, and last the loss that was asked for."""
+    assert setup.original
+    model, original, target = setup.original.job.model, setup.original.reference, setup.target
+    lossy = any(map(is_lossy, flags))
+    allowed = max(arithmetic_of(variant.path).tolerance, FLOAT16.tolerance * lossy)
+    loose = replace(original, tolerance=max(original.tolerance, allowed))
+    if variant.exact_path not in (model, setup.model.path):
+        file = as_written(setup, variant.exact_path)
+        yield Suspect("flag", file, model, loose if lossy else original)
+    expected = expectation(inspector, setup, variant, flags)
+    if not isinstance(expected, Difference):
+        own = expected.reference
+        if target.bakes_fusions or not target.accelerator:
+            on_cpu = before_compiling(job) if target.bakes_fusions else job
+            yield Suspect("session", on_cpu, variant.path, own)
+        if target.accelerator:
+            tolerance = max(own.tolerance, target.tolerance)
+            yield Suspect("device", job, variant.path, replace(own, tolerance=tolerance))
+    if lossy:
+        on_cpu = as_written(setup, variant.path) if target.accelerator else job
+        recipe = recipe_of(flags, target)
+        yield Suspect("precision", on_cpu, model, loose, bool(recipe and recipe.smooth))
+
+
+def examine(inspector: Inspector, suspect: Suspect) -> tuple[Outputs | None, Fault | None]:
+    """Its outputs, and its fault on these inputs or on those that take the other branches."""
+    assert suspect.job.inputs
+    inputs, whole, first = npz.load_saved(suspect.job.inputs), suspect.reference, None
+    for change, reference in (({}, whole), *whole.others):
+        try:
+            outputs = _outputs(inspector, suspect.job, {**inputs, **change})
+        except WorkerFault as fault:
+            failure = Difference(math.inf, f"the session fails: {fault.reason}")
+            return first, Fault(suspect, failure, {**inputs, **change})
+        first = outputs if first is None else first
+        if found := replace(reference, tolerance=whole.tolerance).violation(outputs):
+            return first, Fault(suspect, found, {**inputs, **change})
+    return first, None
+
+
+def _outputs(inspector: Inspector, job: Job, inputs: Outputs) -> Outputs:
+    with cache.scratch() as folder:
+        npz.save(inputs, file := folder / "inputs.npz")
+        return inspector.inspect(replace(job, inputs=file)).outputs[0]
+
+
+def pair_for(inspector: Inspector, fault: Fault, folder: Path) -> Pair:
+    suspect, size = fault.suspect, min(fault.difference.error, 1)
+    standard = Job(suspect.standard, opt_level="disable", op_libraries=suspect.job.op_libraries)
+    sides = (Side(working_copy(job, folder)) for job in (standard, suspect.job))
+    # Inner tensors round more than outputs do, and a large fault is not to be missed for that.
+    tolerance = suspect.reference.tolerance
+    floor = size * (0.1 if tolerance >= FLOAT16.tolerance else 0.001)
+    tolerance = min(max(tolerance, floor), 0.9 * size)
+    return Pair(inspector, next(sides), next(sides), fault.inputs, tolerance, suspect.rescaled)
+
+
+def locate(
+    pair: Pair, fault: Fault, given: GraphProto, output: Path | None = None
+) -> tuple[Divergence, Outcome] | None:
+    """With the outcome at the cut. None where no piece shows the fault."""
+    if (parting := first_parting(pair)) is None:
+        return None
+    found, smallest = parting.outcome.worst[1], smallest_piece(pair, parting)
+    makers = pair.subject.scope.producers | {n: node for node in given.node for n in node.output}
+    node = makers.get(parting.tensor) or makers[parting.outcome.piece.outputs[-1]]
+    culprits, cure = _blamed(pair.inspector, fault.suspect)
+    divergence = Divergence(
+        name=label(node),
+        op=node.op_type,
+        outputs=tuple(node.output),
+        error=found.error if math.isfinite(found.error) else None,
+        error_before=parting.error_before,
+        tolerance=pair.tolerance,
+        description=found.description,
+        source="optimizer" if cure else fault.suspect.source,
+        culprits=culprits,
+        cure=cure,
+        pattern=_pattern(pair, smallest),
+        sessions=parting.sessions,
+        files=_write(pair, smallest, fault, output) if output else (),
+    )
+    return divergence, parting.outcome
+
+
+def _pattern(pair: Pair, outcome: Outcome) -> tuple[str, ...]:
+    side, piece = pair.reference, outcome.piece
+    constants = constant_names(side.model.graph)
+    nodes = needed_for(side.scope.nodes, piece.outputs, piece.fed)
+    return tuple(label(node) for node in nodes if not constants.issuperset(node.output))
+
+
+def _blamed(inspector: Inspector, suspect: Suspect) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The optimizers at fault, and the flags with which the whole model was seen to be right."""
+    # For a compiler the optimizers were cleared on the CPU, and each try would be a compile.
+    if suspect.source not in _SESSIONS or suspect.job.plugin:
+        return (), ()
+    session = suspect.job, suspect.reference
+    failure = Rejection(Status.WRONG_OUTPUT, "", origin=Origin.MODEL, session=session)
+    blamed = blame(inspector, failure, recovery_s=0)
+    return blamed.culprits, blamed.cure
+
+
+def companions(output: Path) -> tuple[Path, Path, Path]:
+    """The files beside a piece: its inputs, its right outputs, and the same piece as it was."""
+    stem = output.name.removesuffix(".onnx")
+    names = (f"{stem}.{ending}" for ending in ("inputs.npz", "expected.npz", "original.onnx"))
+    inputs, expected, original = map(output.with_name, names)
+    return inputs, expected, original
+
+
+def _write(pair: Pair, outcome: Outcome, fault: Fault, output: Path) -> tuple[str, ...]:
+    inputs, expected, original = companions(output)
+    ours, theirs = (
+        pair.job(side, outcome.piece, outcome.expected) for side in (pair.subject, pair.reference)
+    )
+    assert ours.inputs
+    models = {output: ours} | ({} if fault.suspect.source in _SESSIONS else {original: theirs})
+    right = pair.inspector.inspect(theirs).outputs[0]
+    arrays = {inputs: npz.load_saved(ours.inputs), expected: right}
+    with writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        for path, job in models.items():
+            Draft.read(job.model).save(path)
+        for path, values in arrays.items():
+            npz.save_plainly(values, path)
+    return tuple(map(str, (*models, *arrays)))

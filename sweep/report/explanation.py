@@ -1,0 +1,251 @@
+"""`sweep explain` in the terminal: each answer in a few lines, and all of it with `-v`."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rich.text import Text
+
+from sweep.explanation.records import (
+    Change,
+    Divergence,
+    Explanation,
+    Fix,
+    Loss,
+    Placing,
+    Share,
+    Time,
+)
+from sweep.report.text import console, duration, printable
+
+T = TypeVar("T")
+_LOG_WIDTH = 120
+_SMALLEST_SHARE = 0.005
+_SOURCES = {
+    "device": "The device computes it so; the same graph is right on the CPU.",
+    "session": "The file is right, and no optimizer is to blame: look at the session's options.",
+    "precision": "That is what the lower precision costs, not a fault of the runtime.",
+    "flag": "The file that the flags build is wrong already, in any session.",
+    "model": "The two files differ there, in any session.",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    lead: str = ""
+    style: str = ""
+
+
+Lines = Iterator[Line]
+
+
+def print_explanation(found: Explanation, verbose: bool) -> None:
+    out = console()
+    width = out.width if out.is_terminal else _LOG_WIDTH
+    for number, line in enumerate(_lines(found, None if verbose else 5)):
+        # Names and paths stay whole, so that they can be copied.
+        text = textwrap.fill(
+            printable(line.text),
+            width,
+            initial_indent=line.lead,
+            subsequent_indent=" " * len(line.lead),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        gap = "\n" * (number > 0 and line.style == "bold")
+        out.print(Text(gap + text, line.style), soft_wrap=True)
+
+
+def _lines(found: Explanation, most: int | None) -> Lines:
+    against = " ".join(filter(None, (found.other, *found.flags)))
+    title = f"{found.model} on {found.target}" + " (emulated, so no times)" * found.emulated
+    yield Line(title + f", then with {against}" * bool(against), style="bold")
+    if found.time:
+        yield from _time(found, found.time, most)
+    if found.placement:
+        yield from _placement(found.target, found.placement, most)
+    yield from _error(found, most)
+    if found.changes is not None:
+        yield from _changes(found, found.changes, most)
+    for note in found.notes:
+        yield Line(note, "Note: ", "dim")
+
+
+def _time(found: Explanation, time: Time, most: int | None) -> Lines:
+    yield _heading(
+        "Time",
+        f"{duration(time.profiled_ms)} in a profiled run, {found.mapped_share:.1%} of it mapped "
+        f"to the model's {len(found.nodes)} nodes",
+    )
+    ranked = sorted(found.nodes, key=lambda node: -(node.time_share or 0))
+    nodes = [
+        Share(name=f"{node.name or node.outputs[0]} ({node.op})", time_share=node.time_share)
+        for node in ranked
+        if node.time_share
+    ]
+    rows = []
+    for kind, shares, count in (
+        ("operator", time.operators, most and most + 1),
+        ("module", time.modules, most and most + 2),
+        ("node", nodes, most and most - 1),
+    ):
+        notable = [
+            s for s in shares if max(s.time_share, abs(s.delta_share or 0)) >= _SMALLEST_SHARE
+        ]
+        for number, share in enumerate(notable[:count] if most else shares):
+            name = share.name + f" ({share.nodes})" * (share.nodes > 1)
+            rows.append((kind * (not number), f"{share.time_share:.1%}", _delta(share), name))
+    yield from _table(rows, right=(1, 2))
+
+
+def _delta(share: Share | Change) -> str:
+    return "" if share.delta_share is None else f"{share.delta_share:+.1%}"
+
+
+def _placement(target: str, placing: Placing, most: int | None) -> Lines:
+    if not placing.causes:
+        yield _heading("Placement", f"every node on {target}, in {_count(placing.partitions)}")
+        return
+    summary = f"{_count(placing.partitions)}, and {_count(placing.fallback_nodes, 'node')}"
+    yield _heading("Placement", f"{summary} on the CPU")
+    rows = [("cuts", "nodes", "cause")]
+    for cause in placing.causes[:most]:
+        said = f'{_operators(cause.operators, most and 3)}; first {cause.first}: "{cause.why}"'
+        fix = f". Fix: {', '.join(cause.fix)}" * bool(cause.fix)
+        rows.append((str(cause.cuts), str(sum(cause.operators.values())), cause.summary + fix))
+        rows.append(("", "", said))
+    yield from _table(rows, right=(0, 1))
+    yield from _more(placing.causes, most, "cause")
+    for each in placing.fixes:
+        yield _indented(_fix(each, placing), "green" if each.helps else "")
+    if not placing.fixes:
+        yield _indented("No flag applies to this. Change the model, or leave it to the CPU.")
+
+
+def _fix(fix: Fix, before: Placing) -> str:
+    lead = f"Tried {' '.join(f'--flag {flag}' for flag in fix.flags)}:"
+    if fix.problem:
+        return f"{lead} {fix.problem}"
+    result = _placed(
+        (before.partitions, fix.partitions), (before.fallback_nodes, fix.fallback_nodes)
+    )
+    return f"{lead} {result}" + ", which is no better" * (not fix.helps)
+
+
+def _placed(partitions: Sequence[int | None], fallen: Sequence[int | None]) -> str:
+    return "{} -> {} partitions, {} -> {} nodes on the CPU".format(*partitions, *fallen)
+
+
+def _error(found: Explanation, most: int | None) -> Lines:
+    size = "" if found.output_error is None else f"off by {found.output_error:.2g} (relative error)"
+    if first := found.first_divergence:
+        yield _heading("Error", f"the answers part at {first.name} ({first.op})")
+        yield from (_indented(line) for line in _divergence(first, size, most))
+    elif found.output_error is None:
+        yield _heading("Error", "no output was compared")
+    else:
+        said = "as the precision allows" if found.losses else "which is rounding"
+        yield _heading("Error", f"the outputs are {size}, {said}" if found.output_error else "none")
+    if found.losses:
+        yield from _losses(found.losses, most)
+
+
+def _divergence(first: Divergence, size: str, most: int | None) -> Iterator[str]:
+    before = "" if first.error_before is None else f" Just before it: {first.error_before:.2g}."
+    yield f"There, {first.description.rstrip('.')}.{before}" + f" The outputs are {size}." * bool(
+        size
+    )
+    if first.error and 2 * (first.error_before or 0) > first.error:
+        yield f"The error grows by degrees, and passes {first.tolerance:.2g} at this node."
+    cure = " ".join(f"--baseline {flag}" for flag in first.cure)
+    cause = " and ".join(first.culprits) or "an optimizer that has no switch"
+    yield f"Caused by {cause}. It is right with {cure}." if cure else _SOURCES[first.source]
+    yield f"It shows in {_count(len(first.pattern), 'node')}: {_listed(first.pattern, most and 9)}."
+    yield f"Wrote {', '.join(first.files)}." if first.files else "-o OUT.onnx cuts that piece out."
+
+
+def _losses(losses: Sequence[Loss], most: int | None) -> Lines:
+    rows = [(f"{x.loss_share:.1%}", f"{x.work_share:.1%}", f"{x.name} ({x.op})") for x in losses]
+    yield from _table([("of the loss", "of the work", "layer"), *rows[:most]], right=(0, 1))
+    yield _indented("--flag quant.keep_float=LAYER spares one, and `sweep tune` chooses them.")
+
+
+def _changes(found: Explanation, changes: Sequence[Change], most: int | None) -> Lines:
+    whole = found.comparison
+    assert whole
+    said = [f"{_count(len(changes), 'group')} of nodes changed"]
+    if whole.partitions and whole.fallback_nodes:
+        said.append(_placed(whole.partitions, whole.fallback_nodes))
+    if whole.delta_share is not None:
+        said.append(f"{whole.delta_share:+.1%} of profiled time")
+    yield _heading("Change", "; ".join(said))
+    alike = defaultdict(list)
+    for change in changes:
+        alike[_pattern(change)].append(change)
+    totals = {key: sum(each.delta_share or 0 for each in group) for key, group in alike.items()}
+    ranked = sorted(alike, key=lambda key: (-abs(totals[key]), -len(alike[key])))
+    rows = [
+        (
+            "" if whole.delta_share is None else f"{totals[key]:+.1%}",
+            f"{len(alike[key])}x",
+            f"{key}, as at {(alike[key][0].before or alike[key][0].after)[0]}",
+        )
+        for key in ranked[:most]
+    ]
+    yield from _table(rows, right=(0, 1))
+    yield from _more(ranked, most, "kind")
+    if changes and all(change.same_kernels for change in changes):
+        yield _indented("The sessions run the same operators either way.")
+    if whole.delta_share is not None:
+        command = "compare" if found.other else "run"
+        yield _indented(f"A profile is no verdict: `sweep {command}` tells a gain from noise.")
+
+
+def _pattern(change: Change) -> str:
+    before, after = (
+        _operators(Counter(sorted(ops, key=lambda op: op.endswith("izeLinear"))), 4)
+        for ops in (change.before_ops, change.after_ops)
+    )
+    if before == after:
+        return f"{before} with other weights, attributes or layout"
+    return f"{before or 'nothing'} -> {after or 'nothing'}"
+
+
+def _operators(counts: Mapping[str, int], most: int | None) -> str:
+    return _listed([f"{n} {name}" if n > 1 else name for name, n in counts.items()], most)
+
+
+def _listed(names: Sequence[str], most: int | None) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names[:most]) < len(names))
+
+
+def _more(items: Sequence[T], most: int | None, noun: str) -> Lines:
+    if left := len(items) - len(items[:most]):
+        yield _indented(f"And {_count(left, f'more {noun}')}, which -v shows.", "dim")
+
+
+def _count(number: int, noun: str = "partition") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _heading(title: str, summary: str) -> Line:
+    return Line(f"{title}: {summary}", style="bold")
+
+
+def _indented(text: str, style: str = "") -> Line:
+    return Line(text, "  ", style)
+
+
+def _table(rows: Sequence[Sequence[str]], right: Sequence[int]) -> Lines:
+    """The last column wraps. One that is empty takes no room."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, last in rows:
+        padded = (
+            cell.rjust(widths[index]) if index in right else cell.ljust(widths[index])
+            for index, cell in enumerate(cells)
+            if widths[index]
+        )
+        yield Line(last, "  ".join(("", *padded, "")))

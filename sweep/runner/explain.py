@@ -1,0 +1,130 @@
+"""`sweep.explain`: from what was asked to an explanation."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sweep import cache
+from sweep.analysis.optimize import require_apart
+from sweep.catalog import ModelEntry
+from sweep.cell.prepare import set_up
+from sweep.cell.task import CellTask
+from sweep.check.expectation import with_reference
+from sweep.check.setup import Setup, Workers, connect
+from sweep.errors import ModelError, SweepError
+from sweep.explanation.answers import Configuration
+from sweep.explanation.error import companions
+from sweep.explanation.main import explain_configurations
+from sweep.explanation.records import Explanation
+from sweep.explanation.trace import chrome_trace
+from sweep.files import write_atomic
+from sweep.flags.parse import combine, parse_flags
+from sweep.graph.load import model_files, read_graph
+from sweep.graph.traits import traits
+from sweep.models.samples import SamplesArgument
+from sweep.models.sources import expand, fetch
+from sweep.protocol import Protocol
+from sweep.report.progress import Progress
+from sweep.runner.request import Request, with_inputs
+from sweep.targets import Target, get_target
+from sweep.targets.device import State
+from sweep.worker.host import exclusive
+from sweep.worker.supervisor import WorkerFault
+from sweep.workspace import PathLike
+
+
+def explain(
+    model: PathLike,
+    other: PathLike | None = None,
+    *,
+    flags: str | Sequence[str] = (),
+    baseline: str | Sequence[str] = (),
+    target: str = "cpu",
+    dims: Mapping[str, int] | None = None,
+    inputs: PathLike | None = None,
+    samples: SamplesArgument | None = None,
+    preprocessor: PathLike | None = None,
+    op_libraries: Sequence[PathLike] = (),
+    output: PathLike | None = None,
+    trace: PathLike | None = None,
+    _progress: Progress | None = None,
+) -> Explanation:
+    """Where a model's time goes, why nodes leave the target, and where its answers part.
+
+    With `flags` or an `other` model, also what changes from the model with its `baseline` flags.
+    `output` gets the smallest model that shows a fault, if there is one, and `trace` the profile
+    in Chrome's format. Raises SweepError on bad arguments, and where the model does not run.
+    """
+    device, progress = get_target(target), _progress or Progress()
+    base, own = (parse_flags([f] if isinstance(f, str) else f, device) for f in (baseline, flags))
+    request = Request(
+        dims=dims or {},
+        inputs=inputs,
+        samples=samples,
+        preprocessor=preprocessor,
+        op_libraries=op_libraries,
+    )
+    sources = [os.fspath(each) for each in (model, other) if each is not None]
+    entries = with_inputs((ModelEntry(expand(s)[0].name, s) for s in sources), request)
+    piece, trace_file = (None if path is None else Path(path) for path in (output, trace))
+    written = [*([piece, *companions(piece)] if piece and piece.name else [piece]), trace_file]
+    _require_apart([path for path in written if path], sources, [inputs, samples, preprocessor])
+    with (
+        exclusive(progress.say),
+        cache.in_use(),
+        cache.scratch() as folder,
+        Workers(folder, Protocol().timeout_s) as workers,
+    ):
+        progress.stage("reading the model")
+        setups = [_set_up(entry, device, base, workers, folder) for entry in entries]
+        if trace_file and setups[0].emulated:
+            raise SweepError(f"{device.name} is emulated here, so it has no times for --trace.")
+        wanted = [(setups[0], ())] + [(setups[-1], own)] * bool(own or other)
+        progress.stage("building")
+        built = [_build(setup, added, workers, folder) for setup, added in wanted]
+        name = entries[0].name
+        found = explain_configurations(name, workers, built, folder, piece, progress.stage)
+    rival = entries[1].name if other else None
+    if trace_file and found.profiles:
+        titles = name, " ".join(filter(None, ("after:", rival, *own)))
+        document = chrome_trace(dict(zip(titles, found.profiles, strict=False)))
+        write_atomic(trace_file, json.dumps(document))
+    return found.explanation.replace(other=rival, flags=own, baseline_flags=built[0].flags)
+
+
+def _require_apart(written: Sequence[Path], sources: Sequence[str], read: Sequence[object]) -> None:
+    files = [file for source in sources for file in model_files(fetch(source).path)]
+    files += [Path(each) for each in read if isinstance(each, str | os.PathLike)]
+    for path in written:
+        require_apart(path, files)
+
+
+def _set_up(
+    entry: ModelEntry, target: Target, baseline: tuple[str, ...], workers: Workers, folder: Path
+) -> Setup:
+    _require_present(target, baseline)
+    setup = set_up(CellTask(entry, target.name, baseline=baseline), folder)
+    if setup.model.traits.precompiled:
+        raise ModelError(
+            f"{entry.source} is precompiled, so its nodes are gone. "
+            "Explain the model that it was compiled from."
+        )
+    return with_reference(setup, workers)
+
+
+def _require_present(target: Target, flags: Sequence[str]) -> None:
+    if (device := connect(target, flags, None).device).state is State.ABSENT:
+        raise SweepError(f"{target.name} is absent here. {device.reason}")
+
+
+def _build(setup: Setup, added: Sequence[str], workers: Workers, folder: Path) -> Configuration:
+    flags = combine(setup.baseline_flags, added)
+    _require_present(setup.target, flags)
+    try:
+        built = Configuration.build(setup, workers, flags, folder)
+    except WorkerFault as fault:
+        raise ModelError(f"Cannot build {setup.model.source}: {fault.reason}") from fault
+    if hazard := setup.target.hazard(traits(read_graph(built.variant.path))):
+        raise ModelError(hazard)
+    return built

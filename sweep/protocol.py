@@ -44,7 +44,7 @@ class Protocol(Record):
     threshold: float = Field(default=0.03, gt=0, lt=1)
     """The smallest change worth a verdict: 0.03 is 3%."""
     extra_sessions: int = Field(default=9, ge=2, le=1000)
-    """The most that a promising trial gets beyond `sessions`."""
+    """The most that a trial with an open verdict gets beyond `sessions`."""
     timeout_s: float = Field(default=600.0, gt=0, le=1e6)
     """How long creating a session may take."""
 

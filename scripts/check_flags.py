@@ -19,7 +19,9 @@ import onnxruntime as ort
 
 from sweep.analysis.check_optim import check_optim
 from sweep.build.variant import build_variant
-from sweep.check.outputs import Outputs, arithmetic_of, compare_outputs
+from sweep.check.outputs import arithmetic_of
+from sweep.check.reference import Reference
+from sweep.check.rows import Outputs
 from sweep.errors import ModelError
 from sweep.flags.parse import is_precision, parse_flags
 from sweep.flags.registry import GRAPH_FLAGS
@@ -72,7 +74,7 @@ def judge(
 ) -> tuple[str, str]:
     """Without a tolerance any finite error passes: that loss is reported, not judged."""
     try:
-        error = compare_outputs(run(path, arrays), reference).error
+        error = Reference(reference, tolerance or 0).difference(run(path, arrays)).error
     except Exception as problem:  # noqa: BLE001 - ONNX Runtime's errors share no base class.
         return "FAILED", str(problem)[:300]
     if not np.isfinite(error) or (tolerance and error > tolerance):

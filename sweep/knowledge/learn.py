@@ -1,7 +1,9 @@
 """The life cycle of measured findings: observed, confirmed, stale, refuted."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sweep.knowledge.index import Findings
 from sweep.knowledge.matching import (
@@ -33,10 +35,30 @@ def learn(
     workspace: Workspace, run_id: str, cell: Cell, trials: Sequence[Trial]
 ) -> list[KnowledgeChange]:
     """Write what a finished cell has shown. A model speaks for its own fingerprint alone."""
-    if cell.fingerprint is None or cell.device is None:
-        return []
-    learner = _Learner(run_id, cell, cell.device, tuple(observe(cell, trials)))
-    return _as_changes(cell.target, update(workspace, cell.target, learner.changes))
+    return learn_all(workspace, run_id, [(cell, trials)])
+
+
+def learn_all(
+    workspace: Workspace, run_id: str, cells: Iterable[tuple[Cell, Sequence[Trial]]]
+) -> list[KnowledgeChange]:
+    """As `learn` for each in turn. Cells of different graphs share one rewrite of the file."""
+    rewrites: defaultdict[tuple[int, str], list[_Learner]] = defaultdict(list)
+    earlier: Counter[tuple[str, str]] = Counter()
+    for cell, trials in cells:
+        if cell.fingerprint is not None and cell.device is not None:
+            learner = _Learner(run_id, cell, cell.device, tuple(observe(cell, trials)))
+            rewrites[earlier[cell.target, cell.fingerprint], cell.target].append(learner)
+            earlier[cell.target, cell.fingerprint] += 1
+    return [
+        change
+        for (_, target), learners in rewrites.items()
+        for change in _as_changes(target, update(workspace, target, partial(_changes, learners)))
+    ]
+
+
+def _changes(learners: Sequence["_Learner"], findings: Findings) -> Iterator[Finding]:
+    for learner in learners:
+        yield from learner.changes(findings)
 
 
 def mark_stale(workspace: Workspace, target: str, device: Device) -> list[KnowledgeChange]:

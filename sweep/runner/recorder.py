@@ -5,14 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import sweep
 from sweep import cache
 from sweep.cell.task import CellResult
-from sweep.errors import MachineError
-from sweep.knowledge.learn import learn, mark_stale
+from sweep.errors import MachineError, SweepError
+from sweep.knowledge.learn import learn_all, mark_stale
 from sweep.protocol import Protocol
 from sweep.results.records import Cell, Results, Run, Trial
 from sweep.results.store import new_run_id, write_pending, write_results
@@ -21,6 +22,8 @@ from sweep.worker.host import describe_host, power_warnings
 from sweep.workspace import Workspace
 
 _CHORES_SHARE = 0.05
+_LEARNED_AT_ONCE = 20
+"""So many cells are learned from one by one, however quickly they follow each other."""
 
 
 def new_results(kind: str, protocol: Protocol, **fields: Any) -> Results:
@@ -62,6 +65,8 @@ class Recorder:
         self._learned = list(results.learned)
         self._started, self._unsaved = time.monotonic() - results.run.wall_s, False
         self._saving, self._pruning = _Chore(self._save), _Chore(cache.prune)
+        self._unlearned: list[tuple[Cell, Sequence[Trial]]] = []
+        self._learning, self._to_learn_from = _Chore(self._catch_up), 0
 
     def start(self) -> None:
         """A resumed run may have been killed between storing a cell and learning from it."""
@@ -87,6 +92,8 @@ class Recorder:
 
     def flush(self) -> None:
         """Bring `results.json` up to date as a run is cut short, if the disk allows."""
+        with suppress(SweepError):
+            self._catch_up()
         with suppress(MachineError):
             if self._unsaved:
                 self._save()
@@ -108,12 +115,29 @@ class Recorder:
             or cell.device.state is State.ABSENT
         ):
             return False
-        changes = mark_stale(self._workspace, cell.target, cell.device)
-        changes += learn(self._workspace, self.run_id, cell, trials)
-        self._learned += changes
-        return bool(changes)
+        self._unlearned.append((cell, trials))
+        self._to_learn_from, before = self._to_learn_from + 1, len(self._learned)
+        if self._to_learn_from <= _LEARNED_AT_ONCE:
+            self._catch_up()
+        else:
+            self._learning.do_if_due()
+        return len(self._learned) > before
+
+    def _catch_up(self) -> None:
+        """Learn from the cells that wait, which are on disk already."""
+        waiting, self._unlearned, before = self._unlearned, [], len(self._learned)
+        for (target, device), cells in groupby(
+            sorted(waiting, key=lambda each: each[0].target),
+            key=lambda each: (each[0].target, each[0].device),
+        ):
+            assert device
+            self._learned += mark_stale(self._workspace, target, device)
+            self._learned += learn_all(self._workspace, self.run_id, cells)
+        self._unsaved |= len(self._learned) > before
 
     def _save(self, *, complete: bool = False) -> Results:
+        if complete:
+            self._catch_up()
         write_results(self.folder, results := self._results(complete))
         self._unsaved = False
         return results

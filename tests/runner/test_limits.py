@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 
@@ -65,3 +66,12 @@ def test_a_worker_without_the_files_measures_the_same_accuracy(
     assert there.trials[-1].accuracy.held_out
     assert there.trials[-1].accuracy == here.trials[-1].accuracy
     assert there.cell.inputs == here.cells[0].inputs
+
+
+def test_a_failure_on_odd_inputs_prunes_nothing_for_others(cpu, files, tmp_path):
+    np.savez(odd := tmp_path / "odd.npz", x=np.full((4, 16), 7, np.float32))
+    cpu.harm = lambda job: "crash" if job["threads"] == 2 else None
+    cpu.run(tmp_path, files[0], flags="threads=2", inputs=odd, sessions=1)
+    for inputs, status in ((odd, "skipped"), (None, "planned")):
+        plan = cpu.run(tmp_path, files[0], flags="threads=2", inputs=inputs, dry_run=True)
+        assert rig.by_name(plan)["h_flags"].status == status

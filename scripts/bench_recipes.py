@@ -68,7 +68,6 @@ def build(builder: Builder, model: Path, flags: Sequence[str], samples: Sequence
 
 
 def open_session(built: Built) -> Any:
-    """On one thread, processor time is a fair clock on a busy machine."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     off = [name for row in OPTIMIZERS if OFF + row.name in built.flags for name in row.ort_names]
@@ -91,9 +90,9 @@ def speed_ups(sessions: Sequence[Any], feeds: dict[str, np.ndarray]) -> list[flo
     for turn in range(ROUNDS):
         for index, session in enumerate(sessions):
             session.run(None, feeds)
-            start = time.process_time()
+            start = time.perf_counter()
             session.run(None, feeds)
-            seconds[index, turn] = time.process_time() - start
+            seconds[index, turn] = time.perf_counter() - start
     return [statistics.median(seconds[0] / row) for row in seconds]
 
 

@@ -28,7 +28,7 @@ from sweep.targets import get_target
 _MODEL, _OUTCOME = "model.onnx", "outcome.json"
 _GENERATED = (
     "Calibrated on generated inputs, which is enough for timing but understates the loss. "
-    "For a model to deploy, give real ones with --inputs."
+    "For a model to deploy, give real ones with --samples."
 )
 
 

@@ -28,16 +28,17 @@ _REFINEMENTS = {
         "quant.error_feedback=1",
         "quant.bias_correction=1",
         "quant.smooth=0.5",
-        "quant.calibration=mse",
         "quant.calibration=percentile",
         "quant.calibration=minmax",
+        "quant.calibration=mse",
         "quant.smooth=0.7",
     ),
     "w8a16": ("quant.per_channel=1", "quant.error_feedback=1", "quant.smooth=0.5"),
-    "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.5", "quant.smooth=0.8"),
+    "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.8", "quant.smooth=0.5"),
     "w4": ("quant.signed=0", "quant.block_size=16"),
     "w8": ("quant.signed=0",),
 }
+"""Defaults that were switched off come first. Another calibration method builds in a moment."""
 
 
 def recipes_for(target: Target, operators: Set[str]) -> list[Flags]:

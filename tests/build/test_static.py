@@ -249,3 +249,33 @@ def test_a_product_with_a_bias_runs_on_integers_when_its_shapes_are_known(shape,
     kernels = default_session(lowered, tmp_path)[1]
     assert kernels == {"QuantizeLinear": 2, "MatMulIntegerToFloat": 2, "Tanh": 1}
     assert error(model, lowered, **feeds) < 0.03
+
+
+def test_a_sum_with_a_float_stays_in_float_on_the_cpu(tmp_path):
+    lowered, _ = lower(residual(), *CPU, "quant.keep_float=first", samples=IMAGES)
+    kernels = default_session(lowered, tmp_path)[1]
+    assert (kernels["QLinearConv"], kernels["QLinearAdd"]) == (2, 0)
+
+
+@pytest.mark.parametrize("method", ["mse", "percentile"])
+def test_calibration_can_leave_out_a_rare_outlier(method):
+    model = parse("g (float[N,32] x) => (float[N,8] y) { y = MatMul(x, w) }", w=normal(32, 8))
+    seen = normal(2**16, 32)
+    seen[0, 0] = 100
+    whole, clipped = (
+        error(model, lower(model, *CPU, *flags, samples=[{"x": seen}])[0], x=normal(64, 32))
+        for flags in (["quant.smooth=0", f"quant.calibration={m}"] for m in ("minmax", method))
+    )
+    assert clipped < whole / 2
+
+
+def test_a_model_that_draws_noise_is_built_the_same_each_time(tmp_path, monkeypatch):
+    model = parse(
+        "g (float[4,8] x) => (float[4,8] y) { n = RandomNormalLike(x) y = MatMul(n, w) }",
+        w=normal(8, 8),
+    )
+    first, _ = lower(model, *CPU)
+    monkeypatch.setenv("SWEEP_CACHE_DIR", str(tmp_path / "other"))
+    ort.set_seed(7)
+    assert lower(model, *CPU)[0] == first
+    assert not first.graph.node[0].attribute

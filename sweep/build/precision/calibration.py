@@ -1,5 +1,6 @@
 """The samples that set a recipe's ranges, and the tensors that they give rise to."""
 
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -27,6 +28,16 @@ HELD_BYTES = 128 * 2**20
 """The tensors of one run. What does not fit is taken on a further pass over the samples."""
 _MOST_TURNS = 256
 """Of a Loop, on one sample."""
+_RANDOM = frozenset(
+    {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +119,10 @@ def _exposing(draft: Draft, names: Collection[str]) -> Draft:
     model = draft.copy()
     outputs = {value.name for value in model.graph.output}
     model.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in outputs)
+    for node in walk.all_nodes(model):  # So that every pass, and every build, sees the same values.
+        if node.op_type in _RANDOM and walk.attribute(node, "seed") is None:
+            seed = float(zlib.crc32(node.output[0].encode("utf-8")) % 2**16)
+            node.attribute.append(onnx.helper.make_attribute("seed", seed))
     return draft.with_model(model)
 
 

@@ -146,7 +146,12 @@ def _gaining_on_cpu(wiring: Wiring, nodes: Collection[NodeProto]) -> list[NodePr
     def passes(node: NodeProto) -> bool:
         return node.output[0] in glue or _rectifies(wiring, node)
 
-    after = wiring.downstream((n.output[0] for n in layers if n.op_type == "Conv"), passes)
+    after = {n.output[0] for n in layers if n.op_type == "Conv"}
+    for node in filter(passes, wiring.nodes):
+        given = [name in after for name in node.input if name not in wiring.stored]
+        # A sum with a float saves no conversion, and a residual stream would lose by rounding.
+        if any(given) and (all(given) or node.op_type != "Add"):
+            after.update(node.output)
     between = glue & after & wiring.upstream((n.input[0] for n in layers), passes)
     return [*layers, *(node for node in nodes if node.output[0] in between)]
 

@@ -10,7 +10,7 @@ from typing import Any
 from sweep.errors import SweepError
 
 __version__ = "0.1.0"
-__all__ = ["SweepError", "analyze", "compare", "explain", "load_results", "optimize", "run"]
+__all__ = ["SweepError", "analyze", "compare", "explain", "load_results", "optimize", "run", "tune"]
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -22,6 +22,7 @@ _HOMES = {
     "load_results": "sweep.results.history",
     "optimize": "sweep.analysis.optimize",
     "run": "sweep.runner.api",
+    "tune": "sweep.runner.api",
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, StrictBool
 
 from sweep.check.limits import Limit, parse_limits
 from sweep.documents import Record, parse, read_toml
@@ -42,6 +42,7 @@ class _ModelTable(Record):
 
 class _CatalogFile(Record):
     targets: _Names = ()
+    tune: StrictBool = False
     protocol: Protocol = Protocol()
     baseline: dict[str, _Names] = Field(default_factory=dict)
     hypotheses: dict[str, Any] | None = None
@@ -74,6 +75,8 @@ class Catalog:
     baseline: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     hypotheses: Mapping[str, Hypotheses] | None = None
     """By target. None stands for the flags that apply to each model."""
+    tune: bool = False
+    """`nightly` searches, as `tune` does, instead of timing the list of hypotheses."""
 
 
 def find_catalog(name: PathLike, workspace: Workspace) -> Path:
@@ -96,7 +99,13 @@ def read_catalog(path: Path) -> Catalog:
         }
     hypotheses = None if file.hypotheses is None else _hypotheses(file.hypotheses, path)
     return Catalog(
-        path.stem, _models(file.models, path), targets, file.protocol, baseline, hypotheses
+        path.stem,
+        _models(file.models, path),
+        targets,
+        file.protocol,
+        baseline,
+        hypotheses,
+        file.tune,
     )
 
 

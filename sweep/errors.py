@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 MISSED_LIMIT = 4
 """The exit status for wrong outputs, or for an accuracy under its limit."""
+INTERRUPTED = 130
 
 
 class SweepError(Exception):

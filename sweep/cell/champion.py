@@ -27,7 +27,7 @@ class Winner:
     candidate: Candidate
     exact: bool
     median_ms: float | None = None
-    ratio: float = 1.0
+    ratio: float | None = 1.0
     ratio_ci: Interval | None = None
     recommended: bool = False
 
@@ -54,7 +54,7 @@ def choose_champions(
     rest = winners if len(exact) < len(winners) else []
     second = _best(setup, workers, baseline, rest, timed, budget)
     chosen = list(first.winners or [winner_of(setup, baseline, baseline, timed)])
-    for lossy in (each for each in second.winners if each.ratio < chosen[0].ratio):
+    for lossy in (each for each in second.winners if (each.ratio or 1) < (chosen[0].ratio or 1)):
         chosen = [lossy] if lossy.exact == chosen[0].exact else [*chosen, lossy]
     stages = {**first.stages, **{f"inexact {label}": m for label, m in second.stages.items()}}
     return Choice(with_recommendation(chosen), stages, first.notes + second.notes)

@@ -33,8 +33,9 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
     champion = Champion(
         model=task.model.name,
         target=task.target,
+        hypothesis=candidate.name,
         flags=spelled_out(candidate.hypothesis.flags, setup.target),
-        ratio=rounded(winner.ratio),
+        ratio=winner.ratio and rounded(winner.ratio),
         ratio_ci=winner.ratio_ci and (rounded(winner.ratio_ci[0]), rounded(winner.ratio_ci[1])),
         median_ms=winner.median_ms and rounded(winner.median_ms),
         path=model.relative_to(run_folder).as_posix(),

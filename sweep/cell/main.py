@@ -22,6 +22,7 @@ from sweep.cell.result import (
     why_unavailable,
 )
 from sweep.cell.task import LEFT_BY_BUDGET, CellResult, CellTask
+from sweep.cell.tuning.main import tune_cell
 from sweep.check.expectation import with_reference
 from sweep.check.setup import Setup, Workers
 from sweep.check.status import Status
@@ -65,11 +66,12 @@ def sweep_cell(
 
 
 def run_cell(
-    task: CellTask, folder: Path, progress: Progress, stages: Stages = sweep_cell
+    task: CellTask, folder: Path, progress: Progress, stages: Stages | None = None
 ) -> CellResult:
     """A model's fault is part of the result. Only the machine's own raises an error."""
     start, device = time.monotonic(), connection_of(task).device
     missing = why_unavailable(task, device)
+    stages = stages or (tune_cell if task.tuning else sweep_cell)
     try:
         if missing and not task.hypotheses:
             result = not_run(task, Status.UNAVAILABLE, missing[0], error=missing[1])

@@ -57,6 +57,7 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
         inputs=model.data_key if model.own_inputs else None,
         timeout_s=setup.protocol.timeout_s,
         baseline_flags=setup.baseline_flags,
+        limits=tuple(map(str, setup.limits)),
         device=setup.connection.device,
         notes=(*model.inputs.notes, *model.samples.notes, *notes),
     )
@@ -65,6 +66,12 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
 def _hypotheses(
     task: CellTask, setup: Setup, workers: Workers, analysis: Analysis
 ) -> tuple[Mapping[str, tuple[str, ...]], list[str]]:
+    traits, baseline = setup.model.traits, setup.baseline_flags
+    if task.tuning and not task.tuning.confined:
+        # A search asks which flags apply only once its big levers have given an answer.
+        usual = default_hypotheses(setup.target, analysis, (), traits, baseline)
+        own = task.hypotheses or {}
+        return usual | {n: flags for n, flags in own.items() if flags not in usual.values()}, []
     if task.hypotheses is not None:
         return task.hypotheses, []
     try:
@@ -72,7 +79,6 @@ def _hypotheses(
     except WorkerFault as fault:
         cache.require_whole(setup.model.path)
         flags, notes = [], [f"Cannot tell which optimizer flags apply: {fault.reason}"]
-    traits, baseline = setup.model.traits, setup.baseline_flags
     return default_hypotheses(setup.target, analysis, flags, traits, baseline), notes
 
 

@@ -96,6 +96,7 @@ def _estimated(candidate: Candidate, checks: Checks) -> Fields:
     ours, theirs = candidate.cycles, baseline.cycles
     return {
         "status": Status.ESTIMATED,
+        "cycles": ours,
         "cycle_ratio": round(ours / theirs, 4) if same and ours and theirs else None,
         "reason": _new_fallback(candidate, baseline, "New"),
     }

@@ -13,6 +13,8 @@ from sweep.results.records import Alarm, Cell, Champion, Trial
 from sweep.worker.deadline import time_left_s
 
 LEFT_BY_BUDGET = "Left by the time budget."
+SEARCH_S = 600.0
+"""What a search takes at most where nothing else is said."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,18 @@ class Rival:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """A search takes the place of the list of hypotheses, which only adds to its space."""
+
+    confined: bool = False
+    """The hypotheses were asked for by name, so the space is those and their combinations."""
+    most_s: float = math.inf
+    """However large the run's budget is."""
+    earlier: tuple[Trial, ...] = ()
+    """Those of the search that this one resumes."""
+
+
+@dataclass(frozen=True)
 class CellTask:
     model: ModelEntry
     target: str
@@ -62,6 +76,7 @@ class CellTask:
     budget: Budget = Budget()
     rivals: tuple[Rival, ...] | None = None
     """In a comparison, what takes the place of hypotheses. It has no champion."""
+    tuning: Tuning | None = None
 
     @property
     def key(self) -> tuple[str, str]:

@@ -45,6 +45,9 @@ class Accuracy(Record):
     """Why it does not meet the limits, and what is ruined."""
     notes: tuple[str, ...] = ()
 
+    def mean(self, metric: str) -> float | None:
+        return {COSINE: self.cosine, TOP1: self.top1, ERROR: self.error, **self.custom}.get(metric)
+
 
 def summarize(
     scores: Scores, limits: Sequence[Limit], *, origin: Origin, held_out: bool, seeded_weights: bool

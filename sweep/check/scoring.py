@@ -16,7 +16,7 @@ _CLEARLY_MISSES, _CLEARLY_MEETS = -4.0, 6.0
 
 
 def accuracy_of(
-    setup: Setup, inspector: Inspector, job: Job, outputs: Mapping[str, Any]
+    setup: Setup, inspector: Inspector, job: Job, outputs: Mapping[str, Any] | None = None
 ) -> Accuracy | None:
     """`outputs` are the job's on the timed inputs. None where nothing can be compared."""
     if (original := setup.original) is None or not _takes_the_same(setup.model, original.model):
@@ -27,7 +27,8 @@ def accuracy_of(
     if same_inputs and not (samples.held_out and (model.own_inputs or limits)):
         # One set is all that there is, or generated ones are not worth more runs.
         feed, want = model.inputs.arrays, reference.outputs
-        scores = score_outputs(original.job, feed, want, outputs, limits, ignore)
+        got = outputs or inspector.inspect(job).outputs[0]
+        scores = score_outputs(original.job, feed, want, got, limits, ignore)
         held_out = False
     else:
         held_out = bool(samples.held_out) and not setup.searching

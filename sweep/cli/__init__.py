@@ -21,14 +21,14 @@ from sweep.cli import (
     run,
     runtime,
     schedule,
+    tune,
 )
 from sweep.cli.options import SWITCHES, group
-from sweep.errors import SweepError
+from sweep.errors import INTERRUPTED, SweepError
 from sweep.report.streams import safe_standard_streams
 
-INTERRUPTED = 130
-
 app = group("Find the ONNX Runtime settings that make a model fastest on this device.")
+app.command("tune")(tune.command)
 app.command("run", context_settings=SWITCHES)(run.command)
 app.command("analyze")(analyze.command)
 app.command("optimize", context_settings=optimize.CONTEXT)(optimize.command)

@@ -83,6 +83,14 @@ ModelsOption = Annotated[
 HypothesesOption = Annotated[
     list[str] | None, typer.Option("--hypothesis", metavar="H", help="Try only this hypothesis.")
 ]
+BaselineOption = Annotated[
+    list[str] | None, typer.Option(metavar="F", help="A flag for the baseline and all trials.")
+]
+OpLibrariesOption = Annotated[
+    list[Path] | None,
+    typer.Option("--op-library", metavar="FILE", help="A library of custom operators."),
+]
+ForceOption = Annotated[bool, typer.Option("--force", help="Run what would be skipped.")]
 SessionsOption = Annotated[
     int | None, typer.Option(metavar="N", help="Fresh processes a trial. Default: 3.")
 ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from sweep.cli.options import print_json
+from sweep.errors import INTERRUPTED, MISSED_LIMIT
 
 if TYPE_CHECKING:
     from sweep.report.progress import Progress
@@ -19,7 +20,6 @@ def sweep_and_print(
 ) -> None:
     from sweep.report.progress import Bar
     from sweep.report.terminal import print_results
-    from sweep.report.text import printable
     from sweep.workspace import Workspace
 
     bar = Bar()
@@ -31,11 +31,10 @@ def sweep_and_print(
     if as_json:
         print_json(results)
     else:
-        print_results(results)
-        if folder.is_dir():
-            shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-            print(printable(f"Results and report.html: {shown}"))
-    raise typer.Exit(print_errors(results) or _print_misses(results))
+        shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+        print_results(results, shown if folder.is_dir() else None)
+    status = print_errors(results) or _print_misses(results)
+    raise typer.Exit(status if results.run.complete else INTERRUPTED)
 
 
 def print_errors(results: "Results") -> int:
@@ -50,7 +49,6 @@ def print_errors(results: "Results") -> int:
 
 def _print_misses(results: "Results") -> int:
     """In a comparison, a file that misses an accuracy limit gives status 4."""
-    from sweep.errors import MISSED_LIMIT
     from sweep.report.text import printable
 
     limited = any(trial.accuracy and trial.accuracy.meets is not None for trial in results.trials)

@@ -22,9 +22,7 @@ def command(
         list[str] | None,
         typer.Option("--flag", metavar="F", help="Try these flags together, as h_flags."),
     ] = None,
-    baseline: Annotated[
-        list[str] | None, typer.Option(metavar="F", help="A flag for the baseline and all trials.")
-    ] = None,
+    baseline: options.BaselineOption = None,
     sessions: options.SessionsOption = None,
     iterations: options.IterationsOption = None,
     warmup: options.WarmupOption = None,
@@ -35,11 +33,8 @@ def command(
     ] = None,
     dims: options.DimsOption = None,
     inputs: options.InputsOption = None,
-    op_libraries: Annotated[
-        list[Path] | None,
-        typer.Option("--op-library", metavar="FILE", help="A library of custom operators."),
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Run what would be skipped.")] = False,
+    op_libraries: options.OpLibrariesOption = None,
+    force: options.ForceOption = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the plan and estimate its time.")
     ] = False,

@@ -12,6 +12,7 @@ from typing import Any
 
 from onnx import GraphProto
 
+from sweep import cache
 from sweep.check.inspector import Inspector
 from sweep.explanation.subject import Lineage, before_placing
 from sweep.graph.load import read_graph
@@ -69,6 +70,17 @@ def profile(
             lineage = Lineage(given, read_graph(folder / _OPTIMIZED))
         profiles.append(Profile(_shortest(runs[WARMUP_RUNS:]), lineage, len(runs) - WARMUP_RUNS))
     return profiles
+
+
+def time_by_operator(inspector: Inspector, job: Job) -> dict[str, float]:
+    """The share of each operator of the graph that runs, from a glance."""
+    with cache.scratch() as folder:
+        (file,) = _record(inspector, [replace(job, profile=folder / "profile")], 1, 1.0)
+        runs = list(kernels_by_run(json.loads(file.read_text(encoding="utf-8", errors="replace"))))
+    times_us: dict[str, float] = defaultdict(float)
+    for kernel in _shortest(runs[WARMUP_RUNS:]):
+        times_us[kernel.op] += kernel.time_us
+    return {op: time_us / (sum(times_us.values()) or 1) for op, time_us in times_us.items()}
 
 
 def _profiling(job: Job, target: Target, folder: Path) -> Job:

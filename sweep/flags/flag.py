@@ -22,7 +22,7 @@ class GraphFlag:
     """False where it trades accuracy on purpose, so that its loss is reported, not judged."""
 
     def may_match(self, present: Set[str]) -> bool:
-        return all(not present.isdisjoint(word.split("|")) for word in self.operators.split())
+        return _holds(present, self.operators)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,3 +61,22 @@ class Option:
     """Gives a value's one spelling, or raises SweepError."""
     repeats: bool = False
     """It may be given several times, with different values."""
+
+
+@dataclass(frozen=True)
+class Lever:
+    """A value of an option that can make a model faster, and so is worth a search's time."""
+
+    flag: str
+    operators: str = ""
+    """What the graph that is run must hold, as for a `GraphFlag`."""
+    machines: str = ""
+    """Where it acts on one family of processors alone: `arm` or `x86`."""
+    on_accelerators: bool = False
+
+    def may_match(self, present: Set[str]) -> bool:
+        return _holds(present, self.operators)
+
+
+def _holds(present: Set[str], operators: str) -> bool:
+    return all(not present.isdisjoint(word.split("|")) for word in operators.split())

@@ -69,6 +69,11 @@ def is_of_recipe(flag: str) -> bool:
     return is_precision(flag) or flag.startswith(PREFIX)
 
 
+def keeps_layer(flag: str) -> bool:
+    """True for a flag that names a node or an operator type to leave in higher precision."""
+    return flag.startswith(f"{PREFIX}keep_")
+
+
 def is_lossy(flag: str) -> bool:
     """True for a flag that trades accuracy on purpose, so that its loss is measured, not judged."""
     name, _, value = flag.partition("=")

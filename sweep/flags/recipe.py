@@ -99,6 +99,13 @@ def spelled_out(flags: Sequence[str], target: Target | None = None) -> tuple[str
     return combine([f"{PREFIX}{name}={getattr(recipe, name):d}" for name in names], flags)
 
 
+def keeping(flags: Sequence[str], target: Target) -> str | None:
+    """The option that gives a layer of this recipe more precision without leaving the target."""
+    precision = _precision(flags)
+    name = "keep_16bit" if target.arithmetic.whole_graph else "keep_float"
+    return PREFIX + name if precision in _READ_BY[name] else None
+
+
 def idle_options(flags: Sequence[str]) -> dict[str, str]:
     """The `quant.` flags that cannot act, each with a note that says why."""
     precision = _precision(flags)

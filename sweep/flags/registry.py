@@ -1,7 +1,7 @@
 """Every flag, in the order in which flags apply. Imports nothing heavy."""
 
 from sweep.errors import choose
-from sweep.flags.flag import GraphFlag, Option, Rewrite
+from sweep.flags.flag import GraphFlag, Lever, Option, Rewrite
 from sweep.flags.optimizers import OPTIMIZER_NAMES, OPTIMIZERS
 from sweep.flags.quant import PRECISION, QUANT_OPTIONS
 from sweep.flags.values import (
@@ -156,6 +156,24 @@ LOSSY_SESSION_KEYS = (
     "optimization.enable_cast_chain_elimination",
     "optimization.enable_gelu_approximation",
 )
+
+_PRODUCTS = "MatMul|Gemm|Conv|Attention"
+LEVERS = (
+    Lever("session.intra_op.allow_spinning=0"),
+    Lever("session.dynamic_block_base=4"),
+    Lever("session.set_denormal_as_zero=1"),
+    Lever("opt_level=extended", "Conv|QLinearConv|MaxPool|AveragePool"),
+    Lever("opt_level=basic", on_accelerators=True),
+    Lever("session.mlas.disable_kleidiai=1", _PRODUCTS, machines="arm"),
+    Lever("session.mlas.enable_gemm_fastmath_arm64_bfloat16=1", "MatMul|Gemm", machines="arm"),
+    Lever("session.mlas.use_lut_gemm=1", "MatMulNBits"),
+    Lever("session.enable_quant_qdq_cleanup=1", "QuantizeLinear DequantizeLinear"),
+    Lever("session.qdqisint8allowed=1", "QuantizeLinear DequantizeLinear", machines="x86"),
+    Lever("quant.whole_graph=1", "QuantizeLinear"),
+    Lever("quant.block_size=128", "MatMulNBits", on_accelerators=True),
+    Lever("opset=21", on_accelerators=True),
+)
+"""What `tune` tries of the options above. Graph flags and provider options need no row here."""
 
 GRAPH_FLAGS: dict[str, GraphFlag] = {row.name: row for row in (*OPTIMIZERS, *REWRITES)}
 OPTIONS = {option.name: option for option in (OPSET, PRECISION, *QUANT_OPTIONS, *SESSION_OPTIONS)}

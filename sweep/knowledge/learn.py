@@ -148,7 +148,8 @@ class _Learner:
         """A win that every night repeats must not make every night write."""
         rebound = finding.bound_to != self._binding(finding.effect, trial)
         changed = (status, _action(finding, trial)) != (finding.status, finding.action)
-        return changed or not finding.evidence or trial.forced or rebound
+        crowned = _best_within(trial) not in (None, *(e.best_within for e in finding.evidence))
+        return changed or not finding.evidence or trial.forced or rebound or crowned
 
     def _claim(self, effect: Effect, trial: Trial) -> Finding:
         cell = self.cell
@@ -182,6 +183,7 @@ class _Learner:
             hypothesis=trial.hypothesis,
             machine=self.device.machine or None,
             versions=trial.versions or self.device.versions,
+            best_within=None if observation.doubtful else _best_within(trial),
             **({} if self.device.state is State.EMULATED or self.cell.void else _figures(trial)),
         )
         return finding.after(event).replace(
@@ -223,6 +225,10 @@ def _next_status(finding: Finding, observation: Observation) -> Standing | None:
 def _action(finding: Finding, trial: Trial) -> Action:
     unfit = finding.action is Action.TRY_FIRST and is_too_inaccurate(trial)
     return Action.NONE if unfit else finding.action
+
+
+def _best_within(trial: Trial) -> tuple[str, ...] | None:
+    return trial.search.best_within if trial.search else None
 
 
 def _with(trial: Trial) -> str:

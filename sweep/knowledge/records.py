@@ -146,6 +146,8 @@ class Evidence(Record):
     ratio: float | None = None
     ratio_ci: Interval | None = None
     session_medians_ms: tuple[float, ...] | None = None
+    best_within: tuple[str, ...] | None = None
+    """The accuracy limits within which a whole search found nothing better than these flags."""
 
 
 def _text_as_note(entry: Any) -> Any:

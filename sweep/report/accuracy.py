@@ -12,22 +12,39 @@ def accuracy_text(accuracy: Accuracy | None) -> str:
     """Such as "cosine 0.9935 (0.9921 to 0.9948), error 0.11 on 80 held-out samples"."""
     if accuracy is None:
         return "not measured: no output could be compared"
+    parts = [
+        f"{label} {show(value)}{_interval(accuracy.intervals.get(metric), show)}"
+        for metric, label, value, show in _figures(accuracy)
+    ]
+    seeded = ", with seeded weights" if accuracy.seeded_weights else ""
+    return f"{'ruined: ' if accuracy.ruined else ''}{', '.join(parts)} {basis(accuracy)}{seeded}"
+
+
+def brief_accuracy(accuracy: Accuracy) -> str:
+    """For a table or a line of progress: no interval, and the error only if it is all there is."""
+    figures = _figures(accuracy)
+    shown = [figure for figure in figures if figure[0] != ERROR] or figures
+    text = ", ".join(f"{label} {show(value)}" for _, label, value, show in shown)
+    return text + " (generated inputs)" * (accuracy.origin is Origin.GENERATED)
+
+
+def accuracy_columns(accuracy: Accuracy | None) -> dict[str, str]:
+    """Each figure under its metric's name."""
+    figures = _figures(accuracy) if accuracy else []
+    return {metric: show(value) for metric, _, value, show in figures}
+
+
+def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float], str]]]:
     figures: list[tuple[str, str, float | None, Callable[[float], str]]] = [
         (COSINE, "cosine", accuracy.cosine, _cosine),
         (TOP1, "top-1 agreement", accuracy.top1, _percent),
         (ERROR, "error", accuracy.error, "{:.2g}".format),
         *((name, name, value, "{:.4g}".format) for name, value in accuracy.custom.items()),
     ]
-    parts = [
-        f"{label} {show(value)}{_interval(accuracy.intervals.get(metric), show)}"
-        for metric, label, value, show in figures
-        if value is not None
-    ]
-    seeded = ", with seeded weights" if accuracy.seeded_weights else ""
-    return f"{'ruined: ' if accuracy.ruined else ''}{', '.join(parts)} {_basis(accuracy)}{seeded}"
+    return [(m, label, value, show) for m, label, value, show in figures if value is not None]
 
 
-def _basis(accuracy: Accuracy) -> str:
+def basis(accuracy: Accuracy) -> str:
     count, plural = accuracy.samples, "s" * (accuracy.samples != 1)
     if accuracy.origin is Origin.GENERATED:
         return f"on generated inputs ({count} set{plural})"

@@ -59,6 +59,11 @@ class CellView:
         return [mark for mark, applies in reasons.items() if applies]
 
     @property
+    def frontier(self) -> list[Trial]:
+        named = {trial.hypothesis: trial for trial in self.trials}
+        return [named[name] for name in self.cell.frontier if name in named]
+
+    @property
     def baseline_fault(self) -> Trial | None:
         return next(
             (t for t in self.trials if t.hypothesis == BASELINE and t.status in FAULTS), None
@@ -136,12 +141,12 @@ def regressions(views: list[CellView]) -> list[tuple[CellView, Trial]]:
 def champions(views: list[CellView], exact: bool) -> list[tuple[CellView, Champion]]:
     """The largest gain first."""
     found = [(view, best) for view in views for best in view.champions if best.exact == exact]
-    return sorted(found, key=lambda pair: pair[1].ratio)
+    return sorted(found, key=lambda pair: pair[1].ratio or 1)
 
 
 def headline(views: list[CellView]) -> str:
     timed = [view for view in views if any(trial.median_ms for trial in view.trials)]
-    gains = sum(any(best.ratio < 1 for best in view.champions) for view in views)
+    gains = sum(any((best.ratio or 1) < 1 for best in view.champions) for view in views)
     harms = len(regressions(views))
     parts = [f"{len(timed)} of {len(views)} cells timed"]
     parts += [f"{gains} with a faster configuration"] if gains else []

@@ -98,7 +98,7 @@ def _gains(views: list[CellView], exact: bool) -> list[str]:
             "recommended" if best.recommended and not exact else "",
         )
         for view, best in champions(views, exact)
-        if best.ratio < 1
+        if (best.ratio or 1) < 1
     ]
 
 

@@ -1,21 +1,26 @@
 """A run's results for a terminal of 80 columns."""
 
-import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sweep.report.answer import bound
+from sweep.report import tradeoffs
+from sweep.report.accuracy import accuracy_text
+from sweep.report.answer import CellView, bound, cell_views
+from sweep.report.gain import short_flags
+from sweep.report.screen import new_table, say, span
+from sweep.report.shipping import Answer, answers
 from sweep.report.text import change, console, duration, printable
+from sweep.results.digest import FAULTS
 from sweep.results.records import BASELINE, SAFE_BASELINE, Cell, Champion, Results, Status, Trial
 from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
-_WIDEST = 100
+_LABEL_WIDTH = 10
 _STYLES = {
     Verdict.FASTER: "bold green",
     Verdict.SLOWER: "bold red",
@@ -27,43 +32,63 @@ _STYLES = {
     Status.NO_OP: "dim",
 }
 
-Key = tuple[str, str]
 
-
-def print_results(results: Results) -> None:
-    out = console()
-    trials: dict[Key, list[Trial]] = defaultdict(list)
-    champions: dict[Key, list[Champion]] = defaultdict(list)
-    for trial in results.trials:
-        trials[trial.model, trial.target].append(trial)
-    for champion in results.champions:
-        champions[champion.model, champion.target].append(champion)
-    cells = {(cell.model, cell.target): cell for cell in results.cells}
-    absent: dict[str, str] = {}
-    for key, own in trials.items():
-        cell = cells.get(key) or Cell(model=key[0], target=key[1])
-        if own[0].status is Status.UNAVAILABLE:
-            absent.setdefault(f"{cell.target} is unavailable. {own[0].reason}", cell.target)
+def print_results(results: Results, folder: PurePath | None = None) -> None:
+    """With the run's `folder`, it ends with what to ship."""
+    out, views = console(), [view for view in cell_views(results) if view.trials]
+    absent = []
+    for view in views:
+        cell, first = view.cell, view.trials[0]
+        if first.status is Status.UNAVAILABLE:
+            absent.append(f"{cell.target} is unavailable. {first.reason}")
         elif cell.error is None or cell.content is not None:
-            _print_cell(out, cell, own, champions[key])
-    _print_overview(out, trials, champions)
+            _print_cell(out, view, comparing=results.run.kind == "compare")
+    _print_overview(out, [view for view in views if not view.frontier])
     out.print()
-    _say(out, (*absent, *results.run.warnings, *_closing(results)))
+    say(out, (*dict.fromkeys(absent), *results.run.warnings, *_closing(results)))
+    if folder:
+        out.print(printable(f"Results and report.html: {folder}"), soft_wrap=True)
+        for answer in answers(views, folder):
+            _print_answer(out, answer)
 
 
-def _print_cell(
-    out: Console, cell: Cell, trials: Sequence[Trial], champions: Sequence[Champion]
-) -> None:
+def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
+    cell, trials = view.cell, view.trials
     out.print()
-    out.print(
-        Text.assemble((printable(f"{cell.model} on {cell.target}"), "bold"), _labels(cell, trials))
-    )
-    _say(out, (f"Warning: {warning}" for warning in cell.warnings), "yellow")
-    out.print(_table(trials))
+    out.print(Text.assemble((printable(view.title), "bold"), _labels(cell, trials)))
+    say(out, (f"Warning: {warning}" for warning in cell.warnings), "yellow")
     shared = [note for note in trials[0].notes if trials[0].hypothesis == BASELINE]
-    _say(out, _explanations(trials, shared), "dim")
-    _say(out, (*cell.notes, *shared), "dim")
-    _say(out, map(_champion, champions), "bold")
+    if view.frontier:
+        out.print(tradeoffs.frontier_table(view))
+        say(
+            out, (*tradeoffs.frontier_legend(view), *_setbacks(trials), *cell.notes, *shared), "dim"
+        )
+        return
+    out.print(_table(trials))
+    if comparing:
+        out.print()
+        out.print(tradeoffs.costs_table(trials))
+        say(out, tradeoffs.costs_legend(trials), "dim")
+    say(out, (*_explanations(trials, shared), *cell.notes, *shared), "dim")
+    say(out, map(_champion, view.champions), "bold")
+
+
+def _print_answer(out: Console, answer: Answer) -> None:
+    out.print()
+    out.print(Text(printable(f"{answer.model}: {answer.advice}"), "bold"))
+    if answer.folder:  # On a line of its own, unbroken, to be copied.
+        out.print(Text(printable(f" {answer.folder}"), "bold green"), soft_wrap=True)
+    lines = (f"{label:{_LABEL_WIDTH}}{text}" for label, text in answer.lines)
+    say(out, lines, indent=_LABEL_WIDTH + 1)
+
+
+def _setbacks(trials: Sequence[Trial]) -> Iterator[str]:
+    """Of a search's many trials, those that were pruned or that went wrong."""
+    for trial in trials:
+        if trial.pruned_by and trial.status is Status.SKIPPED:
+            yield f"Skipped {trial.hypothesis}: {trial.reason}"
+        elif trial.status in FAULTS and trial.flags:
+            yield f"{trial.status} with {short_flags(trial.flags)}: {trial.reason}"
 
 
 def _labels(cell: Cell, trials: Sequence[Trial]) -> str:
@@ -75,24 +100,15 @@ def _labels(cell: Cell, trials: Sequence[Trial]) -> str:
     return printable(f" ({'; '.join(labels)})") if labels else ""
 
 
-def _new_table(first: str, *others: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), safe_box=True)
-    table.add_column(first, overflow="fold")
-    for title in others:
-        left = title in ("Verdict", "Status", "Flags", "Target")
-        table.add_column(title, justify="left" if left else "right", overflow="fold")
-    return table
-
-
 def _table(trials: Sequence[Trial]) -> Table:
     statuses = {trial.status for trial in trials}
     if Status.TIMED in statuses:
-        table, row = _new_table("Hypothesis", "Median", "Change", "95% interval", "Verdict"), _timed
+        table, row = new_table("Hypothesis", "Median", "Change", "95% interval", "Verdict"), _timed
     elif Status.ESTIMATED in statuses:
         titles = "Partitions", "On CPU", "Error", "Cycles", "Status"
-        table, row = _new_table("Hypothesis", *titles), _estimated
+        table, row = new_table("Hypothesis", *titles), _estimated
     else:
-        table, row = _new_table("Hypothesis", "Flags", "Status"), _listed
+        table, row = new_table("Hypothesis", "Flags", "Status"), _listed
     for trial in trials:
         word = trial.verdict or trial.status
         unconfirmed = trial.verdict in DIFFERENT and not trial.confirmed
@@ -157,7 +173,12 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield f"On the CPU: {trial.placement.describe_fallback()}."
     loss, usual = trial.precision_loss, baseline.precision_loss or 0.0
     if loss is not None and (trial is baseline or abs(loss - usual) > usual / 4):
-        yield f"Its precision costs a relative error of {loss:.2g}."
+        cost = (
+            accuracy_text(trial.accuracy) if trial.accuracy else f"a relative error of {loss:.2g}"
+        )
+        yield f"Its precision {'leaves' if trial.accuracy else 'costs'} {cost}."
+    if trial.accuracy and trial.accuracy.reason and trial is not baseline:
+        yield trial.accuracy.reason
     if trial.ratio_to_opset:
         yield f"{change(trial.ratio_to_opset)} against its opset alone."
 
@@ -165,9 +186,8 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
 def _champion(champion: Champion) -> str:
     if not champion.flags:
         return "Best: the baseline."
-    gain = (
-        f", {change(champion.ratio)} ({_interval(champion.ratio_ci)})" if champion.ratio_ci else ""
-    )
+    ratio, ends = champion.ratio, champion.ratio_ci
+    gain = f", {change(ratio)} ({_interval(ends)})" if ratio and ends else ""
     if champion.exact:
         return f"Best: {' '.join(champion.flags)}{gain}."
     loss = champion.precision_loss
@@ -175,18 +195,16 @@ def _champion(champion: Champion) -> str:
     return f"Best if inexact ({cost}): {' '.join(champion.flags)}{gain}."
 
 
-def _print_overview(
-    out: Console, trials: dict[Key, list[Trial]], champions: dict[Key, list[Champion]]
-) -> None:
+def _print_overview(out: Console, views: Sequence[CellView]) -> None:
     """Each model's targets side by side: the baseline's figures, and the champion's change."""
-    table = _new_table("Model", "Target", "Median", "p90", "p99", "CPU", "Create", "MB", "Best")
-    for key, own in trials.items():
-        lead = next((trial for trial in own if trial.status is Status.TIMED), None)
+    table = new_table("Model", "Target", "Median", "p90", "p99", "CPU", "Create", "MB", "Best")
+    for view in views:
+        lead = next((trial for trial in view.trials if trial.status is Status.TIMED), None)
         if lead and lead.p90_ms is not None and not lead.emulated:
-            best = next((c.ratio for c in champions[key] if c.exact and c.ratio_ci), None)
+            best = next((c.ratio for c in view.champions if c.exact and c.ratio_ci), None)
             times = lead.median_ms, lead.p90_ms, lead.p99_ms, lead.cpu_ms, lead.create_ms
             table.add_row(
-                *map(printable, key),
+                *map(printable, (lead.model, lead.target)),
                 *(f"{ms or 0:.3g}" if (ms or 0) < 1000 else f"{ms:.0f}" for ms in times),
                 f"{lead.peak_memory_mb or 0:.0f}",
                 change(best) if best else "-",
@@ -206,26 +224,9 @@ def _closing(results: Results) -> Iterator[str]:
         yield f"The budget left {left} trial(s) untried."
     if estimate_s := sum(cell.estimate_s or 0 for cell in results.cells):
         yield (
-            f"Estimated time: {_span(estimate_s)}, from each model's speed on this CPU. "
+            f"Estimated time: {span(estimate_s)}, from each model's speed on this CPU. "
             "No-ops shorten it, and differences to confirm lengthen it."
         )
     if not results.run.complete:
-        yield "This run is not complete. `sweep run --resume` goes on with it."
-
-
-def _span(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def _say(out: Console, lines: Iterable[str], style: str = "") -> None:
-    for line in lines:
-        wrapped = textwrap.fill(
-            printable(line),
-            min(out.width, _WIDEST),
-            initial_indent=" ",
-            subsequent_indent="   ",
-            break_on_hyphens=False,
-        )
-        out.print(Text(wrapped, style))
+        command = results.run.kind if results.run.kind in ("tune", "nightly") else "run"
+        yield f"This run is not complete. `sweep {command} --resume` goes on with it."

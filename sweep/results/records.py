@@ -8,7 +8,7 @@ from sweep.check.accuracy import Accuracy
 from sweep.check.origin import Origin
 from sweep.check.placement import Placement
 from sweep.check.status import Status as Status
-from sweep.documents import Record
+from sweep.documents import Record, Word
 from sweep.errors import spelling
 from sweep.stats import Verdict
 from sweep.targets.device import Device
@@ -22,6 +22,17 @@ VOID = "Void: the control read as different."
 
 TargetName = Annotated[str, AfterValidator(spelling)]
 Interval = tuple[float, float]
+
+
+class Searched(Record):
+    """What `tune` knows of a trial beyond its figures."""
+
+    ratio: float | None = None
+    """Latency over the baseline's, chained through short races. It ranks, and proves nothing."""
+    upheld: bool | None = None
+    """Whether fresh sessions and held-out samples bore it out; null if it was not put to them."""
+    best_within: tuple[str, ...] | None = None
+    """The limits within which a search that ran to its end found nothing better."""
 
 
 class Trial(Record):
@@ -69,6 +80,8 @@ class Trial(Record):
     dims: dict[str, int] = Field(default_factory=dict)
     size_mb: float | None = None
     """Of the variant's files."""
+    cycles: int | None = None
+    """In a preflight, the compiler's estimate for the nodes that it takes."""
     cycle_ratio: float | None = None
     """The compiler's cycle estimate over the baseline's. Not a latency."""
     ratio_to_opset: float | None = None
@@ -77,8 +90,18 @@ class Trial(Record):
     """The optimizers that cause a wrong output or a failure, as ONNX Runtime spells them."""
     versions: dict[str, str] | None = None
     """Set where the trial ran in another runtime than its cell."""
+    search: Searched | None = None
     notes: tuple[str, ...] = ()
     log_tail: str | None = None
+
+
+class Ending(Word):
+    """Why a search ended. `--resume` goes on with one that did not finish."""
+
+    FINISHED = "finished"
+    OUT_OF_TIME = "out_of_time"
+    INTERRUPTED = "interrupted"
+    DEVICE_FAILED = "device_failed"
 
 
 class Cell(Record):
@@ -108,6 +131,12 @@ class Cell(Record):
     error: str | None = None
     """Why the model could not be swept here."""
     left_by_budget: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+    """On accuracy, as `--accuracy` takes them."""
+    search: Ending | None = None
+    """Null where the cell was not tuned."""
+    frontier: tuple[str, ...] = ()
+    """The trials of a search that no other beats in both speed and accuracy, the slowest first."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     wall_s: float = 0.0
@@ -121,9 +150,11 @@ class Champion(Record):
 
     model: str
     target: TargetName
+    hypothesis: str | None = None
+    """The name of its trial, or of the combination that `run` made of its winners."""
     flags: tuple[str, ...] = ()
-    ratio: float = 1.0
-    """From sessions that took no part in choosing it."""
+    ratio: float | None = 1.0
+    """From sessions that took no part in choosing it. Null in a preflight, which times nothing."""
     ratio_ci: Interval | None = None
     median_ms: float | None = None
     path: str | None = None
@@ -174,7 +205,7 @@ class Run(Record):
     started: str | None = None
     """ISO 8601, in UTC."""
     kind: str = "run"
-    """`run`, `compare`, `nightly`, `import` or `merge`."""
+    """`run`, `tune`, `compare`, `nightly`, `import` or `merge`."""
     catalog: str | None = None
     request: str | None = None
     """A hash of what was asked, so that `--resume` can refuse a changed catalog."""

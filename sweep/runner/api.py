@@ -1,4 +1,4 @@
-"""The public functions that sweep and compare."""
+"""The public functions that sweep, tune and compare."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from sweep.models.sources import expand, unique_names
 from sweep.protocol import Protocol
 from sweep.report.progress import Progress
 from sweep.results.records import Results
-from sweep.runner.loop import Order, execute
+from sweep.runner.loop import TUNE, Order, execute
 from sweep.runner.request import Request, make_order, override, with_inputs
 from sweep.targets import CPU, get_target
 from sweep.workspace import PathLike, Workspace
@@ -93,6 +93,56 @@ def run(
     )
     place = Workspace.at(workspace)
     return execute(make_order("run", request, place), place, _progress or Progress())
+
+
+def tune(
+    models: PathLike | Sequence[PathLike] = (),
+    *,
+    catalog: PathLike | None = None,
+    samples: SamplesArgument | None = None,
+    accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
+    preprocessor: PathLike | None = None,
+    targets: str | Sequence[str] = (),
+    baseline: str | Sequence[str] = (),
+    hypotheses: str | Sequence[str] = (),
+    dims: Mapping[str, int] | None = None,
+    inputs: PathLike | None = None,
+    op_libraries: PathLike | Sequence[PathLike] = (),
+    budget: str | float | None = None,
+    iterations: int | str | None = None,
+    resume: bool = False,
+    force: bool = False,
+    require_device: bool = False,
+    time_emulated: bool = False,
+    workspace: PathLike | None = None,
+    _progress: Progress | None = None,
+) -> Results:
+    """Search for the fastest configuration within the accuracy limits, as `sweep tune` does.
+
+    Ctrl-C ends the search, and the results so far are returned with `run.complete` false.
+    """
+    if catalog is None and not _many(models):
+        raise SweepError("No model is given. Name an ONNX file, hf:REPO or zoo:NAME, or a catalog.")
+    request = Request(
+        catalog,
+        _many(models),
+        _many(targets),
+        _many(hypotheses),
+        baseline=_many(baseline),
+        protocol={"iterations": iterations},
+        dims=dims or {},
+        inputs=inputs,
+        op_libraries=_many(op_libraries),
+        force=force,
+        options=Options(require_device=require_device, time_emulated=time_emulated),
+        budget=budget,
+        resume=resume,
+        samples=samples,
+        accuracy=accuracy,
+        preprocessor=preprocessor,
+    )
+    place = Workspace.at(workspace)
+    return execute(make_order(TUNE, request, place), place, _progress or Progress())
 
 
 def compare(

@@ -1,5 +1,6 @@
 """Running a list of cells on this machine, one after another, within a budget."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -32,8 +33,19 @@ def is_present(task: CellTask, deadline: float) -> bool:
     return connection.stalled or connection.device.state is not State.ABSENT
 
 
+def is_wanted(task: CellTask, deadline: float) -> bool:
+    """Where no target was named. A search does not halve its time for an emulator's sake."""
+    if not is_present(task, deadline):
+        return False
+    if task.tuning is None or task.options.time_emulated or time.monotonic() >= deadline:
+        return True
+    return connection_of(task).device.state is not State.EMULATED
+
+
 def briefed(task: CellTask, workspace: Workspace, budget: Budget) -> CellTask:
     """The task with the knowledge of this moment: an earlier cell may have added to it."""
+    most_s = task.tuning.most_s if task.tuning else math.inf
+    budget = Budget(min(budget.share_s, most_s), min(budget.limit_s, most_s))
     return replace(task, findings=read_findings(workspace, task.target), budget=budget)
 
 

@@ -10,12 +10,14 @@ from sweep import cache
 from sweep.cell.task import CellResult, CellTask, Options
 from sweep.knowledge.store import read_findings
 from sweep.report.progress import Progress
-from sweep.results.records import Results
-from sweep.runner.local import is_present, run_here
+from sweep.results.records import Ending, Results
+from sweep.runner.local import is_wanted, run_here
 from sweep.runner.recorder import Recorder, new_results
-from sweep.runner.resume import find_resumable, fingerprint
+from sweep.runner.resume import find_resumable, fingerprint, is_done, still_to_do
 from sweep.worker.host import exclusive
 from sweep.workspace import Workspace
+
+TUNE = "tune"
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,10 @@ def execute(
         read_findings(workspace, target)  # A damaged file should stop a run in its first second.
     with _recording(order, workspace, progress) as recorder:
         remote = order.scheduler if recorder.writes else None
-        tasks = [task for task in order.tasks if task.key not in recorder.done]
+        tasks = still_to_do(order.tasks, recorder.earlier)
         deadline = time.monotonic() + (order.budget_s if recorder.writes else math.inf)
         if order.any_target and not remote:
-            tasks = [task for task in tasks if is_present(task, deadline)]
+            tasks = [task for task in tasks if is_wanted(task, deadline)]
         if remote:
             from sweep.runner.cluster import run_on_cluster
 
@@ -73,10 +75,18 @@ def execute(
             budget = deadline, order.shares_budget
             cells = run_here(arrange(tasks), workspace, recorder.folder, progress, *budget)
         by_key = {task.key: task for task in tasks}
-        for result in cells:
-            task = by_key[result.cell.model, result.cell.target]
-            recorder.add(review(task, result, recorder.run_id))
-            progress.finish(result.cell)
+        try:
+            for result in cells:
+                task = by_key[result.cell.model, result.cell.target]
+                stopped = result.cell.search is Ending.INTERRUPTED
+                recorder.add(result if stopped else review(task, result, recorder.run_id))
+                if stopped:
+                    raise KeyboardInterrupt
+                progress.finish(result.cell)
+        except KeyboardInterrupt:
+            if order.kind != TUNE:
+                raise
+            return recorder.finish(complete=False)  # The best so far is an answer.
         return recorder.finish()
 
 
@@ -109,4 +119,6 @@ def _recording(order: Order, workspace: Workspace, progress: Progress) -> Iterat
 def _resuming(earlier: Results | None, cells: int) -> str:
     if earlier is None:
         return "There is no run to resume, so this one starts anew."
-    return f"Resuming {earlier.run.id}: {len(earlier.cells)} of {cells} cells are done."
+    return (
+        f"Resuming {earlier.run.id}: {sum(map(is_done, earlier.cells))} of {cells} cells are done."
+    )

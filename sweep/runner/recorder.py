@@ -17,6 +17,7 @@ from sweep.knowledge.learn import learn_all, mark_stale
 from sweep.protocol import Protocol
 from sweep.results.records import Cell, Results, Run, Trial
 from sweep.results.store import new_run_id, write_pending, write_results
+from sweep.runner.resume import without
 from sweep.targets.device import State
 from sweep.worker.host import describe_host, power_warnings
 from sweep.workspace import Workspace
@@ -57,10 +58,10 @@ class _Chore:
 class Recorder:
     def __init__(self, workspace: Workspace, results: Results, scratch: Path | None = None) -> None:
         """With a `scratch` folder for the cells' files, nothing is written to the workspace."""
-        self._workspace, self._first = workspace, results
+        self._workspace, self.earlier = workspace, results
         self.writes, self.run_id = scratch is None, results.run.id
         self.folder = scratch or workspace.results / self.run_id
-        self.done = {(cell.model, cell.target) for cell in results.cells}
+        self._unfinished = {(cell.model, cell.target) for cell in results.cells if cell.search}
         self._added: list[CellResult] = []
         self._learned = list(results.learned)
         self._started, self._unsaved = time.monotonic() - results.run.wall_s, False
@@ -71,19 +72,26 @@ class Recorder:
     def start(self) -> None:
         """A resumed run may have been killed between storing a cell and learning from it."""
         trials = defaultdict(list)
-        for trial in self._first.trials:
+        for trial in self.earlier.trials:
             trials[trial.model, trial.target].append(trial)
-        for cell in self._first.cells:
+        for cell in self.earlier.cells:
             self._learn(cell, trials[cell.model, cell.target])
         self._save()
 
     def add(self, result: CellResult) -> None:
+        key = result.cell.model, result.cell.target
+        if resumed := key in self._unfinished:
+            if result.cell.search is None:  # It got nowhere this time, so what it had stands.
+                return
+            self.earlier = without(self.earlier, {key})
         self._added.append(result)
         if not self.writes:
             return
         self._unsaved = True
-        if not self._saving.do_if_due():
-            alone = _joined(Results(run=self._first.run), [result])
+        if resumed:
+            self._save()
+        elif not self._saving.do_if_due():
+            alone = _joined(Results(run=self.earlier.run), [result])
             write_pending(self.folder, len(self._added), alone)
         if self._learn(result.cell, result.trials):
             self._unsaved = True
@@ -98,19 +106,19 @@ class Recorder:
             if self._unsaved:
                 self._save()
 
-    def finish(self) -> Results:
+    def finish(self, *, complete: bool = True) -> Results:
         from sweep.report.html import write_report
 
         if not self.writes:
             return self._results(complete=True)
-        results = self._save(complete=True)
+        results = self._save(complete=complete)
         write_report(self.folder, self._workspace)
         cache.prune()
         return results
 
     def _learn(self, cell: Cell, trials: Sequence[Trial]) -> bool:
         if (
-            self._first.run.kind == "compare"
+            self.earlier.run.kind == "compare"
             or not cell.device
             or cell.device.state is State.ABSENT
         ):
@@ -143,7 +151,7 @@ class Recorder:
         return results
 
     def _results(self, complete: bool) -> Results:
-        results = _joined(self._first, self._added)
+        results = _joined(self.earlier, self._added)
         run = results.run.replace(
             complete=complete,
             wall_s=round(time.monotonic() - self._started, 3),

@@ -16,7 +16,7 @@ from sweep.catalog import (
     find_catalog,
     read_catalog,
 )
-from sweep.cell.task import CellTask, Options
+from sweep.cell.task import SEARCH_S, CellTask, Options, Tuning
 from sweep.check.limits import parse_limits
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
@@ -26,14 +26,15 @@ from sweep.models.samples import SamplesArgument
 from sweep.models.samples.spool import Spool, spool
 from sweep.models.sources import ModelRef, unique_names
 from sweep.plan import NAMED_HYPOTHESES
-from sweep.protocol import Protocol
-from sweep.runner.loop import Order
+from sweep.protocol import AUTO, Protocol
+from sweep.runner.loop import TUNE, Order
 from sweep.targets import TARGETS, get_target
 from sweep.usercode import UserFunction
 from sweep.worker.runtimes import get_runtime
 from sweep.workspace import PathLike, Workspace
 
 DEFAULT_CATALOG = "demo"
+_OVERHEAD_S = 2.5
 _UNITS_S = {"h": 3600, "m": 60, "min": 60, "s": 1}
 
 
@@ -75,10 +76,14 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     _require_runtimes(
         [*baselines.values(), *(f for t in hypotheses.values() for f in (t or {}).values())]
     )
-    options = replace(request.options, protocol=override(catalog.protocol, request.protocol))
+    tuning = _tuning(kind, request, catalog)
+    protocol = catalog.protocol.replace(iterations=AUTO) if tuning else catalog.protocol
+    options = replace(request.options, protocol=override(protocol, request.protocol))
     entries = with_inputs(catalog.models, request)
     tasks = [
-        CellTask(entry, t, options, baselines[t], hypotheses[t], request.force, t in named)
+        CellTask(
+            entry, t, options, baselines[t], hypotheses[t], request.force, t in named, tuning=tuning
+        )
         for entry in entries
         for t in targets
     ]
@@ -88,11 +93,26 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
         options,
         catalog.name,
         any_target=not named and not catalog.targets,
-        budget_s=parse_budget(request.budget),
+        budget_s=_search_budget_s(request, len(entries))
+        if kind == TUNE
+        else parse_budget(request.budget),
         resume=request.resume,
         shard=request.shard,
         scheduler=request.scheduler,
     )
+
+
+def _tuning(kind: str, request: Request, catalog: Catalog) -> Tuning | None:
+    confined = bool(request.hypotheses or request.flags)
+    if kind == TUNE:
+        return Tuning(confined)
+    return Tuning(confined, SEARCH_S) if kind == "nightly" and catalog.tune else None
+
+
+def _search_budget_s(request: Request, models: int) -> float:
+    """Starting up, exporting and reporting come out of it too."""
+    whole_s = SEARCH_S * models if request.budget is None else parse_budget(request.budget)
+    return whole_s - min(_OVERHEAD_S, whole_s / 3)
 
 
 def override(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:

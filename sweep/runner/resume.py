@@ -1,21 +1,21 @@
 """Picking up an interrupted run where it stopped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from sweep import cache
 from sweep.cell.prepare import model_of
 from sweep.cell.task import CellTask
 from sweep.errors import ModelError, SweepError
-from sweep.results.records import BASELINE, Cell, Results, Run
+from sweep.results.records import BASELINE, Cell, Ending, Results, Run
 from sweep.results.store import read_results, run_folders
 from sweep.targets.device import State
 from sweep.workspace import Workspace
 
 # Left out while unused, so that a run of the first release can still be resumed.
-_LATER_FIELDS = ("copy", "rivals", "samples", "preprocessor", "limits")
+_LATER_FIELDS = ("copy", "rivals", "tuning", "samples", "preprocessor", "limits")
 
 
 def fingerprint(tasks: Sequence[CellTask]) -> str:
@@ -56,12 +56,17 @@ def _newest_first(workspace: Workspace, kind: str) -> Iterator[Results]:
 
 def _finished(results: Results) -> Results:
     """A cell that could not be swept, had no device, or was left by the budget is tried again."""
-    cells = tuple(cell for cell in results.cells if not cell.error and not _untouched(cell))
-    keys = {(cell.model, cell.target) for cell in cells}
+    failed = (cell for cell in results.cells if cell.error or _untouched(cell))
+    return without(results, {(cell.model, cell.target) for cell in failed})
+
+
+def without(results: Results, cells: Set[tuple[str, str]]) -> Results:
+    """`cells` are pairs of a model and a target."""
     return results.replace(
-        cells=cells,
-        trials=tuple(trial for trial in results.trials if (trial.model, trial.target) in keys),
-        champions=tuple(best for best in results.champions if (best.model, best.target) in keys),
+        **{
+            rows: tuple(r for r in getattr(results, rows) if (r.model, r.target) not in cells)
+            for rows in ("cells", "trials", "champions")
+        }
     )
 
 
@@ -90,3 +95,20 @@ def _change(task: CellTask, cell: Cell) -> str | None:
     if cell.inputs not in (None, model.data_key):
         return f"the inputs {task.model.samples or task.model.inputs} have"
     return None
+
+
+def is_done(cell: Cell) -> bool:
+    return cell.search in (None, Ending.FINISHED)
+
+
+def still_to_do(tasks: Sequence[CellTask], earlier: Results) -> list[CellTask]:
+    """The cells that a run has not finished. A search goes on from the trials that it has."""
+    done = {(cell.model, cell.target) for cell in earlier.cells if is_done(cell)}
+
+    def resumed(task: CellTask) -> CellTask:
+        if task.tuning is None:
+            return task
+        own = tuple(trial for trial in earlier.trials if (trial.model, trial.target) == task.key)
+        return replace(task, tuning=replace(task.tuning, earlier=own))
+
+    return [resumed(task) for task in tasks if task.key not in done]

@@ -19,6 +19,8 @@ from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
 
 _FAR_SLOWER = 1.5
 _ROUNDS_TO_TELL = 5
+_LOSING = ((3, 0.2), (6, 0.05), (12, 0.0))
+"""After so many rounds of a race, the log ratio beyond which a trial has lost."""
 _CRAWLING = 3.0
 _RUN_TIMEOUT_S = 60.0
 _UNLIMITED_S = 1e9
@@ -135,6 +137,7 @@ def interleave(
     on_round: Callable[[float], None],
     *,
     short: bool = False,
+    racing: bool = False,
     pace_ms: float | None = None,
 ) -> Session:
     """Time the candidates in rounds, each round in a new order. The first reference sets the pace.
@@ -158,6 +161,7 @@ def interleave(
             for each in running:
                 each.timing.ended_early = all(_is_far_slower(each.timing, o) for o in against)
             running = [each for each in running if not has_enough(each.timing, against, protocol)]
+            running = [each for each in running if not (racing and _has_lost(each, lead))]
             over = (short or protocol.auto) and bool(trials) and not running
             on_round((len(blocks) - done if over else 1) / len(blocks))
             if over:
@@ -177,6 +181,13 @@ def has_enough(trial: Timing, references: Sequence[Timing], protocol: Protocol) 
         return trial.ended_early
     theirs = [each.block_medians_ms for each in references]
     return stats.is_precise(trial.block_medians_ms, theirs, protocol.threshold)
+
+
+def _has_lost(trial: TimedWorker, leader: TimedWorker) -> bool:
+    """The more rounds there have been, the less it may lag."""
+    ours, theirs = trial.timing.block_medians_ms, leader.timing.block_medians_ms
+    lag = stats.session_log_ratio(ours, [theirs])
+    return any(len(ours) >= rounds and lag > most for rounds, most in _LOSING)
 
 
 def _is_far_slower(trial: Timing, baseline: Timing) -> bool:

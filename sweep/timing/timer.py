@@ -40,8 +40,8 @@ def group_size(candidates: Sequence[Candidate], available_bytes: int) -> int:
 
 @dataclass
 class Timer:
-    references: tuple[Candidate, Candidate]
-    """The baseline and the control."""
+    references: tuple[Candidate, ...]
+    """The baseline and the control, or a race's leader."""
     trials: dict[str, Candidate]
     protocol: Protocol
     alternating: bool = False
@@ -50,6 +50,8 @@ class Timer:
     """Trials that kept failing with the device to themselves."""
     notes: list[str] = field(default_factory=list)
     disturbed: bool = False
+    racing: bool = False
+    """A trial leaves its session as soon as it cannot win."""
 
     def __post_init__(self) -> None:
         self._rng = random.Random()
@@ -94,7 +96,15 @@ class Timer:
         def on_round(share: float) -> None:
             self.on_progress(share * (len(group) + 2))
 
-        return interleave(self.references, group, self.protocol, self._rng, on_round, short=short)
+        return interleave(
+            self.references,
+            group,
+            self.protocol,
+            self._rng,
+            on_round,
+            short=short,
+            racing=self.racing,
+        )
 
     def _one_at_a_time(self, candidates: list[Candidate]) -> Session:
         """Whole sessions in a random order. Each counts as one block of one round."""

@@ -1,0 +1,1 @@
+"""A cell whose hypotheses come from a search."""

@@ -1,0 +1,121 @@
+"""A tuned cell: rounds of the search while the budget lasts, each new leader put to the proof."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sweep.cell.checking import check_baseline, check_step, given_up, skipped
+from sweep.cell.estimate import timing_s
+from sweep.cell.planning import Plan
+from sweep.cell.records import trial_record
+from sweep.cell.task import CellResult, CellTask
+from sweep.cell.tuning.proof import prove
+from sweep.cell.tuning.result import tuned
+from sweep.cell.tuning.rounds import steps_of, try_round
+from sweep.cell.tuning.space import space_of
+from sweep.cell.tuning.tried import Tried, step_of
+from sweep.check.setup import Setup, Workers
+from sweep.flags.parse import is_precision
+from sweep.report.gain import best_so_far
+from sweep.report.progress import Progress
+from sweep.results.records import CONTROL, Ending, Status
+from sweep.search.stages import next_round
+from sweep.search.standing import is_upheld
+from sweep.timing.measurement import Measurement
+from sweep.timing.race import race
+from sweep.worker.deadline import OutOfTime, time_limit
+
+_WORTH_PROVING_AT_ONCE = 0.15
+"""A gain over the confirmed best that an interruption should not lose."""
+_MOST_RESERVED = 0.4
+
+
+def tune_cell(
+    task: CellTask, setup: Setup, workers: Workers, plan: Plan, folder: Path, progress: Progress
+) -> CellResult:
+    """Whenever it is ended, it has the best that has been confirmed."""
+    progress.stage(f"{task.title}: checking the baseline")
+    tried, ending = _begin(task, setup, workers, plan), Ending.DEVICE_FAILED
+    try:
+        if tried.standing(setup).ran:
+            for step in _search(task, setup, workers, plan, tried, progress):
+                tried, ending = step
+    except OutOfTime:
+        ending = Ending.OUT_OF_TIME
+    except KeyboardInterrupt:
+        ending = Ending.INTERRUPTED
+    workers.close()
+    return tuned(task, setup, plan.cell, tried, ending, folder)
+
+
+def _search(
+    task: CellTask, setup: Setup, workers: Workers, plan: Plan, tried: Tried, progress: Progress
+) -> Iterator[tuple[Tried, Ending]]:
+    """After each step: all that was tried, and why the search would have ended there."""
+    space, reserve_s = space_of(task, setup, workers, plan), _reserve_s(task, setup, tried)
+    while not (tried.device_failed or given_up(setup, tried.checks)):
+        standing, ending = tried.standing(setup), Ending.OUT_OF_TIME
+        leader, best = standing.leader, standing.proven.leader
+        unproven = leader is not standing.baseline and not is_upheld(leader)
+        progress.advance(1 - task.budget.share_left_s() / task.budget.share_s)
+        if not (unproven and standing.beats(leader, best, _WORTH_PROVING_AT_ONCE)):
+            # What is left of the budget beyond the reserve goes to the search.
+            with suppress(OutOfTime), time_limit(task.budget.share_left_s() - reserve_s):
+                if asked := next_round(space, standing):
+                    progress.stage(f"{task.title}: {best_so_far(leader)}; trying {asked.purpose}")
+                    steps = list(steps_of(task, setup, plan, asked, tried))
+                    tried = try_round(plan.cell, setup, workers, steps, asked.on_top_of, tried)
+                else:
+                    ending = Ending.FINISHED
+            if tried.standing(setup) != standing or tried.device_failed:
+                yield tried, Ending.OUT_OF_TIME
+                continue
+        if not unproven:
+            yield tried, ending
+            return
+        progress.stage(f"{task.title}: {best_so_far(leader)}; confirming it")
+        with time_limit(task.budget.share_left_s()):
+            tried = prove(plan.cell, setup, workers, leader, tried)
+        if is_upheld(proven := tried.trials[leader.hypothesis]):
+            progress.say(f"{task.title}: confirmed, {best_so_far(proven)}")
+        yield tried, Ending.OUT_OF_TIME
+    yield tried, Ending.DEVICE_FAILED
+
+
+def _begin(task: CellTask, setup: Setup, workers: Workers, plan: Plan) -> Tried:
+    """The baseline, what is skipped from the start, and what a resumed search has tried."""
+    start = check_baseline(setup, workers)
+    for step in (s for s in plan.steps if not s.skip and any(map(is_precision, s.flags))):
+        if start.baseline is None and not given_up(setup, start):  # An NPU may refuse floats.
+            start = start.then(step, check_step(setup, workers, step, start))
+    timed = Measurement()
+    if start.baseline and not setup.preflight:
+        workers.close()
+        timed = race(setup, start.baseline, ())
+    tried = Tried(start, start).with_baseline(plan.cell, setup, timed)
+    for step in (step for step in plan.steps if step.skip):
+        record = trial_record(plan.cell, setup, step, skipped(setup, step.skip or ""), start, timed)
+        tried = tried.recorded(record)
+    return _resumed(task, setup, workers, tried) if tried.standing(setup).ran else tried
+
+
+def _resumed(task: CellTask, setup: Setup, workers: Workers, tried: Tried) -> Tried:
+    """A champion is built again at once, so that it can be exported whenever the search ends."""
+    earlier = task.tuning.earlier if task.tuning else ()
+    anew = {CONTROL, *tried.trials}
+    done = (t for t in earlier if t.status not in (Status.SKIPPED, Status.UNAVAILABLE))
+    tried = tried.recorded(*(trial for trial in done if trial.hypothesis not in anew))
+    for trial in tried.standing(setup).proven.ran[1:]:
+        outcome = check_step(setup, workers, step_of(trial), tried.start)
+        tried = tried.checked(step_of(trial), outcome)
+        if tried.candidate(trial) is None:
+            tried = tried.recorded(trial.replace(search=None))
+    return tried
+
+
+def _reserve_s(task: CellTask, setup: Setup, tried: Tried) -> float:
+    """The time to keep for confirming the last leader."""
+    baseline = tried.start.baseline
+    assert baseline
+    timing = 0 if setup.preflight else timing_s(setup.protocol, baseline.run_ms, 3)
+    return min(baseline.check_s + timing, _MOST_RESERVED * task.budget.share_s)

@@ -1,0 +1,75 @@
+"""A tuned cell's record, and its champions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sweep.cell.champion import Winner, is_exact, with_recommendation
+from sweep.cell.export import export
+from sweep.cell.result import save_samples, swept
+from sweep.cell.task import CellResult, CellTask
+from sweep.cell.tuning.tried import Tried
+from sweep.check.setup import Setup
+from sweep.results.records import Cell, Ending, Trial
+from sweep.search.frontier import frontier
+from sweep.search.standing import Standing, is_upheld
+
+
+def tuned(
+    task: CellTask, setup: Setup, cell: Cell, tried: Tried, ending: Ending, folder: Path
+) -> CellResult:
+    standing = tried.standing(setup)
+    whole = ending is Ending.FINISHED and not (task.tuning and task.tuning.confined)
+    if whole and (best := standing.proven.leader).search and is_upheld(best):
+        tried = tried.recorded(best.replace(search=best.search.replace(best_within=cell.limits)))
+    trials = tuple(tried.trials.values())
+    stages = tried.confirmations or {"": tried.timed}
+    timed = replace(
+        tried.timed, disturbed=any(m.disturbed for m in (tried.timed, *stages.values()))
+    )
+    cell = swept(cell, setup, tried.checks, timed, trials)
+    cell = cell.replace(search=ending, timed_s=save_samples(task, folder, stages))
+    if not standing.ran:
+        return CellResult(cell=cell, trials=trials)
+    winners = with_recommendation(_winners(setup, tried, standing.proven))
+    return CellResult(
+        cell=cell.replace(
+            frontier=tuple(trial.hypothesis for trial in frontier(standing)),
+            notes=(*cell.notes, *_second_looks(standing)),
+            warnings=(*cell.warnings, *_unsupported(standing)),
+        ),
+        trials=trials,
+        champions=tuple(export(task, setup, winner, folder) for winner in winners),
+    )
+
+
+def _winners(setup: Setup, tried: Tried, proven: Standing) -> list[Winner]:
+    """The best exact one, and after it the one that trades accuracy, if that leads."""
+    trials = proven.baseline, proven.exact_leader, proven.leader
+    by_kind = {winner.exact: winner for winner in (_winner(setup, tried, t) for t in trials)}
+    return sorted(by_kind.values(), key=lambda winner: not winner.exact)
+
+
+def _winner(setup: Setup, tried: Tried, trial: Trial) -> Winner:
+    candidate, baseline = tried.candidate(trial), tried.start.baseline
+    assert candidate and baseline
+    exact = is_exact(setup, candidate, baseline)
+    return Winner(candidate, exact, trial.median_ms, trial.ratio, trial.ratio_ci)
+
+
+def _second_looks(standing: Standing) -> Iterator[str]:
+    refused = (t.accuracy for t in standing.ran if is_upheld(t) is False)
+    if standing.may_trade and (count := sum(bool(a and a.meets is False) for a in refused)):
+        yield (
+            f"The held-out samples refused {count} earlier choice(s), so a figure close to its "
+            "limit may be a little flattering."
+        )
+
+
+def _unsupported(standing: Standing) -> Iterator[str]:
+    if standing.limits and not standing.may_trade:
+        found = (
+            t.accuracy for t in standing.ran if t is standing.baseline or is_upheld(t) is False
+        )
+        reasons = (a.reason for a in found if a and a.reason and not standing.misses(a))
+        yield f"Only exact settings can be recommended. {next(reasons, '')}"

@@ -1,0 +1,40 @@
+"""Paragraphs and tables for a terminal of 80 columns."""
+
+import textwrap
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from sweep.report.text import printable
+
+_WIDEST = 100
+_OF_WORDS = ("Verdict", "Status", "Flags", "Target")
+
+
+def new_table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), safe_box=True)
+    table.add_column(first, overflow="fold")
+    for title in map(printable, others):
+        table.add_column(title, justify="left" if title in _OF_WORDS else "right", overflow="fold")
+    return table
+
+
+def say(out: Console, lines: Iterable[str], style: str = "", indent: int = 3) -> None:
+    for line in lines:
+        wrapped = textwrap.fill(
+            printable(line),
+            min(out.width, _WIDEST),
+            initial_indent=" ",
+            subsequent_indent=" " * indent,
+            break_on_hyphens=False,
+        )
+        out.print(Text(wrapped, style))
+
+
+def span(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,167 @@
+"""The answer for each model: which folder to ship and what that gains, or why to keep it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath, PurePosixPath
+
+from sweep.check.accuracy import Accuracy
+from sweep.check.limits import COSINE, ERROR, TOP1
+from sweep.report.accuracy import accuracy_text, brief_accuracy
+from sweep.report.answer import CellView
+from sweep.report.gain import short_flags, size_text, speed_up
+from sweep.report.text import change, duration
+from sweep.results.records import Champion, Ending, Status, Trial
+from sweep.stats import Verdict
+
+Line = tuple[str, str]
+_WORTH_MENTIONING = 0.9
+_UNFINISHED = {
+    Ending.OUT_OF_TIME: "The budget ended before the search did. Add --resume to go on.",
+    Ending.INTERRUPTED: "The search was interrupted. Add --resume to go on.",
+    Ending.DEVICE_FAILED: "The device stopped working. Check `sweep doctor`, then add --resume.",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    model: str
+    advice: str
+    folder: str | None
+    """What to ship."""
+    lines: tuple[Line, ...]
+
+
+def answers(views: Sequence[CellView], run_folder: PurePath) -> list[Answer]:
+    """For each model that has a champion."""
+    by_model: dict[str, list[tuple[CellView, Champion]]] = defaultdict(list)
+    for view in views:
+        by_model[view.cell.model] += [(view, best) for best in _recommended(view)]
+    return [
+        _answer(sorted(found, key=lambda pair: _rank(pair[1])), run_folder)
+        for found in by_model.values()
+        if found
+    ]
+
+
+def _recommended(view: CellView) -> list[Champion]:
+    """The first release marked none, and recommended the exact one."""
+    marked = [best for best in view.champions if best.recommended]
+    return (marked or [best for best in view.champions if best.exact])[:1]
+
+
+def _rank(best: Champion) -> tuple[bool, bool, float]:
+    misses = best.accuracy is not None and best.accuracy.meets is False
+    return misses, best.emulated, best.median_ms or math.inf
+
+
+def _answer(found: Sequence[tuple[CellView, Champion]], run_folder: PurePath) -> Answer:
+    (view, best), others = found[0], found[1:]
+    baseline = next((t for t in view.trials if t.status in (Status.TIMED, Status.ESTIMATED)), None)
+    rest = [
+        *(("Limit", text) for text in _missed(best)),
+        *(("Faster", text) for text in _looser(view, best)),
+        *(("Also", _other_target(other)) for _, other in others),
+        *(
+            ("Note", _UNFINISHED[e])
+            for e in _UNFINISHED
+            if any(v.cell.search is e for v, _ in found)
+        ),
+    ]
+    if not (best.flags or view.cell.baseline_flags or best.emulated) or not (
+        best.path and baseline
+    ):
+        advice = f"keep what you have, on {best.target}"
+        return Answer(best.model, advice, None, (("Speed", _no_gain(view, best)), *rest))
+    folder = run_folder.joinpath(*PurePosixPath(best.path).parts[:2])
+    advice = f"try this folder on a real {best.target}" if best.emulated else "ship this folder"
+    return Answer(best.model, advice, str(folder), (*_gains(view, best, baseline), *rest))
+
+
+def _no_gain(view: CellView, best: Champion) -> str:
+    within = " within the limit" if view.cell.limits else " with the same outputs"
+    median = f"{duration(best.median_ms)}. " if best.median_ms else ""
+    return f"{median}Nothing that was tried is confirmed to be faster{within}."
+
+
+def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
+    if fault := view.baseline_fault:
+        yield "Why", f"The model as given does not work here. {fault.reason}"
+    yield "Speed", _preflight(view, best) if best.ratio is None else _speed(view, best, baseline)
+    lossless = best.exact and not view.cell.baseline_flags
+    limits = f". The limit is {' and '.join(view.cell.limits)}" if view.cell.limits else ""
+    text = "the same outputs, to rounding" if lossless else accuracy_text(best.accuracy) + limits
+    yield "Accuracy", f"{text}."
+    if best.size_mb and baseline.size_mb:
+        differs = abs(best.size_mb / baseline.size_mb - 1) > 0.01
+        instead = f" instead of {size_text(baseline.size_mb)}" * differs
+        yield "Size", f"{size_text(best.size_mb)}{instead}."
+    yield "Flags", short_flags((*view.cell.baseline_flags, *best.flags)) or "none"
+
+
+def _speed(view: CellView, best: Champion, baseline: Trial) -> str:
+    emulated = " (EMULATED: not a device's time)" * best.emulated
+    ours = f"{duration(best.median_ms or 0)} on {best.target}{emulated}"
+    if not (best.ratio and best.ratio_ci and best.median_ms):
+        return f"{ours}."
+    flags = (*view.cell.baseline_flags, *baseline.flags)
+    than = f"the baseline ({short_flags(flags)})" if flags else "the original"
+    low, high = map(speed_up, reversed(best.ratio_ci))
+    return (
+        f"{speed_up(best.ratio)} as fast as {than} (95% interval {low} to {high}): "
+        f"{ours}, instead of {duration(best.median_ms / best.ratio)}."
+    )
+
+
+def _preflight(view: CellView, best: Champion) -> str:
+    trial = next((t for t in view.trials if t.hypothesis == best.hypothesis), None)
+    facts = []
+    if trial and (placed := trial.placement):
+        on_cpu = sum(placed.fallback_ops.values())
+        facts.append(f"{placed.partitions} partition(s), {on_cpu} node(s) on the CPU")
+    if trial and trial.cycle_ratio and trial.flags:
+        facts.append(f"estimated cycles {change(trial.cycle_ratio)}")
+    return f"not measured, since {best.target} is emulated here. {'; '.join(facts)}."
+
+
+def _missed(best: Champion) -> Iterator[str]:
+    if best.accuracy and best.accuracy.meets is False:
+        yield f"Nothing that was tried meets it. {best.accuracy.reason}"
+
+
+def _looser(view: CellView, best: Champion) -> Iterator[str]:
+    """What a limit, or a looser one, would buy."""
+    seen = (t for t in view.trials if t.hypothesis in view.cell.frontier or _is_sure_gain(t))
+    faster = [
+        (trial.ratio, trial.accuracy)
+        for trial in seen
+        if trial.ratio and trial.ratio < (best.ratio or 0) * _WORTH_MENTIONING
+        if trial.accuracy and not trial.accuracy.ruined
+    ]
+    if not faster:
+        return
+    ratio, accuracy = min(faster, key=lambda pair: pair[0])
+    real = "" if view.cell.inputs else ", and real inputs with --samples"
+    how = "That takes a looser limit" if view.cell.limits else f"Add --accuracy {_limit(accuracy)}"
+    yield f"About {speed_up(ratio)} as fast at {brief_accuracy(accuracy)}. {how}{real}."
+
+
+def _is_sure_gain(trial: Trial) -> bool:
+    return trial.verdict is Verdict.FASTER and trial.confirmed
+
+
+def _limit(accuracy: Accuracy) -> str:
+    """A round limit that it meets. Cosine flatters a classifier, so top-1 goes first."""
+    for metric in (TOP1, COSINE):
+        if (mean := accuracy.mean(metric)) is not None:
+            low = accuracy.intervals.get(metric, (mean, mean))[0]
+            return f"{metric}={min(0.99, math.floor(low * 100) / 100):g}"
+    return f"{ERROR}={2 * (accuracy.error or 0):.1g}"
+
+
+def _other_target(best: Champion) -> str:
+    if best.median_ms is None or best.emulated:
+        return f"{best.target} is emulated here, so its speed is not known."
+    misses = ", but misses the limit" * (_rank(best)[0])
+    return f"{best.target} takes {duration(best.median_ms)}{misses}, timed apart from this one."

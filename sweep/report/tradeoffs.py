@@ -1,0 +1,88 @@
+"""Tables of what speed costs: a search's frontier, and the files of a comparison."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.table import Table
+
+from sweep.report.accuracy import accuracy_columns, basis
+from sweep.report.answer import CellView
+from sweep.report.gain import short_flags, size_text, speed_up
+from sweep.report.screen import new_table, span
+from sweep.report.text import change, printable
+from sweep.results.digest import FAULTS
+from sweep.results.records import CONTROL, Status, Trial
+
+_OUTCOMES = {
+    Status.NO_OP: "changed nothing",
+    Status.SKIPPED: "skipped",
+    **dict.fromkeys(FAULTS, "failed"),
+    Status.WRONG_OUTPUT: "gave wrong outputs",
+}
+
+
+def frontier_table(view: CellView) -> Table:
+    trials, timed = view.frontier, any(trial.median_ms for trial in view.frontier)
+    metrics = _metrics(trials)
+    speed = ("Speed",) if timed else ("On CPU", "Cycles")
+    table = new_table("", *speed, *metrics, "Size", "Flags")
+    for trial in trials:
+        figures = accuracy_columns(trial.accuracy)
+        best = any(c.recommended and c.hypothesis == trial.hypothesis for c in view.champions)
+        row = (
+            ">" * best,
+            *((_speed(trial),) if timed else _placed(trial)),
+            *(figures.get(metric, "") for metric in metrics),
+            size_text(trial.size_mb) if trial.size_mb else "",
+            short_flags(trial.flags) or "the baseline",
+        )
+        table.add_row(*map(printable, row), style="bold" if best else None)
+    return table
+
+
+def frontier_legend(view: CellView) -> Iterator[str]:
+    trials = [trial for trial in view.trials[1:] if trial.hypothesis != CONTROL]
+    outcomes = Counter(_OUTCOMES[trial.status] for trial in trials if trial.status in _OUTCOMES)
+    which = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    yield (
+        f"{len(trials)} configurations in {span(view.cell.wall_s)}{f' ({which})' * bool(which)}. "
+        "These are the best at each accuracy; > marks the one that is recommended."
+    )
+    if any(_is_rough(trial) for trial in view.frontier):
+        yield "~ marks figures from the search: not confirmed, and not on held-out samples."
+
+
+def _is_rough(trial: Trial) -> bool:
+    return bool(trial.flags) and trial.search is not None and trial.search.upheld is None
+
+
+def _speed(trial: Trial) -> str:
+    rough = trial.ratio != 1 and trial.ratio_ci is None
+    return "~" * rough + speed_up(trial.ratio or 1)
+
+
+def _placed(trial: Trial) -> tuple[str, str]:
+    on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
+    cycles = change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else ""
+    return "~" * _is_rough(trial) + str(on_cpu), cycles
+
+
+def costs_table(trials: Sequence[Trial]) -> Table:
+    files = [trial for trial in trials if trial.hypothesis != CONTROL]
+    metrics = _metrics(files)
+    table = new_table("Model", "Size", "Memory", *metrics)
+    for trial in files:
+        figures = accuracy_columns(trial.accuracy)
+        sizes = (size_text(mb) if mb else "" for mb in (trial.size_mb, trial.peak_memory_mb))
+        row = trial.hypothesis, *sizes, *(figures.get(metric, "") for metric in metrics)
+        table.add_row(*map(printable, row))
+    return table
+
+
+def costs_legend(trials: Sequence[Trial]) -> Iterator[str]:
+    for text in dict.fromkeys(basis(trial.accuracy) for trial in trials if trial.accuracy):
+        yield f"Accuracy is against the first model, {text}."
+
+
+def _metrics(trials: Sequence[Trial]) -> list[str]:
+    return list(dict.fromkeys(metric for t in trials for metric in accuracy_columns(t.accuracy)))

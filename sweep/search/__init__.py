@@ -1,0 +1,1 @@
+"""The search of `sweep tune`: past trials in, next hypotheses out. Pure."""

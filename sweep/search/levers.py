@@ -1,0 +1,103 @@
+"""The changes to try, from the flag registry, the target, the analyzer and the knowledge."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+
+from sweep.flags.parse import is_lossy, keeps_layer
+from sweep.flags.registry import GRAPH_FLAGS, LEVERS, OFF
+from sweep.knowledge.matching import relevant
+from sweep.knowledge.records import Finding
+from sweep.results.records import Cell
+from sweep.search.space import Flags
+from sweep.targets import Target
+
+_MOST_KNOWN = 3
+_SHARE_OF_AN_OPTION = 0.1
+"""It touches every node, but seldom gains much."""
+
+
+@dataclass(frozen=True)
+class Processor:
+    cores: int
+    family: str
+    """`arm` or `x86`."""
+
+
+def registry_levers(target: Target, operators: Set[str], processor: Processor) -> list[Flags]:
+    """For a graph with these operators. Exact graph flags are found by applying them instead."""
+    lossy = [
+        name for name, row in GRAPH_FLAGS.items() if not row.exact and row.may_match(operators)
+    ]
+    options = [
+        lever.flag
+        for lever in LEVERS
+        if lever.may_match(operators) and lever.machines in ("", processor.family)
+        if lever.on_accelerators or not target.accelerator
+    ]
+    threads = [] if target.accelerator else _thread_counts(processor.cores)
+    return [(flag,) for flag in (*lossy, *threads, *options, *_provider_options(target))]
+
+
+def _thread_counts(cores: int) -> list[str]:
+    """The default is every core, which a small model or a mix of fast and slow cores cannot use."""
+    counts = {cores * 2 // 3, cores // 2, cores // 3, 1} - {0, cores}
+    return [f"threads={count}" for count in sorted(counts, reverse=True)]
+
+
+def _provider_options(target: Target) -> Iterator[str]:
+    """Those that reach the whole device are a matter of power, and of the target's own list."""
+    for key, values in target.known_options.items():
+        if key not in target.device_wide_options + target.load_time_options:
+            others = (v for v in values or () if v != target.default_options.get(key))
+            yield from (f"ep.{key}={value}" for value in others)
+
+
+def by_time(levers: Iterable[Flags], time_shares: Mapping[str, float]) -> list[Flags]:
+    """First those that touch the operators which take the most time."""
+
+    def share(flag: str) -> float:
+        row = GRAPH_FLAGS.get(flag.partition("=")[0].removeprefix(OFF))
+        if row is None:
+            return _SHARE_OF_AN_OPTION
+        # A fused or quantized kernel has the name of its operator in its own.
+        words = row.operators.replace("|", " ").split()
+        return sum(time for kernel, time in time_shares.items() if any(w in kernel for w in words))
+
+    return sorted(levers, key=lambda flags: -max(map(share, flags), default=0) * bool(time_shares))
+
+
+def known_wins(findings: Iterable[Finding], cell: Cell, may_trade: bool) -> list[Flags]:
+    """What won on this graph, then on others of its architecture; the largest gain first."""
+    everything = tuple(findings)
+    own = _by_gain(finding for finding in relevant(everything, cell) if finding.promises)
+    alike = _by_gain(f for f in everything if f.promises and _is_of_another_like(f, cell))
+    # Another model's layers have other names.
+    wins = [*own, *(tuple(flag for flag in flags if not keeps_layer(flag)) for flags in alike)]
+    allowed = (flags for flags in wins if may_trade or not any(map(is_lossy, flags)))
+    return list(dict.fromkeys(allowed))[:_MOST_KNOWN]
+
+
+def settled(findings: Iterable[Finding], cell: Cell) -> Flags | None:
+    """The latest winner of a whole search of this graph under the cell's limits."""
+    wins = (
+        (event.date or "", finding.flags)
+        for finding in relevant(findings, cell)
+        if finding.promises and finding.scope.fingerprint
+        for event in finding.evidence
+        if event.best_within is not None and set(event.best_within) == set(cell.limits)
+    )
+    return max(wins, default=("", None))[1]
+
+
+def _is_of_another_like(finding: Finding, cell: Cell) -> bool:
+    binding, model = finding.bound_to, finding.model
+    if not (binding and model and cell.device and binding.device == cell.device.name):
+        return False
+    return model.architecture == cell.architecture and binding.baseline_flags == cell.baseline_flags
+
+
+def _by_gain(findings: Iterable[Finding]) -> Sequence[Flags]:
+    def ratio(finding: Finding) -> float:
+        return next((event.ratio for event in reversed(finding.evidence) if event.ratio), 1.0)
+
+    return [finding.flags for finding in sorted(findings, key=ratio)]

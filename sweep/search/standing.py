@@ -1,0 +1,142 @@
+"""How the trials of a search stand: which are accurate enough, and which one leads."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sweep.check.accuracy import Accuracy
+from sweep.check.limits import Limit
+from sweep.flags.parse import is_lossy, is_of_recipe, keeps_layer
+from sweep.results.records import CONTROL, Status, Trial
+
+_SAFETY = 0.25
+"""The share of its 95% interval by which a mean must clear its limit: half a standard error.
+
+The fastest of many trials that just meet a limit is likely to be one that met it by luck.
+"""
+
+
+class Cost(NamedTuple):
+    """What a search minimizes."""
+
+    on_cpu: int
+    """In a preflight, the nodes that fall back. They count before any cycle does."""
+    time: float
+    """Latency over the baseline's, or in a preflight the compiler's cycles."""
+
+    def beats(self, other: "Cost", by: float) -> bool:
+        return (self.on_cpu, self.time) < (other.on_cpu, other.time * (1 - by))
+
+
+def cost_of(trial: Trial) -> Cost | None:
+    """None for a trial that did not run."""
+    if trial.status is Status.ESTIMATED:
+        on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
+        return Cost(on_cpu, trial.cycles or math.inf)
+    ratio = trial.search and trial.search.ratio
+    return Cost(0, ratio) if trial.status is Status.TIMED and ratio else None
+
+
+def trades_accuracy(flags: Iterable[str]) -> bool:
+    return any(is_lossy(flag) or is_of_recipe(flag) for flag in flags)
+
+
+def is_upheld(trial: Trial) -> bool | None:
+    return trial.search.upheld if trial.search else None
+
+
+@dataclass(frozen=True)
+class Standing:
+    trials: tuple[Trial, ...]
+    """The first that ran is the baseline."""
+    limits: tuple[Limit, ...] = ()
+    threshold: float = 0.03
+
+    def only(self, trials: Iterable[Trial]) -> "Standing":
+        return replace(self, trials=tuple(trials))
+
+    def find(self, flags: Sequence[str]) -> Trial | None:
+        """The trial of these flags; for a no-op, the trial that it equals."""
+        found = next((t for t in self.trials if t.flags == flags and t.hypothesis != CONTROL), None)
+        twins = (t for t in self.trials if found and t.hypothesis == found.same_as)
+        return next(twins, found)
+
+    @property
+    def ran(self) -> list[Trial]:
+        return [trial for trial in self.trials if cost_of(trial)]
+
+    @property
+    def baseline(self) -> Trial:
+        return self.ran[0]
+
+    @property
+    def may_trade(self) -> bool:
+        """Whether there is a limit, and the samples and the outputs can show that it is met."""
+        reported = [t.accuracy for t in self.ran if t is self.baseline or is_upheld(t) is not None]
+        doubted = (each for each in reported if each and each.meets is False)
+        return bool(self.limits) and all(self.misses(each) for each in doubted)
+
+    def misses(self, accuracy: Accuracy) -> bool:
+        """Whether it was measured to lie beyond a limit."""
+        means = ((limit, accuracy.mean(limit.metric)) for limit in self.limits)
+        return accuracy.ruined or any(m is not None and limit.room(m) < 0 for limit, m in means)
+
+    def is_fit(self, trial: Trial) -> bool:
+        """Whether it may be shipped, for all that is known."""
+        if not cost_of(trial) or is_upheld(trial) is False:
+            return False
+        if not self.may_trade:
+            return self.is_exact(trial)
+        accuracy = trial.accuracy
+        if trial is self.baseline or is_upheld(trial):
+            return accuracy is None or accuracy.meets is not False
+        if accuracy is None or accuracy.ruined:
+            return False
+        return all(_clears(accuracy, limit) for limit in self.limits)
+
+    def is_exact(self, trial: Trial) -> bool:
+        return not trades_accuracy(set(trial.flags) - set(self.baseline.flags))
+
+    @property
+    def leader(self) -> Trial:
+        """The best that meets the limits, or else the best exact one."""
+        fit = [trial for trial in self.ran if self.is_fit(trial)]
+        return self._best(fit) if fit else self.exact_leader
+
+    @property
+    def exact_leader(self) -> Trial:
+        return self._best([t for t in self.ran if self.is_exact(t) and is_upheld(t) is not False])
+
+    @property
+    def proven(self) -> "Standing":
+        """Of the baseline and the trials that have been confirmed."""
+        return self.only(t for t in self.ran if t is self.baseline or is_upheld(t))
+
+    def beats(self, trial: Trial, other: Trial, by: float | None = None) -> bool:
+        ours, theirs = cost_of(trial), cost_of(other)
+        return bool(ours and theirs and ours.beats(theirs, self.threshold if by is None else by))
+
+    def would_lead(self, trial: Trial) -> bool:
+        """Whether it is fast enough to take the lead, were it accurate enough."""
+        leader = self.leader
+        return bool(cost_of(trial)) and (self.beats(trial, leader) or not self.is_fit(leader))
+
+    def _best(self, trials: Sequence[Trial]) -> Trial:
+        """Of those about as fast as any: one that is confirmed, or else has the fewest flags."""
+        near = [t for t in trials if not any(self.beats(other, t) for other in trials)]
+
+        def preference(trial: Trial) -> tuple[bool, int, Cost | None]:
+            unproven = trial is not self.baseline and not is_upheld(trial)
+            return unproven, sum(not keeps_layer(flag) for flag in trial.flags), cost_of(trial)
+
+        return min(near, key=preference)
+
+
+def _clears(accuracy: Accuracy, limit: Limit) -> bool:
+    if (mean := accuracy.mean(limit.metric)) is None:
+        return False
+    low, high = accuracy.intervals.get(limit.metric, (mean, mean))
+    flawless = mean == 1 and limit.is_floor
+    doubt = 0 if flawless else mean - low if limit.is_floor else high - mean
+    return limit.room(mean) >= _SAFETY * doubt

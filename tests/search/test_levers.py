@@ -1,0 +1,31 @@
+from sweep.flags.parse import parse_flags
+from sweep.flags.registry import LEVERS
+from sweep.search.levers import Processor, by_time, registry_levers
+from sweep.targets import CPU, TARGETS
+
+
+def flags_of(target, operators, processor):
+    return [flag for (flag,) in registry_levers(target, operators, processor)]
+
+
+def test_every_lever_is_a_flag_in_its_one_spelling():
+    listed = [lever.flag for lever in LEVERS]
+    for target in TARGETS.values():
+        for flag in (*listed, *flags_of(target, {"Erf", "Cast"}, Processor(12, "arm"))):
+            assert parse_flags([flag], target) == (flag,)
+
+
+def test_levers_suit_the_graph_the_processor_and_the_target():
+    snapdragon = flags_of(CPU, {"MatMul", "Erf"}, Processor(12, "arm"))
+    assert {"threads=8", "session.mlas.disable_kleidiai=1", "gelu_approximation"} <= {*snapdragon}
+    small = flags_of(CPU, {"Conv"}, Processor(1, "x86"))
+    assert not any(word in flag for flag in small for word in ("threads", "kleidi", "gelu", "qdq"))
+    npu = flags_of(TARGETS["qnn_npu"], {"Conv"}, Processor(12, "arm"))
+    assert "ep.htp_graph_finalization_optimization_mode=2" in npu
+    assert not any(word in flag for flag in npu for word in ("threads", "performance", "mode=3"))
+
+
+def test_levers_go_by_where_the_time_goes():
+    levers = [("no_skip_layer_norm_fusion",), ("threads=1",), ("no_nchwc_transformer",)]
+    assert by_time(levers, {"FusedConv": 0.95, "SkipLayerNormalization": 0.05}) == levers[::-1]
+    assert by_time(levers, {}) == levers

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import count
 
 from sweep.cell.champion import may_win
-from sweep.cell.tuning.proof import UNDER_LOAD
 from sweep.cell.checking import check_step, given_up, skipped
 from sweep.cell.planning import Plan
 from sweep.cell.records import rounded, trial_record
 from sweep.cell.task import CellTask
+from sweep.cell.tuning.proof import UNDER_LOAD
 from sweep.cell.tuning.tried import Tried, step_of
 from sweep.check.candidate import Candidate, faulted
 from sweep.check.scoring import accuracy_of
@@ -69,7 +69,9 @@ def try_round(
     for step in steps:
         trial = _record(cell, setup, step, tried, timed, leader)
         needed = not standing.is_fit(standing.leader) and tried.candidate(trial)
-        if (standing.beats(trial, base or standing.baseline, by=0) or needed) and is_upheld(trial) is None:
+        if (standing.beats(trial, base or standing.baseline, by=0) or needed) and is_upheld(
+            trial
+        ) is None:
             trial = _scored(cell, setup, workers, step, tried, trial)
         tried = tried.recorded(trial)
     if BASELINE in timed.failures:
@@ -88,7 +90,9 @@ def _record(
     ratio = rounded(found.ratio * ((leader.search and leader.search.ratio) or 1))
     anchor = tried.candidate(leader)
     if isinstance(outcome, Candidate) and anchor and not may_win(outcome, anchor, timed):
-        return trial.replace(ratio=ratio, reason=UNDER_LOAD, search=Searched(ratio=ratio, upheld=False))
+        return trial.replace(
+            ratio=ratio, reason=UNDER_LOAD, search=Searched(ratio=ratio, upheld=False)
+        )
     return trial.replace(ratio=ratio, search=Searched(ratio=ratio))
 
 

@@ -65,7 +65,9 @@ def _levers(setup: Setup, workers: Workers, flags: Flags, planned: Sequence[Flag
         operators |= traits(read_graph(variant)).operators
         if not target.bakes_fusions:
             job = setup.connection.job(variant, model.inputs_file)
-            shares = time_by_operator(workers.inspector, replace(job, op_libraries=model.op_libraries))
+            shares = time_by_operator(
+                workers.inspector, replace(job, op_libraries=model.op_libraries)
+            )
     family = "arm" if platform.machine().lower() in ("arm64", "aarch64") else "x86"
     listed = registry_levers(target, operators, Processor(psutil.cpu_count(False) or 1, family))
     return by_time([*((flag,) for flag in applicable), *planned, *listed], shares)

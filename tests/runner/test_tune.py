@@ -72,7 +72,17 @@ def test_nothing_lossy_is_recommended_without_a_limit_that_it_is_shown_to_meet(
     rig.save(tmp_path / "m.onnx", graph, w=(400, 400), left=(8, 400), right=(400, 8))
     arguments = [word for flag in SLOW for word in ("--baseline", flag)]
     arguments += ["--accuracy", limit] if limit else []
-    status, out, _ = cli("tune", "m.onnx", "--samples", "samples.npz", "--hypothesis", "h_int8_dynamic", "--hypothesis", LOSSY, *arguments)
+    status, out, _ = cli(
+        "tune",
+        "m.onnx",
+        "--samples",
+        "samples.npz",
+        "--hypothesis",
+        "h_int8_dynamic",
+        "--hypothesis",
+        LOSSY,
+        *arguments,
+    )
     (file,) = tmp_path.glob("results/*/results.json")
     (champion,) = json.loads(file.read_text(encoding="utf-8"))["champions"]
     assert (status, champion["flags"], champion["recommended"]) == (0, [], True)
@@ -126,8 +136,9 @@ def test_a_catalog_can_make_the_night_tune(cli, job, tmp_path):
 
 def test_a_preflight_exports_a_recipe_and_claims_no_speed(cli, tmp_path):
     rig.require("qnn_npu", State.EMULATED)
-    rig.convolutions(tmp_path / "m.onnx")
-    np.savez(tmp_path / "s.npz", x=np.random.default_rng(0).random((15, 4, 8, 8), np.float32))
+    graph = "g (float[1, 128, 16, 16] x) => (float[1, 128, 14, 14] y) { y = Conv(x, k) }"
+    rig.save(tmp_path / "m.onnx", graph, k=(128, 128, 3, 3))
+    np.savez(tmp_path / "s.npz", x=np.random.default_rng(0).random((15, 128, 16, 16), np.float32))
     status, out, _ = cli(
         *("tune", "m.onnx", "--target", "qnn_npu", "--samples", "s.npz"),
         *("--accuracy", "cosine=0.9", "--hypothesis", LOSSY),

@@ -18,7 +18,7 @@ from sweep.check.setup import Setup, Workers
 from sweep.flags.parse import is_precision
 from sweep.report.gain import best_so_far
 from sweep.report.progress import Progress
-from sweep.results.records import CONTROL, Ending, Status
+from sweep.results.records import Ending, Status
 from sweep.search.stages import next_round
 from sweep.search.standing import is_upheld
 from sweep.timing.measurement import Measurement
@@ -102,9 +102,11 @@ def _begin(task: CellTask, setup: Setup, workers: Workers, plan: Plan) -> Tried:
 def _resumed(task: CellTask, setup: Setup, workers: Workers, tried: Tried) -> Tried:
     """A champion is built again at once, so that it can be exported whenever the search ends."""
     earlier = task.tuning.earlier if task.tuning else ()
-    anew = {CONTROL, *tried.trials}
-    done = (t for t in earlier if t.status not in (Status.SKIPPED, Status.UNAVAILABLE))
-    tried = tried.recorded(*(trial for trial in done if trial.hypothesis not in anew))
+    done = [t for t in earlier if t.status not in (Status.SKIPPED, Status.UNAVAILABLE)]
+    # The baseline keeps the figures that the champion's go with, unless it fares otherwise now.
+    tried = tried.recorded(
+        *(t for t in done if tried.trials.get(t.hypothesis, t).status is t.status)
+    )
     for trial in tried.standing(setup).proven.ran[1:]:
         outcome = check_step(setup, workers, step_of(trial), tried.start)
         tried = tried.checked(step_of(trial), outcome)

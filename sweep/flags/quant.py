@@ -67,6 +67,7 @@ QUANT_OPTIONS = (
     _option("bias_correction", "B", on_or_off, "Take each layer's mean error out of its bias"),
     _option("error_feedback", "B", on_or_off, "Round weights so that their errors cancel (GPTQ)"),
     _option("smooth", "ALPHA", _share, "Move outliers into the weights (SmoothQuant); 0 is off"),
+    _option("outliers_16bit", "B", on_or_off, "In w8a8, 16 bits for the nodes that meet outliers"),
     _option("keep_float", "X", str, "Leave a node or an operator type in float32; repeatable"),
     _option("keep_16bit", "X", str, "Give a node or an operator type 16 bits in w8a8; repeatable"),
 )

@@ -24,6 +24,7 @@ _READ_BY = {
     "bias_correction": STATIC,
     "error_feedback": STATIC,
     "smooth": (*STATIC, "int8_dynamic"),
+    "outliers_16bit": ("w8a8",),
     "keep_float": PRECISIONS,
     "keep_16bit": ("w8a8",),
 }
@@ -50,6 +51,7 @@ class Recipe:
     bias_correction: bool = False
     error_feedback: bool = False
     smooth: float = 0.0
+    outliers_16bit: bool = False
     keep_float: tuple[str, ...] = ()
     keep_16bit: tuple[str, ...] = ()
     fusions: tuple[str, ...] = _FUSIONS
@@ -81,6 +83,7 @@ def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | No
         and given.get("signed", True)
         and arithmetic.aligns_channels(),
         embeddings=precision in INTEGER and not whole_graph,  # A whole graph has them anyway.
+        outliers_16bit=precision == "w8a8" and whole_graph,
         calibration="mse" if precision == "w8a8" else "minmax",
         smooth=0.5 if precision == "w8a8" else 0.0,
         bias_correction=precision in STATIC,

@@ -279,3 +279,17 @@ def test_a_model_that_draws_noise_is_built_the_same_each_time(tmp_path, monkeypa
     ort.set_seed(7)
     assert lower(model, *CPU)[0] == first
     assert not first.graph.node[0].attribute
+
+
+def test_on_the_npu_only_the_nodes_that_meet_an_outlier_get_16_bits():
+    model = parse(
+        """g (float[16,128] x) => (float[16,128] y) {
+            a = MatMul(x, w) up = Add(a, shift) down = Sub(up, shift) y = MatMul(down, w) }""",
+        w=normal(128, 128) / 11,
+        shift=np.float32([900] + [0] * 127),
+    )
+    feeds = {"x": normal(16, 128)}
+    lowered, said = lower(model, *NPU, samples=[feeds])
+    plain, _ = lower(model, *NPU, "quant.outliers_16bit=0", samples=[feeds])
+    assert "2 of 4 nodes have 16 bits" in said
+    assert error(model, lowered, **feeds) < 0.05 < error(model, plain, **feeds)

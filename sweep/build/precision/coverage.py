@@ -1,7 +1,7 @@
 """Which nodes a static recipe quantizes, and with how many bits."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,11 +57,15 @@ def cover(study: Study, recipe: Recipe) -> Coverage:
     missed = [n for n in wanted if n.output[0] not in able and _is_missed(study, recipe, n)]
     if not recipe.whole_graph and not recipe.ops:
         nodes = _gaining_on_cpu(wiring, nodes)
-    bits = {node.output[0]: _bits(node, recipe) for node in nodes}
+    widened = _with_outliers(study, masks, nodes) if recipe.outliers_16bit else set()
+    bits = {n.output[0]: 16 if n.output[0] in widened else _bits(n, recipe) for n in nodes}
     products = () if recipe.whole_graph else (n for n in nodes if n.op_type in ("Gemm", "MatMul"))
     float_results = frozenset(node.output[0] for node in products)
-    absorbed = _absorbed(study, recipe, [n for n in nodes if n.output[0] not in float_results])
+    rounded = [n for n in nodes if n.output[0] not in float_results]
+    absorbed = _absorbed(study, recipe, rounded, bits)
     notes = []
+    if widened:
+        notes.append(f"{len(widened)} of {len(nodes)} nodes have 16 bits, for their outliers.")
     if mixed and recipe.whole_graph:
         names = _listed(sorted(mixed & wiring.results))
         notes.append(f"{names} joins values of very different sizes, so it stays in float.")
@@ -82,6 +86,24 @@ def operands(node: NodeProto) -> list[int]:
 
 def _bits(node: NodeProto, recipe: Recipe) -> int:
     return 16 if recipe.precision == "w8a16" or is_named(node, recipe.keep_16bit) else 8
+
+
+def _with_outliers(study: Study, masks: Masks, nodes: Iterable[NodeProto]) -> set[str]:
+    """The nodes that read or write such a tensor."""
+
+    def is_coarse(name: str) -> bool:
+        if name not in study.extents or name in masks.spans:
+            return False
+        after = study.wiring.sole_reader(name) if name in study.wiring.producers else None
+        if after and _rectifies(study.wiring, after):  # Only what passes it is rounded.
+            return is_coarse(after.output[0])
+        return study.extents[name].has_outliers
+
+    return {
+        node.output[0]
+        for node in nodes
+        if any(map(is_coarse, (*(node.input[at] for at in operands(node)), *node.output)))
+    }
 
 
 def _can_quantize(study: Study, masks: Masks, node: NodeProto) -> bool:
@@ -164,7 +186,9 @@ def _rectifies(wiring: Wiring, node: NodeProto) -> bool:
     return fixed and low is not None and not low.any()
 
 
-def _absorbed(study: Study, recipe: Recipe, nodes: Iterable[NodeProto]) -> dict[str, str]:
+def _absorbed(
+    study: Study, recipe: Recipe, nodes: Iterable[NodeProto], bits: Mapping[str, int]
+) -> dict[str, str]:
     wiring, found = study.wiring, dict[str, str]()
     for node in nodes:
         after = wiring.sole_reader(node.output[0])
@@ -172,7 +196,8 @@ def _absorbed(study: Study, recipe: Recipe, nodes: Iterable[NodeProto]) -> dict[
             continue
         if node.output[0] in wiring.measured:
             continue
-        kept = is_named(after, recipe.keep_float) or _bits(after, recipe) > _bits(node, recipe)
+        wider = bits.get(after.output[0], _bits(after, recipe)) > bits[node.output[0]]
+        kept = wider or is_named(after, recipe.keep_float)
         if _rectifies(wiring, after) and not kept and _has_range(study, after.output[0]):
             found[node.output[0]] = after.output[0]
     return found

@@ -10,7 +10,7 @@ from sweep.build.precision.layers import Kernel, input_rows, kernel_of
 from sweep.build.precision.rounding import Correlations
 from sweep.build.precision.wiring import Wiring
 
-_HELD_BYTES = 256 * 2**20
+_HELD_BYTES = 320 * 2**20
 _ROWS_A_SAMPLE = 128
 
 Layers = Mapping[Kernel, list[NodeProto]]

@@ -13,6 +13,7 @@ _STARTS = np.arange(2 ** (32 - _DROPPED_BITS), dtype=np.uint32) << _DROPPED_BITS
 _CENTRES = (_STARTS | 1 << (_DROPPED_BITS - 1)).view(np.float32)
 _ENDS = (_STARTS | (1 << _DROPPED_BITS) - 1).view(np.float32)
 _CLIPPED_SHARE = 1e-5
+_FEWEST_STEPS = 4
 _SHRINKS = np.geomspace(1, 1 / 8, 32)
 
 Range = tuple[float, float]
@@ -55,10 +56,17 @@ class Extent:
     """Without the rare values for which 8 bits have no room."""
     unmasked_low: float
     """The least value above `MASK_BELOW`."""
+    typical: float
+    """The mean size of the values that are not zero."""
     finite: bool = True
 
     def span(self, bits: int) -> Range:
         return self.clipped if bits == 8 else self.whole
+
+    @property
+    def has_outliers(self) -> bool:
+        """Whether a range that holds them leaves a typical value too few of its 8 bits."""
+        return 0 < self.typical < _FEWEST_STEPS * Grid.over(self.clipped, 8).scale
 
 
 class Histogram:
@@ -88,7 +96,9 @@ class Histogram:
             low, high = _least_error(_CENTRES[filled].astype(float), counts, whole)
         clipped = float(np.clip(low, self.low, 0)), float(np.clip(high, 0, self.high))
         unmasked = max(float(ends[ends > MASK_BELOW].min(initial=0)), self.low)
-        return Extent(whole, clipped, unmasked, self.finite)
+        sizes, present = np.abs(ends), np.abs(ends) > 1e-30
+        typical = float(sizes[present] @ counts[present] / max(counts[present].sum(), 1))
+        return Extent(whole, clipped, unmasked, typical, self.finite)
 
 
 def _least_error(values: np.ndarray, counts: np.ndarray, whole: Range) -> Range:

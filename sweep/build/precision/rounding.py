@@ -10,7 +10,7 @@ _WIDEST_BLOCK = 1152
 """Inputs that make up for each other's errors. Time and memory grow with its square."""
 _BATCH = 64
 _DAMPING = 0.005
-_ROWS_A_PRODUCT = 512
+_ROWS_A_PRODUCT = 1024
 
 
 @dataclass(frozen=True)

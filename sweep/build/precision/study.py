@@ -36,6 +36,7 @@ _MODEL, _FINDINGS = "model.onnx", "findings.json"
 _APPLIED_LATER: dict[str, Any] = {
     "keep_float": (),
     "keep_16bit": (),
+    "outliers_16bit": False,
     "calibration": "",
     "signed": True,
     "bias_correction": True,

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from sweep.knowledge.store import read_findings
+from sweep.results.digest import list_runs
 from sweep.results.records import Cell
 from sweep.results.store import read_results, run_folders
 from sweep.workspace import Workspace
@@ -41,7 +42,9 @@ def finished(workspace: Workspace) -> tuple[Cell, ...]:
     read_findings(workspace, "cpu")
     runs = run_folders(workspace)
     assert len(runs) <= 1, "--resume started a second run"
-    return read_results(runs[0]).cells if runs else ()
+    cells = read_results(runs[0]).cells if runs else ()
+    assert sum(row.models for row in list_runs(workspace, [])) == len(cells), "a listing lags"
+    return cells
 
 
 def one_run(folder: Path, rng: random.Random) -> int:

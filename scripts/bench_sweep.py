@@ -9,6 +9,7 @@ Every sweep starts with an empty cache. Exits with 1 if a goal is missed. Olive'
 import argparse
 import itertools
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,13 +29,13 @@ THREADS = (1, 2)
 ITERATIONS, WARMUP = 20, 10  # Olive's defaults.
 
 
-def sweep(folder: Path, *arguments: object) -> tuple[float, Results, Path]:
+def sweep(folder: Path, *arguments: object, verb: str = "run") -> tuple[float, Results, Path]:
     """Returns the command's wall time, its results and their folder."""
     workspace = Path(tempfile.mkdtemp(dir=folder))
     env = with_bytecode(folder / "bytecode") | {"SWEEP_CACHE_DIR": str(workspace / "cache")}
-    command = [sys.executable, "-m", "sweep", "run", "--workspace", workspace, *map(str, arguments)]
+    command = [sys.executable, "-m", "sweep", verb, "--workspace", workspace, *map(str, arguments)]
     wall_s = measure(command, env, watch_memory=False).wall_s
-    (run,) = workspace.glob("results/*")
+    (run,) = workspace.glob("results/2*")
     return wall_s, read_results(run), run
 
 
@@ -82,7 +83,7 @@ def olive_config(model: Path, folder: Path) -> dict[str, object]:
 
 
 def olive(folder: Path, venv: Path) -> bool:
-    """The same 8 settings and 20 runs each. sweep adds its control, checks and confirmation."""
+    """The same 8 settings. Olive times 20 runs of each; `sweep tune` checks and races them."""
     model = folder / "resnet-18.onnx"
     onnx.save(onnx.load(fetch("zoo:resnet-18").path), model)
     settings = [[f"opt_level={a}", f"threads={b}"] for a, b in itertools.product(LEVELS, THREADS)]
@@ -105,9 +106,14 @@ def olive(folder: Path, venv: Path) -> bool:
         if "FAILED" in cost.output:  # Olive exits with 0 even if every search point fails.
             sys.exit(cost.output[-2000:])
         theirs.append(cost.wall_s)
-        runs = "--sessions", 1, "--iterations", ITERATIONS, "--warmup", WARMUP
-        ours.append(sweep(folder, "--catalog", catalog, *runs)[0])
-    print(f"8 settings: sweep {min(ours):.1f} s, Olive {min(theirs):.1f} s")
+        names = (
+            word for index in range(len(settings) - 1) for word in ("--hypothesis", f"h{index}")
+        )
+        wall_s, results, _ = sweep(folder, "--catalog", catalog, *names, verb="tune")
+        ours.append(wall_s)
+    best = results.champions[0].flags or settings[-1]
+    print(f"8 settings: sweep {min(ours):.1f} s for {' '.join(best)}, Olive {min(theirs):.1f} s")
+    print("Olive's answer:", *re.findall(r"Best result: .*", cost.output)[-1:])
     return min(ours) <= min(theirs) / 2
 
 

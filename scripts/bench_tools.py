@@ -48,6 +48,20 @@ def measure(
     return Cost(wall_s, peak_bytes / 2**20, output)
 
 
+def peak_together_mib(command: Sequence[str], env: Mapping[str, str]) -> float:
+    """The most that a command and its children held at once, with shared pages counted once."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process, peak_bytes = psutil.Popen(command, env=env, **quiet), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            held = (each.memory_full_info() for each in (process, *process.children(True)))
+            peak_bytes = max(peak_bytes, sum(getattr(each, "pss", each.rss) for each in held))
+        time.sleep(5 * _POLL_S)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} ended with status {process.returncode}.")
+    return peak_bytes / 2**20
+
+
 def with_bytecode(folder: Path) -> dict[str, str]:
     """An environment in which Python keeps compiled modules, as after `pip install`.
 

@@ -9,20 +9,22 @@ from typing import Any
 import jinja2
 
 from sweep.cell.champion import Winner
+from sweep.cell.readme import facts, rebuild_command
 from sweep.cell.records import rounded
 from sweep.cell.task import CellTask
 from sweep.check.candidate import Candidate
 from sweep.check.setup import Setup
 from sweep.files import write_atomic, writing
 from sweep.flags.recipe import spelled_out
+from sweep.flags.settings import Settings, session_settings
 from sweep.models.snapshot import copy_model
 from sweep.results.records import Champion
 from sweep.targets.cpu import processor_features
-from sweep.worker.job import CPU_PROVIDER
+from sweep.worker.job import CPU_PROVIDER, Job
 
 CHAMPIONS_FOLDER = "champions"
 MODEL_FOLDER = "model"
-_SNIPPETS = ("run.py", "Run.cs", "run.cpp")
+_SNIPPETS = ("run.py", "Run.cs", "run.cpp", "README.md")
 
 
 def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Champion:
@@ -50,7 +52,8 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
     write_atomic(folder / "settings.json", json.dumps(settings, indent=2) + "\n")
     with writing(folder):
         shutil.copyfile(setup.model.inputs_file, folder / "inputs.npz")
-    _write_snippets(folder, settings)
+    about = {"facts": facts(setup, champion), "rebuild": rebuild_command(task, setup, champion)}
+    _write_snippets(folder, settings | about | {"baseline_session": _baseline_session(setup)})
     return champion
 
 
@@ -75,9 +78,6 @@ def _templates() -> jinja2.Environment:
 
 def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str) -> dict[str, Any]:
     job, device = candidate.portable, candidate.connection.device
-    config = dict(job.config)
-    if job.disabled:
-        config["optimization.disable_specified_optimizers"] = ";".join(job.disabled)
     return {
         "format": 1,
         "model": model,
@@ -85,10 +85,8 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
         "flags": champion.flags,
         "baseline_flags": setup.baseline_flags,
         "session": {
-            "graph_optimization_level": job.opt_level,
-            "intra_op_num_threads": job.threads or 0,
+            **_session(job),
             "enable_mem_pattern": job.mem_pattern,
-            "config": config,
             "op_libraries": job.op_libraries,
         },
         "provider": {
@@ -106,4 +104,20 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
         "emulated": champion.emulated,
         "seeded_weights": setup.model.seeded,
         "notes": candidate.facts.notes,
+    }
+
+
+def _session(asked: Job | Settings) -> dict[str, Any]:
+    held_off = {"optimization.disable_specified_optimizers": ";".join(asked.disabled)}
+    return {
+        "graph_optimization_level": asked.opt_level,
+        "intra_op_num_threads": asked.threads or 0,
+        "config": {**asked.config, **(held_off if asked.disabled else {})},
+    }
+
+
+def _baseline_session(setup: Setup) -> dict[str, Any]:
+    asked, usual = session_settings(setup.baseline_flags), setup.connection.job(setup.model.path)
+    return _session(asked) | {
+        "provider_options": {**usual.provider_options, **asked.provider_options}
     }

@@ -72,7 +72,11 @@ class Inspector:
             file = folder / "outputs.npz"
             for sample in samples:
                 worker.ask("save_outputs", self.timeout_s, path=str(file), inputs=str(sample))
-                yield read_outputs(file)
+                worker.suspend()  # Or its idle threads spin on the cores that score its outputs.
+                try:
+                    yield read_outputs(file)
+                finally:
+                    worker.resume()
 
     @contextmanager
     def _worker(self, job: Job) -> Iterator[Worker]:

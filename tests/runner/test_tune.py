@@ -1,4 +1,8 @@
 import json
+import re
+import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -50,12 +54,17 @@ def test_it_ends_with_a_folder_to_ship_whose_flags_rebuild_it(cli, job, tmp_path
 
     advice, folder, *rest = out[out.index("m: ship") :].splitlines()
     assert advice == "m: ship this folder"
-    assert (tmp_path / folder.strip() / "run.py").is_file()
+    shipped = tmp_path / folder.strip()
+    said = subprocess.check_output([sys.executable, shipped / "run.py", job["models"]], text=True)
+    assert float(said.split()[-3].removesuffix("x")) > 3
     assert "as fast as the baseline" in " ".join(" ".join(rest).split())
 
     again = tmp_path / "again.onnx"
     sweep.optimize(job["models"], flags=best["flags"], samples=job["samples"], output=again)
     assert content_hash(again) == content_hash(file.parent / best["path"])
+    (command,) = re.findall("^sweep (.*)", (shipped / "README.md").read_text("utf-8"), re.M)
+    assert cli(*shlex.split(command), "-o", "third.onnx")[0] == 0
+    assert content_hash(tmp_path / "third.onnx") == content_hash(again)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,64 @@
+"""What a champion's README says of it."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweep.cell.task import CellTask
+from sweep.check.setup import Setup
+from sweep.flags.parse import combine
+from sweep.flags.recipe import spelled_out
+from sweep.report.accuracy import accuracy_text
+from sweep.report.gain import size_text, speed_up
+from sweep.report.text import duration, printable
+from sweep.results.records import Champion
+
+
+def facts(setup: Setup, champion: Champion) -> list[tuple[str, str]]:
+    return [(label, _one_line(text)) for label, text in _facts(setup, champion)]
+
+
+def _facts(setup: Setup, champion: Champion) -> Iterator[tuple[str, str]]:
+    device = setup.connection.device
+    yield "Model", champion.model
+    yield "Target", ", ".join(filter(None, (champion.target, device.name)))
+    yield "Versions", ", ".join(map(" ".join, device.versions.items()))
+    if champion.median_ms and not champion.emulated:
+        yield "Latency", duration(champion.median_ms)
+        if champion.ratio and champion.ratio_ci:
+            low, high = map(speed_up, reversed(champion.ratio_ci))
+            gain = f"{speed_up(champion.ratio)} as fast as the baseline"
+            yield "Speed", f"{gain} (95% interval {low} to {high})"
+    yield "Accuracy", accuracy_text(champion.accuracy)
+    if champion.size_mb:
+        yield "Size", size_text(champion.size_mb)
+
+
+def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
+    flags = spelled_out(combine(setup.baseline_flags, champion.flags), setup.target)
+    if not flags:
+        return "It is the model as given."
+    entry, words = task.model, ["sweep", "optimize", task.source, "--target", task.target]
+    words += [word for flag in flags for word in ("--flag", flag)]
+    words += [word for name, size in entry.dims.items() for word in ("--dim", f"{name}={size}")]
+    files = {
+        "--samples": entry.samples,
+        "--inputs": entry.inputs,
+        "--preprocessor": entry.preprocessor,
+    }
+    for option, file in files.items():
+        words += [option, str(file) if isinstance(file, Path) else "SAMPLES"] if file else []
+    return " ".join(_quoted(_one_line(word)) for word in words)
+
+
+def _quoted(word: str) -> str:
+    """Single quotes keep a word as it is in PowerShell and in POSIX shells alike."""
+    if re.fullmatch(r"[\w=./:+-]+", word):
+        return word
+    return "'" + word.replace("'", "''" if os.name == "nt" else "'\\''") + "'"
+
+
+def _one_line(text: str) -> str:
+    """So that it cannot end its code block."""
+    return printable(text).replace("\n", "\\n")

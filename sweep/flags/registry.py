@@ -165,7 +165,6 @@ LEVERS = (
     Lever("opt_level=extended", "Conv|QLinearConv|MaxPool|AveragePool"),
     Lever("opt_level=basic", on_accelerators=True),
     Lever("session.mlas.disable_kleidiai=1", _PRODUCTS, machines="arm"),
-    Lever("session.mlas.enable_gemm_fastmath_arm64_bfloat16=1", "MatMul|Gemm", machines="arm"),
     Lever("session.mlas.use_lut_gemm=1", "MatMulNBits"),
     Lever("session.enable_quant_qdq_cleanup=1", "QuantizeLinear DequantizeLinear"),
     Lever("session.qdqisint8allowed=1", "QuantizeLinear DequantizeLinear", machines="x86"),

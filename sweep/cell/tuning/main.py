@@ -18,9 +18,9 @@ from sweep.check.setup import Setup, Workers
 from sweep.flags.parse import is_precision
 from sweep.report.gain import best_so_far
 from sweep.report.progress import Progress
-from sweep.results.records import Ending, Status
+from sweep.results.records import Ending, Status, Trial
 from sweep.search.stages import next_round
-from sweep.search.standing import is_upheld
+from sweep.search.standing import Standing, is_upheld
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
 from sweep.worker.deadline import OutOfTime, time_limit
@@ -53,31 +53,38 @@ def _search(
 ) -> Iterator[tuple[Tried, Ending]]:
     """After each step: all that was tried, and why the search would have ended there."""
     space, reserve_s = space_of(task, setup, workers, plan), _reserve_s(task, setup, tried)
-    while not (tried.device_failed or given_up(setup, tried.checks)):
-        standing, ending = tried.standing(setup), Ending.OUT_OF_TIME
-        leader, best = standing.leader, standing.proven.leader
-        unproven = leader is not standing.baseline and not is_upheld(leader)
-        progress.advance(1 - task.budget.share_left_s() / task.budget.share_s)
-        if not (unproven and standing.beats(leader, best, _WORTH_PROVING_AT_ONCE)):
-            # What is left of the budget beyond the reserve goes to the search.
-            with suppress(OutOfTime), time_limit(task.budget.share_left_s() - reserve_s):
-                if asked := next_round(space, standing):
-                    progress.stage(f"{task.title}: {best_so_far(leader)}; trying {asked.purpose}")
-                    steps = list(steps_of(task, setup, plan, asked, tried))
-                    tried = try_round(plan.cell, setup, workers, steps, asked.on_top_of, tried)
-                else:
-                    ending = Ending.FINISHED
-            if tried.standing(setup) != standing or tried.device_failed:
-                yield tried, Ending.OUT_OF_TIME
-                continue
-        if not unproven:
-            yield tried, ending
-            return
+
+    def next_trials(tried: Tried, standing: Standing) -> Tried | Ending:
+        with suppress(OutOfTime), time_limit(task.budget.share_left_s() - reserve_s):
+            if (asked := next_round(space, standing)) is None:
+                return Ending.FINISHED
+            progress.stage(f"{task.title}: {best_so_far(standing.leader)}; trying {asked.purpose}")
+            steps = list(steps_of(task, setup, plan, asked, tried))
+            return try_round(plan.cell, setup, workers, steps, asked.on_top_of, tried)
+        return Ending.OUT_OF_TIME
+
+    def proof(tried: Tried, leader: Trial) -> Tried:
         progress.stage(f"{task.title}: {best_so_far(leader)}; confirming it")
         with time_limit(task.budget.share_left_s()):
             tried = prove(plan.cell, setup, workers, leader, tried)
         if is_upheld(proven := tried.trials[leader.hypothesis]):
             progress.say(f"{task.title}: confirmed, {best_so_far(proven)}")
+        return tried
+
+    while not (tried.device_failed or given_up(setup, tried.checks)):
+        progress.advance(1 - task.budget.share_left_s() / task.budget.share_s)
+        standing = tried.standing(setup)
+        leader = standing.leader
+        unproven = leader is not standing.baseline and not is_upheld(leader)
+        if unproven and standing.beats(leader, standing.proven.leader, _WORTH_PROVING_AT_ONCE):
+            tried = proof(tried, leader)
+        elif isinstance(step := next_trials(tried, standing), Tried):
+            tried = step
+        elif unproven:
+            tried = proof(tried, leader)
+        else:
+            yield tried, step
+            return
         yield tried, Ending.OUT_OF_TIME
     yield tried, Ending.DEVICE_FAILED
 

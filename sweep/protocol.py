@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 
 from sweep.documents import Record
 from sweep.errors import spelling
+from sweep.objective import Objective
 
 AUTO: Final = "auto"
 
@@ -47,6 +48,8 @@ class Protocol(Record):
     """The most that a trial with an open verdict gets beyond `sessions`."""
     timeout_s: float = Field(default=600.0, gt=0, le=1e6)
     """How long creating a session may take."""
+    # Out of its repr, which is in the hash by which a stored run is resumed.
+    objective: Objective = Field(default=Objective.LATENCY, repr=False)
 
     _numbers = field_validator("*", mode="before")(not_a_bool)
 

@@ -14,6 +14,7 @@ from sweep.cell.task import CellTask
 from sweep.check.setup import Setup, Workers
 from sweep.documents import read_json
 from sweep.files import write_atomic
+from sweep.objective import Objective
 from sweep.plan import Step, default_hypotheses, plan
 from sweep.results.records import Cell
 from sweep.targets import TARGETS
@@ -46,6 +47,8 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
     model, target = setup.model, setup.target
     if target.needs_static_shapes and model.traits.dynamic_shapes:
         notes = [f"{target.name} needs static shapes, so the model is pinned to these.", *notes]
+    if setup.preflight and setup.protocol.objective is not Objective.LATENCY:
+        notes = ["A preflight goes by placement and cycles, whatever the objective.", *notes]
     return task.blank_cell().replace(
         source=model.source,
         content=model.content,
@@ -57,6 +60,7 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
         inputs=model.data_key if model.own_inputs else None,
         timeout_s=setup.protocol.timeout_s,
         baseline_flags=setup.baseline_flags,
+        objective=Objective.LATENCY if setup.preflight else setup.protocol.objective,
         limits=tuple(map(str, setup.limits)),
         device=setup.connection.device,
         notes=(*model.inputs.notes, *model.samples.notes, *notes),

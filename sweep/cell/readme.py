@@ -10,7 +10,7 @@ from sweep.check.setup import Setup
 from sweep.flags.parse import combine
 from sweep.flags.recipe import spelled_out
 from sweep.report.accuracy import accuracy_text
-from sweep.report.gain import size_text, speed_up
+from sweep.report.gain import gain_text, size_text, speed_up
 from sweep.report.text import duration, printable
 from sweep.results.records import Champion
 
@@ -28,8 +28,8 @@ def _facts(setup: Setup, champion: Champion) -> Iterator[tuple[str, str]]:
         yield "Latency", duration(champion.median_ms)
         if champion.ratio and champion.ratio_ci:
             low, high = map(speed_up, reversed(champion.ratio_ci))
-            gain = f"{speed_up(champion.ratio)} as fast as the baseline"
-            yield "Speed", f"{gain} (95% interval {low} to {high})"
+            gain = gain_text(champion.ratio, setup.protocol.objective)
+            yield "Gain", f"{gain}, against the baseline (95% interval {low} to {high})"
     yield "Accuracy", accuracy_text(champion.accuracy)
     if champion.size_mb:
         yield "Size", size_text(champion.size_mb)

@@ -12,7 +12,7 @@ from sweep.check.scores import Scores, score, score_outputs
 from sweep.documents import Record
 from sweep.models.samples.store import HELD_OUT_SHARE, Origin
 
-__all__ = ["Accuracy", "Scores", "margin", "score", "score_outputs", "summarize"]
+__all__ = ["Accuracy", "Scores", "is_only_rounding", "margin", "samples_needed", "score", "score_outputs", "summarize"]
 
 FEWEST_SAMPLES = 5
 WIDEST_MARGIN = 100.0
@@ -144,12 +144,21 @@ def _misses(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
             yield f"{limit.metric}{output} is {shown}, {side} the limit of {limit.bound:g}."
 
 
+def is_only_rounding(scores: Scores) -> bool:
+    """Outputs that differ by rounding alone need no statistics."""
+    errors = scores.by_output(ERROR).values()
+    return bool(errors) and all(values.max() <= _ROUNDING for values in errors)
+
+
+def samples_needed(scores: Scores, limits: Sequence[Limit]) -> int:
+    measured = (limit for limit in limits if scores.by_output(limit.metric))
+    return max((_needed(scores, limit, Origin.SAMPLES) for limit in measured), default=1)
+
+
 def _shortfall(
     scores: Scores, limits: Sequence[Limit], origin: Origin, held_out: bool
 ) -> Iterator[str]:
-    """Outputs that differ by rounding alone need no statistics."""
-    errors = scores.by_output(ERROR).values()
-    if not limits or (errors and all(values.max() <= _ROUNDING for values in errors)):
+    if not limits or is_only_rounding(scores):
         return
     needed, limit = max(((_needed(scores, m, origin), m) for m in limits), key=lambda n: n[0])
     if (count := sum(map(bool, scores.rows))) < needed:

@@ -1,16 +1,19 @@
 """A candidate's accuracy, in the session that is timed and on its device."""
 
 import math
+import time
+from functools import partial
 from collections.abc import Mapping
 from typing import Any
 
-from sweep.check.accuracy import Accuracy, Scores, margin, score, score_outputs, summarize
+from sweep.check.accuracy import Accuracy, Scores, is_only_rounding, samples_needed, margin, score, score_outputs, summarize
 from sweep.check.inspector import Inspector
-from sweep.check.setup import Model, Setup
+from sweep.check.setup import Model, Scoring, Setup
 from sweep.worker.job import Job
 
 _EMULATOR_S, _EMULATOR_WITHOUT_LIMIT_S = 30.0, 5.0
-_FEWEST_TO_REJECT, _FEWEST_TO_ACCEPT = 6, 24
+_FEWEST_TO_REJECT, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_HURRY = 6, 24, 120
+BRIEF_S = 30.0
 _CLEARLY_MISSES, _CLEARLY_MEETS = -4.0, 6.0
 """In standard errors."""
 
@@ -31,7 +34,7 @@ def accuracy_of(
         scores = score_outputs(original.job, feed, want, got, limits, ignore)
         held_out = False
     else:
-        held_out = bool(samples.held_out) and not setup.searching
+        held_out = bool(samples.held_out) and setup.scoring is not Scoring.CHOOSING
         scores = score(
             inspector,
             job,
@@ -40,7 +43,7 @@ def accuracy_of(
             limits,
             ignore=ignore,
             time_limit_s=_time_limit_s(setup),
-            stop=lambda scores: setup.searching and _is_clear(setup, scores),
+            stop=partial(_is_enough, setup, time.monotonic() + BRIEF_S),
         )
     if reference.checks_nothing and len(scores) == 1:
         return None
@@ -63,9 +66,18 @@ def _time_limit_s(setup: Setup) -> float:
     return _EMULATOR_S if setup.limits else _EMULATOR_WITHOUT_LIMIT_S
 
 
-def _is_clear(setup: Setup, scores: Scores) -> bool:
-    """A search spends few samples on a recipe that is far from the limit, on either side."""
-    distance = margin(scores, setup.limits)
-    if len(scores) >= _FEWEST_TO_ACCEPT and distance > _CLEARLY_MEETS:
+def _is_enough(setup: Setup, deadline: float, scores: Scores) -> bool:
+    if setup.scoring is Scoring.WHOLE:
+        return False
+    count = len(scores)
+    if count == _FEWEST_TO_ACCEPT and is_only_rounding(scores):
         return True
-    return len(scores) >= _FEWEST_TO_REJECT and distance < _CLEARLY_MISSES
+    if count >= _FEWEST_IN_A_HURRY and time.monotonic() > deadline:
+        return count >= samples_needed(scores, setup.limits)
+    if setup.scoring is Scoring.BRIEF or (count > _FEWEST_IN_A_HURRY and count % _FEWEST_TO_ACCEPT):
+        return False
+    # A search spends few samples on a recipe that is far from the limit, on either side.
+    distance = margin(scores, setup.limits)
+    if count >= _FEWEST_TO_ACCEPT and distance > _CLEARLY_MEETS:
+        return True
+    return count >= _FEWEST_TO_REJECT and distance < _CLEARLY_MISSES

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Self
 
@@ -62,6 +63,17 @@ class Original:
     reference: Reference
 
 
+class Scoring(Enum):
+    """On which samples accuracy is measured."""
+
+    WHOLE = auto()
+    """On all that are held out."""
+    BRIEF = auto()
+    """On as many of those as the limits need and a search's budget can spare."""
+    CHOOSING = auto()
+    """On the others, until the answer is clear."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """All that is fixed in a cell."""
@@ -75,8 +87,7 @@ class Setup:
     """The outputs of the model as given. A precompiled model has none."""
     original: Original | None = None
     limits: tuple[Limit, ...] = ()
-    searching: bool = False
-    """Accuracy is measured to choose by, so not on the held-out samples."""
+    scoring: Scoring = Scoring.WHOLE
     preflight: bool = False
     """Everything is checked, and nothing is timed."""
     force: bool = False

@@ -67,6 +67,12 @@ PreprocessorOption = Annotated[
         "Default: the one that comes with the model.",
     ),
 ]
+ObjectiveOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="O", help="What to minimize: latency (the default), cpu, memory, startup or size."
+    ),
+]
 CatalogOption = Annotated[
     str | None,
     typer.Option("--catalog", metavar="NAME|FILE", help="demo, qnn, dml, cpu, or your own."),

@@ -45,6 +45,7 @@ def command(
     samples: options.SamplesOption = None,
     accuracy: options.AccuracyOption = None,
     preprocessor: options.PreprocessorOption = None,
+    objective: options.ObjectiveOption = None,
     require_device: options.RequireDeviceOption = False,
     time_emulated: options.TimeEmulatedOption = False,
     ep_library: Annotated[
@@ -88,6 +89,7 @@ def command(
                 samples=samples,
                 accuracy=accuracy,
                 preprocessor=preprocessor,
+ objective=objective,
                 require_device=require_device,
                 time_emulated=time_emulated,
                 ep_library=ep_library,

@@ -18,6 +18,7 @@ def command(
     samples: options.SamplesOption = None,
     accuracy: options.AccuracyOption = None,
     preprocessor: options.PreprocessorOption = None,
+    objective: options.ObjectiveOption = None,
     budget: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Spend at most this long. Default: 10m a model."),
@@ -56,6 +57,7 @@ def command(
             samples=samples,
             accuracy=accuracy,
             preprocessor=preprocessor,
+ objective=objective,
             targets=options.target_names(targets, ep, device),
             baseline=baseline or (),
             hypotheses=hypotheses or (),

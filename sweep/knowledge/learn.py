@@ -26,6 +26,7 @@ from sweep.knowledge.records import (
     Subject,
 )
 from sweep.knowledge.store import new_id, now, update
+from sweep.objective import Objective
 from sweep.results.records import Cell, KnowledgeChange, Trial
 from sweep.targets.device import Device, State
 from sweep.workspace import Workspace
@@ -193,6 +194,7 @@ class _Learner:
         )
 
     def _binding(self, effect: Effect, trial: Trial) -> Binding:
+        other = self.cell.objective is not Objective.LATENCY and not effect.is_fault
         return Binding(
             device=self.device.name,
             emulated=trial.emulated or self.device.state is State.EMULATED,
@@ -203,6 +205,7 @@ class _Learner:
             dims=self.cell.dims,
             content=self.cell.content if effect.is_fault else None,
             inputs=self.cell.inputs if effect.is_fault else None,
+            objective=self.cell.objective if other else None,
             timeout_s=self.cell.timeout_s if effect is Effect.HANGS else None,
         )
 

@@ -8,7 +8,8 @@ from sweep.errors import spelling
 from sweep.flags import registry
 from sweep.flags.parse import is_precision
 from sweep.knowledge.index import Findings
-from sweep.knowledge.records import RECIPES, Binding, Finding, ModelScope, Standing
+from sweep.knowledge.records import RECIPES, Binding, Effect, Finding, ModelScope, Standing
+from sweep.objective import Objective
 from sweep.results.records import Cell
 from sweep.targets.device import Device, State
 
@@ -78,7 +79,15 @@ def relevant(findings: Iterable[Finding], cell: Cell) -> tuple[Finding, ...]:
         if in_scope(finding.scope, cell)
         and (finding.bound_to is None or holds_in(finding.bound_to, cell))
         and not finding.unknown_conditions
+        and _objective(finding) in (None, cell.objective)
     )
+
+
+def _objective(finding: Finding) -> Objective | None:
+    """None for a fault or a fallback, which counts whatever is minimized."""
+    if finding.effect not in (Effect.FASTER, Effect.SLOWER):
+        return None
+    return (finding.bound_to and finding.bound_to.objective) or Objective.LATENCY
 
 
 def _outdated(finding: Finding, cell: Cell) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sweep.check.origin import Origin
 from sweep.flags.parse import is_lossy
 from sweep.knowledge.records import Effect
+from sweep.objective import Objective
 from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, Cell, Interval, Status, Trial
 from sweep.stats import Verdict, is_beyond
 from sweep.targets.device import State
@@ -56,7 +57,7 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
         elif trial.status is Status.NO_OP:
             observation = None if emulated else _no_op(trial, trials)
         elif trial.status in _RAN:
-            observation = _placed(trial, baseline) if emulated else _timed(trial, comparable)
+            observation = _placed(trial, baseline) if emulated else _timed(trial, comparable, cell.objective)
         else:
             observation = None
         if observation:
@@ -138,7 +139,7 @@ def _placed(trial: Trial, baseline: Trial | None) -> Observation:
     )
 
 
-def _timed(trial: Trial, comparable: bool) -> Observation:
+def _timed(trial: Trial, comparable: bool, objective: Objective) -> Observation:
     verdict = _reading(trial) if comparable and trial.hypothesis != BASELINE else None
     if verdict is Verdict.SAME:
         return Observation(trial, "is as fast as its baseline", rules_out=_BROKEN | _LATENCY)
@@ -148,6 +149,8 @@ def _timed(trial: Trial, comparable: bool) -> Observation:
     # Under a lower threshold, `confirmed` asks less of the fresh sessions than learning does.
     clear = all(is_beyond(end, THRESHOLD / 2) for end in trial.ratio_ci or ())
     seen, others = f"is {_size(trial.ratio)}{effect}", (_BROKEN | _LATENCY) - {effect}
+    if objective is not Objective.LATENCY:
+        seen = f"takes {trial.ratio or 1:.2f} times the {objective.noun}"
     return Observation(trial, seen, effect, others, reproduced=trial.confirmed and clear)
 
 

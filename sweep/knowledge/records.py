@@ -12,6 +12,7 @@ from sweep.documents import Record, Word
 from sweep.errors import SweepError, spelling
 from sweep.flags.parse import parse_flags
 from sweep.graph.architecture import Architecture
+from sweep.objective import Objective
 from sweep.results.records import Interval, TargetName
 
 FORMAT = 1
@@ -104,7 +105,7 @@ class ModelScope(Record):
 class Binding(Record):
     """The conditions under which a finding was measured, and outside which it says nothing."""
 
-    decisive_keys = ("emulated", "baseline_flags", "dims", "content", "inputs", "versions")
+    decisive_keys = ("emulated", "baseline_flags", "dims", "content", "inputs", "versions", "objective")
 
     device: str
     emulated: bool = False
@@ -119,6 +120,8 @@ class Binding(Record):
     content: str | None = None
     inputs: str | None = None
     """With `content`: a hash of the user's inputs, or null for generated ones."""
+    objective: Objective | None = None
+    """Of `faster` and `slower`, where it is not latency."""
     timeout_s: float | None = None
     """Of a hang: a run that waits longer asks anew."""
 

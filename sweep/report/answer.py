@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from sweep.check.placement import Placement
 from sweep.knowledge.observations import more_fallback
+from sweep.objective import Objective
 from sweep.report.text import change
 from sweep.results.digest import FAULTS
 from sweep.results.records import (
@@ -52,11 +53,17 @@ class CellView:
         reasons = {
             "emulated": emulated or any(trial.emulated for trial in self.trials),
             "seeded weights": self.cell.seeded_weights,
+            f"ratios of {self.cell.objective.noun}": self.cell.objective is not Objective.LATENCY,
             "void": self.cell.void,
             "see warnings": bool(self.cell.warnings),
             "not interleaved": self.cell.timing == "sequential",
         }
         return [mark for mark, applies in reasons.items() if applies]
+
+    @property
+    def baseline(self) -> Trial | None:
+        """What the others are compared with."""
+        return next((t for t in self.trials if t.status in (Status.TIMED, Status.ESTIMATED)), None)
 
     @property
     def frontier(self) -> list[Trial]:

@@ -8,15 +8,18 @@ from pathlib import PurePath, PurePosixPath
 
 from sweep.check.accuracy import Accuracy
 from sweep.check.limits import COSINE, ERROR, TOP1
+from sweep.flags.parse import changes_graph
+from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text, brief_accuracy
 from sweep.report.answer import CellView
-from sweep.report.gain import short_flags, size_text, speed_up
+from sweep.report.gain import amount, gain_text, processor_price, short_flags, size_text, speed_up
 from sweep.report.text import change, duration
 from sweep.results.records import Champion, Ending, Status, Trial
 from sweep.stats import Verdict
 
 Line = tuple[str, str]
 _WORTH_MENTIONING = 0.9
+_ROUNDING = 1e-4
 _UNFINISHED = {
     Ending.OUT_OF_TIME: "The budget ended before the search did. Add --resume to go on.",
     Ending.INTERRUPTED: "The search was interrupted. Add --resume to go on.",
@@ -39,7 +42,7 @@ def answers(views: Sequence[CellView], run_folder: PurePath) -> list[Answer]:
     for view in views:
         by_model[view.cell.model] += [(view, best) for best in _recommended(view)]
     return [
-        _answer(sorted(found, key=lambda pair: _rank(pair[1])), run_folder)
+        _answer(sorted(found, key=lambda pair: _rank(*pair)), run_folder)
         for found in by_model.values()
         if found
     ]
@@ -51,45 +54,54 @@ def _recommended(view: CellView) -> list[Champion]:
     return (marked or [best for best in view.champions if best.exact])[:1]
 
 
-def _rank(best: Champion) -> tuple[bool, bool, float]:
-    misses = best.accuracy is not None and best.accuracy.meets is False
-    return misses, best.emulated, best.median_ms or math.inf
+def _misses(best: Champion) -> bool:
+    return best.accuracy is not None and best.accuracy.meets is False
+
+
+def _rank(view: CellView, best: Champion) -> tuple[bool, bool, float]:
+    objective, baseline = view.cell.objective, view.baseline
+    usual = amount(baseline, objective) if baseline else None
+    own = best.median_ms if objective is Objective.LATENCY else usual and usual * (best.ratio or 1)
+    return _misses(best), best.emulated, own or math.inf
 
 
 def _answer(found: Sequence[tuple[CellView, Champion]], run_folder: PurePath) -> Answer:
     (view, best), others = found[0], found[1:]
-    baseline = next((t for t in view.trials if t.status in (Status.TIMED, Status.ESTIMATED)), None)
+    endings = dict.fromkeys(each.cell.search for each, _ in found)
     rest = [
         *(("Limit", text) for text in _missed(best)),
-        *(("Faster", text) for text in _looser(view, best)),
+        *(("More", text) for text in _looser(view, best)),
         *(("Also", _other_target(other)) for _, other in others),
-        *(
-            ("Note", _UNFINISHED[e])
-            for e in _UNFINISHED
-            if any(v.cell.search is e for v, _ in found)
-        ),
+        *(("Note", _UNFINISHED[ending]) for ending in endings if ending in _UNFINISHED),
     ]
-    if not (best.flags or view.cell.baseline_flags or best.emulated) or not (
-        best.path and baseline
-    ):
+    is_new = best.flags or best.emulated or any(map(changes_graph, view.cell.baseline_flags))
+    if not (is_new and best.path and view.baseline):
         advice = f"keep what you have, on {best.target}"
         return Answer(best.model, advice, None, (("Speed", _no_gain(view, best)), *rest))
     folder = run_folder.joinpath(*PurePosixPath(best.path).parts[:2])
     advice = f"try this folder on a real {best.target}" if best.emulated else "ship this folder"
-    return Answer(best.model, advice, str(folder), (*_gains(view, best, baseline), *rest))
+    return Answer(best.model, advice, str(folder), (*_gains(view, best, view.baseline), *rest))
 
 
 def _no_gain(view: CellView, best: Champion) -> str:
-    within = " within the limit" if view.cell.limits else " with the same outputs"
+    within = "within the limit" if view.cell.limits else "with the same outputs"
     median = f"{duration(best.median_ms)}. " if best.median_ms else ""
-    return f"{median}Nothing that was tried is confirmed to be faster{within}."
+    objective = view.cell.objective
+    better = "be faster" if objective is Objective.LATENCY else f"cut the {objective.noun}"
+    return f"{median}Nothing that was tried is confirmed to {better} {within}."
 
 
 def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
+    trial = next((t for t in view.trials if t.hypothesis == best.hypothesis), None)
     if fault := view.baseline_fault:
         yield "Why", f"The model as given does not work here. {fault.reason}"
-    yield "Speed", _preflight(view, best) if best.ratio is None else _speed(view, best, baseline)
-    lossless = best.exact and not view.cell.baseline_flags
+    if best.ratio is None:
+        yield "Speed", _preflight(best, trial)
+    else:
+        yield from _speed(view, best, baseline)
+    if trial and (price := processor_price(trial, baseline)):
+        yield "Load", price
+    lossless = best.exact and (not best.accuracy or (best.accuracy.error or 0) < _ROUNDING)
     limits = f". The limit is {' and '.join(view.cell.limits)}" if view.cell.limits else ""
     text = "the same outputs, to rounding" if lossless else accuracy_text(best.accuracy) + limits
     yield "Accuracy", f"{text}."
@@ -100,22 +112,25 @@ def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
     yield "Flags", short_flags((*view.cell.baseline_flags, *best.flags)) or "none"
 
 
-def _speed(view: CellView, best: Champion, baseline: Trial) -> str:
+def _speed(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
     emulated = " (EMULATED: not a device's time)" * best.emulated
     ours = f"{duration(best.median_ms or 0)} on {best.target}{emulated}"
     if not (best.ratio and best.ratio_ci and best.median_ms):
-        return f"{ours}."
-    flags = (*view.cell.baseline_flags, *baseline.flags)
-    than = f"the baseline ({short_flags(flags)})" if flags else "the original"
+        yield "Speed", f"{ours}."
+        return
+    objective, flags = view.cell.objective, (*view.cell.baseline_flags, *baseline.flags)
+    other = f"the baseline ({short_flags(flags)})" if flags else "the original"
     low, high = map(speed_up, reversed(best.ratio_ci))
-    return (
-        f"{speed_up(best.ratio)} as fast as {than} (95% interval {low} to {high}): "
-        f"{ours}, instead of {duration(best.median_ms / best.ratio)}."
-    )
+    gain, interval = gain_text(best.ratio, objective), f"(95% interval {low} to {high})"
+    if objective is Objective.LATENCY:
+        before = duration(best.median_ms / best.ratio)
+        yield "Speed", f"{gain} as {other} {interval}: {ours}, instead of {before}."
+    else:
+        yield "Gain", f"{gain} than {other}{f' {interval}' * (low != high)}."
+        yield "Speed", f"{ours}, beside about {duration(baseline.median_ms or 0)}."
 
 
-def _preflight(view: CellView, best: Champion) -> str:
-    trial = next((t for t in view.trials if t.hypothesis == best.hypothesis), None)
+def _preflight(best: Champion, trial: Trial | None) -> str:
     facts = []
     if trial and (placed := trial.placement):
         on_cpu = sum(placed.fallback_ops.values())
@@ -141,10 +156,12 @@ def _looser(view: CellView, best: Champion) -> Iterator[str]:
     ]
     if not faster:
         return
-    ratio, accuracy = min(faster, key=lambda pair: pair[0])
+    # The most accurate of those that gain about the most.
+    near = min(ratio for ratio, _ in faster) / _WORTH_MENTIONING
+    ratio, accuracy = min((p for p in faster if p[0] <= near), key=lambda pair: pair[1].error or 0)
     real = "" if view.cell.inputs else ", and real inputs with --samples"
     how = "That takes a looser limit" if view.cell.limits else f"Add --accuracy {_limit(accuracy)}"
-    yield f"About {speed_up(ratio)} as fast at {brief_accuracy(accuracy)}. {how}{real}."
+    yield f"About {gain_text(ratio, view.cell.objective)} at {brief_accuracy(accuracy)}. {how}{real}."
 
 
 def _is_sure_gain(trial: Trial) -> bool:
@@ -163,5 +180,5 @@ def _limit(accuracy: Accuracy) -> str:
 def _other_target(best: Champion) -> str:
     if best.median_ms is None or best.emulated:
         return f"{best.target} is emulated here, so its speed is not known."
-    misses = ", but misses the limit" * (_rank(best)[0])
+    misses = ", but misses the limit" * _misses(best)
     return f"{best.target} takes {duration(best.median_ms)}{misses}, timed apart from this one."

@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sweep.objective import Objective
 from sweep.report import tradeoffs
 from sweep.report.accuracy import accuracy_text
 from sweep.report.answer import CellView, bound, cell_views
-from sweep.report.gain import short_flags
+from sweep.report.gain import processor_price, short_flags
 from sweep.report.screen import new_table, say, span
 from sweep.report.shipping import Answer, answers
 from sweep.report.text import change, console, duration, printable
@@ -96,6 +97,8 @@ def _labels(cell: Cell, trials: Sequence[Trial]) -> str:
     if cell.device and cell.device.state is State.EMULATED:
         timed = any(trial.status is Status.TIMED for trial in trials)
         labels.append("EMULATED: not device times" if timed else "emulated preflight, no latency")
+    if cell.objective is not Objective.LATENCY:
+        labels.append(f"changes and verdicts are of {cell.objective.noun}")
     labels += ["seeded weights"] * cell.seeded_weights
     return printable(f" ({'; '.join(labels)})") if labels else ""
 
@@ -179,6 +182,8 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield f"Its precision {'leaves' if trial.accuracy else 'costs'} {cost}."
     if trial.accuracy and trial.accuracy.reason and trial is not baseline:
         yield trial.accuracy.reason
+    if trial.verdict and (price := processor_price(trial, baseline)):
+        yield price
     if trial.ratio_to_opset:
         yield f"{change(trial.ratio_to_opset)} against its opset alone."
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
+from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_columns, basis
 from sweep.report.answer import CellView
 from sweep.report.gain import short_flags, size_text, speed_up
@@ -24,7 +25,8 @@ _OUTCOMES = {
 def frontier_table(view: CellView) -> Table:
     trials, timed = view.frontier, any(trial.median_ms for trial in view.frontier)
     metrics = _metrics(trials)
-    speed = ("Speed",) if timed else ("On CPU", "Cycles")
+    gain = "Speed" if view.cell.objective is Objective.LATENCY else "Gain"
+    speed = (gain,) if timed else ("On CPU", "Cycles")
     table = new_table("", *speed, *metrics, "Size", "Flags")
     for trial in trials:
         figures = accuracy_columns(trial.accuracy)

@@ -10,6 +10,7 @@ from sweep.check.placement import Placement
 from sweep.check.status import Status as Status
 from sweep.documents import Record, Word
 from sweep.errors import spelling
+from sweep.objective import Objective
 from sweep.stats import Verdict
 from sweep.targets.device import Device
 from sweep.timing.verdicts import BASELINE as BASELINE
@@ -131,6 +132,8 @@ class Cell(Record):
     error: str | None = None
     """Why the model could not be swept here."""
     left_by_budget: tuple[str, ...] = ()
+    objective: Objective = Objective.LATENCY
+    """What its ratios and verdicts are of. `faster` means less of it."""
     limits: tuple[str, ...] = ()
     """On accuracy, as `--accuracy` takes them."""
     search: Ending | None = None

@@ -7,7 +7,8 @@ from typing import TypeVar
 from sweep.catalog import RESERVED, ModelEntry
 from sweep.cell.prepare import prepare_model
 from sweep.cell.task import CellTask, Options, Rival
-from sweep.errors import SweepError
+from sweep.errors import SweepError, choose
+from sweep.objective import Objective
 from sweep.flags.parse import parse_flags
 from sweep.models.samples import SamplesArgument
 from sweep.models.sources import expand, unique_names
@@ -56,6 +57,7 @@ def run(
     samples: SamplesArgument | None = None,
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
+    objective: str | None = None,
     _progress: Progress | None = None,
 ) -> Results:
     """Sweep a catalog or some models, as `sweep run` does, and return the results document.
@@ -77,6 +79,7 @@ def run(
             "warmup": warmup,
             "threshold": threshold,
             "timeout_s": timeout_s,
+            "objective": objective and choose("objective", objective, Objective),
         },
         dims or {},
         inputs,
@@ -102,6 +105,7 @@ def tune(
     samples: SamplesArgument | None = None,
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
+    objective: str | None = None,
     targets: str | Sequence[str] = (),
     baseline: str | Sequence[str] = (),
     hypotheses: str | Sequence[str] = (),
@@ -129,7 +133,7 @@ def tune(
         _many(targets),
         _many(hypotheses),
         baseline=_many(baseline),
-        protocol={"iterations": iterations},
+        protocol={"iterations": iterations, "objective": objective and choose("objective", objective, Objective)},
         dims=dims or {},
         inputs=inputs,
         op_libraries=_many(op_libraries),

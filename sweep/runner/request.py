@@ -25,6 +25,7 @@ from sweep.flags.settings import session_settings
 from sweep.models.samples import SamplesArgument
 from sweep.models.samples.spool import Spool, spool
 from sweep.models.sources import ModelRef, unique_names
+from sweep.objective import Objective
 from sweep.plan import NAMED_HYPOTHESES
 from sweep.protocol import AUTO, Protocol
 from sweep.runner.loop import TUNE, Order
@@ -79,6 +80,8 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     tuning = _tuning(kind, request, catalog)
     protocol = catalog.protocol.replace(iterations=AUTO) if tuning else catalog.protocol
     options = replace(request.options, protocol=override(protocol, request.protocol))
+    if kind == "nightly" and options.protocol.objective is not Objective.LATENCY:
+        raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
     entries = with_inputs(catalog.models, request)
     tasks = [
         CellTask(

@@ -9,6 +9,7 @@ from sweep import cache
 from sweep.cell.prepare import model_of
 from sweep.cell.task import CellTask
 from sweep.errors import ModelError, SweepError
+from sweep.objective import Objective
 from sweep.results.records import BASELINE, Cell, Ending, Results, Run
 from sweep.results.store import read_results, run_folders
 from sweep.targets.device import State
@@ -24,7 +25,8 @@ def fingerprint(tasks: Sequence[CellTask]) -> str:
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in pairs if value or name not in _LATER_FIELDS}
 
-    return cache.key([asdict(task, dict_factory=fields) for task in tasks])
+    objectives = {task.options.protocol.objective for task in tasks} - {Objective.LATENCY}
+    return cache.key([asdict(task, dict_factory=fields) for task in tasks], *objectives)
 
 
 def find_resumable(workspace: Workspace, asked: Run, tasks: Sequence[CellTask]) -> Results | None:

@@ -7,6 +7,7 @@ from sweep.flags.parse import is_lossy, keeps_layer
 from sweep.flags.registry import GRAPH_FLAGS, LEVERS, OFF
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding
+from sweep.objective import Objective
 from sweep.results.records import Cell
 from sweep.search.space import Flags
 from sweep.targets import Target
@@ -93,7 +94,8 @@ def _is_of_another_like(finding: Finding, cell: Cell) -> bool:
     binding, model = finding.bound_to, finding.model
     if not (binding and model and cell.device and binding.device == cell.device.name):
         return False
-    return model.architecture == cell.architecture and binding.baseline_flags == cell.baseline_flags
+    ours = cell.architecture, cell.baseline_flags, cell.objective
+    return (model.architecture, binding.baseline_flags, binding.objective or Objective.LATENCY) == ours
 
 
 def _by_gain(findings: Iterable[Finding]) -> Sequence[Flags]:

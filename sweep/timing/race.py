@@ -8,6 +8,7 @@ from statistics import fmean
 from sweep import stats
 from sweep.check.candidate import Candidate, Hypothesis
 from sweep.check.setup import Setup
+from sweep.objective import Objective
 from sweep.protocol import AUTO
 from sweep.stats import Judgement, Verdict
 from sweep.timing.caveats import is_loaded
@@ -37,7 +38,7 @@ def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> M
     try:
         for _ in range(_MOST_HEATS):
             sessions += timer.session(running, short=True)
-            ratios = {name: _ratio(_series(sessions, name)) for name in running}
+            ratios = {name: _ratio(_series(sessions, name, protocol.objective)) for name in running}
             running = [
                 n for n, r in ratios.items() if 1 - _PLAIN_GAIN < r < 1 - protocol.threshold / 2
             ]
@@ -45,7 +46,7 @@ def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> M
                 break
     except BaselineLost as lost:
         return Measurement(failures={BASELINE: lost.failure}, disturbed=True)
-    series = {name: _series(sessions, name) for name in (BASELINE, *trials)}
+    series = {name: _series(sessions, name, protocol.objective) for name in (BASELINE, *trials)}
     finished = [name for name in trials if name not in timer.failures]
     return Measurement(
         series,
@@ -60,10 +61,10 @@ def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> M
     )
 
 
-def _series(sessions: Sequence[Session], name: str) -> Series:
+def _series(sessions: Sequence[Session], name: str, objective: Objective) -> Series:
     pairs = [(s.timings[name], s.timings[BASELINE]) for s in sessions if name in s.timings]
     log_ratios = [
-        stats.session_log_ratio(own.block_medians_ms, [leader.block_medians_ms])
+        stats.session_log_ratio(own.readings(objective), [leader.readings(objective)])
         for own, leader in pairs
     ]
     return Series([own for own, _ in pairs], log_ratios, len(pairs))

@@ -12,6 +12,7 @@ import psutil
 
 from sweep import stats
 from sweep.check.candidate import Candidate
+from sweep.objective import Objective
 from sweep.protocol import Protocol, lead_in
 from sweep.worker import system
 from sweep.worker.job import CPU_PROVIDER
@@ -21,6 +22,7 @@ _FAR_SLOWER = 1.5
 _ROUNDS_TO_TELL = 5
 _LOSING = ((3, 0.2), (6, 0.05), (12, 0.0))
 """After so many rounds of a race, the log ratio beyond which a trial has lost."""
+_LEAST_CPU_MS = 1.0  # Windows counts processor time in steps of 16 ms, so it can read 0.
 _CRAWLING = 3.0
 _RUN_TIMEOUT_S = 60.0
 _UNLIMITED_S = 1e9
@@ -34,6 +36,7 @@ class Timing:
     blocks: list[list[float]] = field(default_factory=list)
     cpu_ms: float = 0.0
     peak_bytes: int = 0
+    size_mb: float | None = None
     ended_early: bool = False
 
     @property
@@ -43,6 +46,18 @@ class Timing:
     @property
     def block_medians_ms(self) -> list[float]:
         return [median(block) for block in self.blocks]
+
+    def readings(self, objective: Objective) -> list[float]:
+        """What is compared, a figure a round. All but latency have one figure a session."""
+        if objective is Objective.LATENCY:
+            return self.block_medians_ms
+        figure = {
+            Objective.CPU: max(self.cpu_ms, _LEAST_CPU_MS) / len(self.samples_ms),
+            Objective.MEMORY: self.peak_bytes,
+            Objective.STARTUP: self.create_ms,
+            Objective.SIZE: self.size_mb,
+        }[objective]
+        return [figure or 1.0] * len(self.blocks)
 
 
 @dataclass(frozen=True)
@@ -63,7 +78,7 @@ class TimedWorker:
     """A candidate's worker. It is suspended whenever it is not running."""
 
     def __init__(self, candidate: Candidate, protocol: Protocol, stack: ExitStack) -> None:
-        self.candidate, self.protocol, self.timing = candidate, protocol, Timing()
+        self.candidate, self.protocol, self.timing = candidate, protocol, Timing(size_mb=candidate.facts.size_mb)
         self.run_ms = candidate.run_ms
         with self.blamed():
             self.worker = stack.enter_context(Worker(candidate.job.runtime, candidate.log))
@@ -158,7 +173,7 @@ def interleave(
         for done, count in enumerate(blocks):
             for each in rng.sample(staying + running, len(staying + running)):
                 each.time_block(count, pace_ms)
-            for each in running:
+            for each in running if protocol.objective is Objective.LATENCY else ():
                 each.timing.ended_early = all(_is_far_slower(each.timing, o) for o in against)
             running = [each for each in running if not has_enough(each.timing, against, protocol)]
             running = [each for each in running if not (racing and _has_lost(each, lead))]
@@ -179,13 +194,15 @@ def has_enough(trial: Timing, references: Sequence[Timing], protocol: Protocol) 
     """Whether a trial can leave its session before the last round."""
     if trial.ended_early or not protocol.auto:
         return trial.ended_early
-    theirs = [each.block_medians_ms for each in references]
-    return stats.is_precise(trial.block_medians_ms, theirs, protocol.threshold)
+    if protocol.objective is Objective.CPU:  # Its clock is coarse, so it takes a whole session.
+        return False
+    theirs = [each.readings(protocol.objective) for each in references]
+    return stats.is_precise(trial.readings(protocol.objective), theirs, protocol.threshold)
 
 
 def _has_lost(trial: TimedWorker, leader: TimedWorker) -> bool:
     """The more rounds there have been, the less it may lag."""
-    ours, theirs = trial.timing.block_medians_ms, leader.timing.block_medians_ms
+    ours, theirs = (each.timing.readings(each.protocol.objective) for each in (trial, leader))
     lag = stats.session_log_ratio(ours, [theirs])
     return any(len(ours) >= rounds and lag > most for rounds, most in _LOSING)
 

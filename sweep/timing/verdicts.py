@@ -121,7 +121,7 @@ class _Tally:
     def _add(self, sessions: Sequence[Session]) -> None:
         self.sessions += sessions
         for session in sessions:
-            blocks = {name: timing.block_medians_ms for name, timing in session.timings.items()}
+            blocks = {n: t.readings(self.protocol.objective) for n, t in session.timings.items()}
             for name, timing in session.timings.items():
                 self.series[name].timings.append(timing)
                 if name != BASELINE:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sweep.cell.checking import check_baseline, check_step, given_up, skipped
@@ -14,7 +16,8 @@ from sweep.cell.tuning.result import tuned
 from sweep.cell.tuning.rounds import steps_of, try_round
 from sweep.cell.tuning.space import space_of
 from sweep.cell.tuning.tried import Tried, step_of
-from sweep.check.setup import Setup, Workers
+from sweep.check.scoring import BRIEF_S
+from sweep.check.setup import Scoring, Setup, Workers
 from sweep.flags.parse import is_precision
 from sweep.report.gain import best_so_far
 from sweep.report.progress import Progress
@@ -35,6 +38,7 @@ def tune_cell(
 ) -> CellResult:
     """Whenever it is ended, it has the best that has been confirmed."""
     progress.stage(f"{task.title}: checking the baseline")
+    setup = replace(setup, scoring=Scoring.BRIEF)
     tried, ending = _begin(task, setup, workers, plan), Ending.DEVICE_FAILED
     try:
         if tried.standing(setup).ran:
@@ -53,22 +57,23 @@ def _search(
 ) -> Iterator[tuple[Tried, Ending]]:
     """After each step: all that was tried, and why the search would have ended there."""
     space, reserve_s = space_of(task, setup, workers, plan), _reserve_s(task, setup, tried)
+    describe = partial(best_so_far, objective=plan.cell.objective)
 
     def next_trials(tried: Tried, standing: Standing) -> Tried | Ending:
         with suppress(OutOfTime), time_limit(task.budget.share_left_s() - reserve_s):
             if (asked := next_round(space, standing)) is None:
                 return Ending.FINISHED
-            progress.stage(f"{task.title}: {best_so_far(standing.leader)}; trying {asked.purpose}")
+            progress.stage(f"{task.title}: {describe(standing.leader)}; trying {asked.purpose}")
             steps = list(steps_of(task, setup, plan, asked, tried))
             return try_round(plan.cell, setup, workers, steps, asked.on_top_of, tried)
         return Ending.OUT_OF_TIME
 
     def proof(tried: Tried, leader: Trial) -> Tried:
-        progress.stage(f"{task.title}: {best_so_far(leader)}; confirming it")
+        progress.stage(f"{task.title}: {describe(leader)}; confirming it")
         with time_limit(task.budget.share_left_s()):
             tried = prove(plan.cell, setup, workers, leader, tried)
         if is_upheld(proven := tried.trials[leader.hypothesis]):
-            progress.say(f"{task.title}: confirmed, {best_so_far(proven)}")
+            progress.say(f"{task.title}: confirmed, {describe(proven)}")
         return tried
 
     while not (tried.device_failed or given_up(setup, tried.checks)):
@@ -127,4 +132,5 @@ def _reserve_s(task: CellTask, setup: Setup, tried: Tried) -> float:
     baseline = tried.start.baseline
     assert baseline
     timing = 0 if setup.preflight else timing_s(setup.protocol, baseline.run_ms, 3)
-    return min(baseline.check_s + timing, _MOST_RESERVED * task.budget.share_s)
+    scoring_s = min(2 * len(setup.model.samples.held_out) * baseline.run_ms / 1000, BRIEF_S)
+    return min(baseline.check_s + scoring_s + timing, _MOST_RESERVED * task.budget.share_s)

@@ -13,7 +13,7 @@ from sweep.cell.tuning.proof import UNDER_LOAD
 from sweep.cell.tuning.tried import Tried, step_of
 from sweep.check.candidate import Candidate, faulted
 from sweep.check.scoring import accuracy_of
-from sweep.check.setup import Setup, Workers
+from sweep.check.setup import Scoring, Setup, Workers
 from sweep.plan import Step, plan
 from sweep.results.records import BASELINE, Cell, Searched, Trial
 from sweep.search.space import Round
@@ -103,7 +103,7 @@ def _scored(
     candidate = tried.candidate(trial)
     assert candidate
     try:
-        accuracy = accuracy_of(replace(setup, searching=True), workers.inspector, candidate.job)
+        accuracy = accuracy_of(replace(setup, scoring=Scoring.CHOOSING), workers.inspector, candidate.job)
     except WorkerFault as fault:
         failure = faulted(fault, candidate.facts)
         return trial_record(cell, setup, step, failure, tried.checks, Measurement())

@@ -12,7 +12,16 @@ from sweep.check.scores import Scores, score, score_outputs
 from sweep.documents import Record
 from sweep.models.samples.store import HELD_OUT_SHARE, Origin
 
-__all__ = ["Accuracy", "Scores", "is_only_rounding", "margin", "samples_needed", "score", "score_outputs", "summarize"]
+__all__ = [
+    "Accuracy",
+    "Scores",
+    "is_only_rounding",
+    "margin",
+    "samples_needed",
+    "score",
+    "score_outputs",
+    "summarize",
+]
 
 FEWEST_SAMPLES = 5
 WIDEST_MARGIN = 100.0

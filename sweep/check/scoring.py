@@ -2,11 +2,20 @@
 
 import math
 import time
-from functools import partial
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from sweep.check.accuracy import Accuracy, Scores, is_only_rounding, samples_needed, margin, score, score_outputs, summarize
+from sweep.check.accuracy import (
+    Accuracy,
+    Scores,
+    is_only_rounding,
+    margin,
+    samples_needed,
+    score,
+    score_outputs,
+    summarize,
+)
 from sweep.check.inspector import Inspector
 from sweep.check.setup import Model, Scoring, Setup
 from sweep.worker.job import Job

@@ -89,7 +89,7 @@ def command(
                 samples=samples,
                 accuracy=accuracy,
                 preprocessor=preprocessor,
- objective=objective,
+                objective=objective,
                 require_device=require_device,
                 time_emulated=time_emulated,
                 ep_library=ep_library,

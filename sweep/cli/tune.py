@@ -57,7 +57,7 @@ def command(
             samples=samples,
             accuracy=accuracy,
             preprocessor=preprocessor,
- objective=objective,
+            objective=objective,
             targets=options.target_names(targets, ep, device),
             baseline=baseline or (),
             hypotheses=hypotheses or (),

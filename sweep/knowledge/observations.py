@@ -57,7 +57,9 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
         elif trial.status is Status.NO_OP:
             observation = None if emulated else _no_op(trial, trials)
         elif trial.status in _RAN:
-            observation = _placed(trial, baseline) if emulated else _timed(trial, comparable, cell.objective)
+            observation = (
+                _placed(trial, baseline) if emulated else _timed(trial, comparable, cell.objective)
+            )
         else:
             observation = None
         if observation:

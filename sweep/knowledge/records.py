@@ -105,7 +105,15 @@ class ModelScope(Record):
 class Binding(Record):
     """The conditions under which a finding was measured, and outside which it says nothing."""
 
-    decisive_keys = ("emulated", "baseline_flags", "dims", "content", "inputs", "versions", "objective")
+    decisive_keys = (
+        "emulated",
+        "baseline_flags",
+        "dims",
+        "content",
+        "inputs",
+        "versions",
+        "objective",
+    )
 
     device: str
     emulated: bool = False

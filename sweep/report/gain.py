@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sweep.flags.parse import keeps_layer
-from sweep.report.accuracy import brief_accuracy
 from sweep.objective import Objective
+from sweep.report.accuracy import brief_accuracy
 from sweep.report.text import duration
 from sweep.results.records import Trial
 
@@ -40,7 +40,9 @@ def processor_price(trial: Trial, baseline: Trial) -> str | None:
     busy, slow = trial.cpu_ms / baseline.cpu_ms, trial.median_ms / baseline.median_ms
     if 1 / _DISAGREE < busy / slow < _DISAGREE:
         return None
-    return f"Processor time is {duration(trial.cpu_ms)} a run, instead of {duration(baseline.cpu_ms)}."
+    return (
+        f"Processor time is {duration(trial.cpu_ms)} a run, instead of {duration(baseline.cpu_ms)}."
+    )
 
 
 def size_text(size_mb: float) -> str:

@@ -14,7 +14,7 @@ from sweep.report.accuracy import accuracy_text, brief_accuracy
 from sweep.report.answer import CellView
 from sweep.report.gain import amount, gain_text, processor_price, short_flags, size_text, speed_up
 from sweep.report.text import change, duration
-from sweep.results.records import Champion, Ending, Status, Trial
+from sweep.results.records import Champion, Ending, Trial
 from sweep.stats import Verdict
 
 Line = tuple[str, str]
@@ -161,7 +161,8 @@ def _looser(view: CellView, best: Champion) -> Iterator[str]:
     ratio, accuracy = min((p for p in faster if p[0] <= near), key=lambda pair: pair[1].error or 0)
     real = "" if view.cell.inputs else ", and real inputs with --samples"
     how = "That takes a looser limit" if view.cell.limits else f"Add --accuracy {_limit(accuracy)}"
-    yield f"About {gain_text(ratio, view.cell.objective)} at {brief_accuracy(accuracy)}. {how}{real}."
+    gain = gain_text(ratio, view.cell.objective)
+    yield f"About {gain} at {brief_accuracy(accuracy)}. {how}{real}."
 
 
 def _is_sure_gain(trial: Trial) -> bool:

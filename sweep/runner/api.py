@@ -8,10 +8,10 @@ from sweep.catalog import RESERVED, ModelEntry
 from sweep.cell.prepare import prepare_model
 from sweep.cell.task import CellTask, Options, Rival
 from sweep.errors import SweepError, choose
-from sweep.objective import Objective
 from sweep.flags.parse import parse_flags
 from sweep.models.samples import SamplesArgument
 from sweep.models.sources import expand, unique_names
+from sweep.objective import Objective
 from sweep.protocol import Protocol
 from sweep.report.progress import Progress
 from sweep.results.records import Results
@@ -133,7 +133,10 @@ def tune(
         _many(targets),
         _many(hypotheses),
         baseline=_many(baseline),
-        protocol={"iterations": iterations, "objective": objective and choose("objective", objective, Objective)},
+        protocol={
+            "iterations": iterations,
+            "objective": objective and choose("objective", objective, Objective),
+        },
         dims=dims or {},
         inputs=inputs,
         op_libraries=_many(op_libraries),

@@ -95,7 +95,11 @@ def _is_of_another_like(finding: Finding, cell: Cell) -> bool:
     if not (binding and model and cell.device and binding.device == cell.device.name):
         return False
     ours = cell.architecture, cell.baseline_flags, cell.objective
-    return (model.architecture, binding.baseline_flags, binding.objective or Objective.LATENCY) == ours
+    return (
+        model.architecture,
+        binding.baseline_flags,
+        binding.objective or Objective.LATENCY,
+    ) == ours
 
 
 def _by_gain(findings: Iterable[Finding]) -> Sequence[Flags]:

@@ -78,7 +78,11 @@ class TimedWorker:
     """A candidate's worker. It is suspended whenever it is not running."""
 
     def __init__(self, candidate: Candidate, protocol: Protocol, stack: ExitStack) -> None:
-        self.candidate, self.protocol, self.timing = candidate, protocol, Timing(size_mb=candidate.facts.size_mb)
+        self.candidate, self.protocol, self.timing = (
+            candidate,
+            protocol,
+            Timing(size_mb=candidate.facts.size_mb),
+        )
         self.run_ms = candidate.run_ms
         with self.blamed():
             self.worker = stack.enter_context(Worker(candidate.job.runtime, candidate.log))

@@ -51,9 +51,9 @@ def test_unknown_fields_survive_learning_curation_and_merging(space, tmp_path_fa
 def test_a_finding_that_a_later_release_narrowed_prunes_nothing(space, part):
     teach(space)
     document = stored(space)
-    document["findings"][0][part]["objective"] = "memory"
+    document["findings"][0][part]["humidity"] = "memory"
     save(space, document)
-    assert not ask(space).skip and "objective" in unused(space)[0]
+    assert not ask(space).skip and "humidity" in unused(space)[0]
     teach(space, run="run-2", ratio=0.7)
     assert stored(space)["findings"][0] == document["findings"][0]
 

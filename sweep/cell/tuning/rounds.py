@@ -103,7 +103,9 @@ def _scored(
     candidate = tried.candidate(trial)
     assert candidate
     try:
-        accuracy = accuracy_of(replace(setup, scoring=Scoring.CHOOSING), workers.inspector, candidate.job)
+        accuracy = accuracy_of(
+            replace(setup, scoring=Scoring.CHOOSING), workers.inspector, candidate.job
+        )
     except WorkerFault as fault:
         failure = faulted(fault, candidate.facts)
         return trial_record(cell, setup, step, failure, tried.checks, Measurement())

@@ -1,6 +1,6 @@
 """Set up .venv, then run sweep or its checks. Needs only Python 3.11 or newer.
 
-python scripts/dev.py run [ARGUMENT...]     `sweep run`; alone, the demo
+python scripts/dev.py run [ARGUMENT...]     `sweep run`; alone, a demo of `sweep tune`
 python scripts/dev.py test [ARGUMENT...]    ruff, mypy, the import rules and pytest
 """
 
@@ -15,6 +15,10 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
+
+# A hybrid, whose risky flag is skipped, and a transformer, where lower precision wins. In a
+# workspace of its own, so that what it learns stays out of the checkout's knowledge.
+DEMO = "tune zoo:mobilevit-demo zoo:all-MiniLM-L6-v2 --accuracy cosine=0.99 --budget 2m"
 
 
 def call(*command: object, cwd: Path | None = ROOT) -> None:
@@ -59,7 +63,9 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this script is what an older Python meets.
         sys.exit(f"sweep needs Python 3.11 or newer, and this is {platform.python_version()}.")
     set_up()
-    if task == "run":
+    if task == "run" and not arguments:
+        call(PYTHON, "-m", "sweep", *DEMO.split(), "--workspace", ROOT / "results" / "demo")
+    elif task == "run":
         call(PYTHON, "-m", "sweep", "run", *arguments, cwd=None)
     else:
         test(arguments)

@@ -49,7 +49,7 @@ def finished(workspace: Workspace) -> tuple[Cell, ...]:
 
 def one_run(folder: Path, rng: random.Random) -> int:
     """Kill and resume until the run is complete. Returns the number of kills."""
-    mark, workspace, kills = uuid.uuid4().hex, Workspace(folder), 0
+    mark, workspace, kills, longest_s = uuid.uuid4().hex, Workspace(folder), 0, 5.0
     (folder / "c.toml").write_text(CATALOG, encoding="utf-8")
     command = [sys.executable, "-m", "sweep", "run", "--catalog", "c.toml", "--resume"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -59,7 +59,7 @@ def one_run(folder: Path, rng: random.Random) -> int:
             command, cwd=folder, env=os.environ | {"KILL_CHECK": mark}, **quiet
         )
         with suppress(subprocess.TimeoutExpired):
-            process.wait(rng.uniform(0.3, 5) + kills / 5)
+            process.wait(rng.uniform(0.3, longest_s))
         ended = process.poll()
         process.kill()
         process.wait()
@@ -73,6 +73,7 @@ def one_run(folder: Path, rng: random.Random) -> int:
             assert (ended, len(after), len({cell.model for cell in after})) == (0, MODELS, MODELS)
             return kills
         kills += 1
+        longest_s *= 1.3 if after == before else 0.8  # So that it gets on, on any machine.
 
 
 def main() -> None:

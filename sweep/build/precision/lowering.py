@@ -10,7 +10,7 @@ from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.choice import check_names, follow_names
-from sweep.build.precision.prepare import prepare, quiet
+from sweep.build.precision.prepare import converting, prepare
 from sweep.build.precision.tables import shrink_tables
 from sweep.build.runtime import refusing
 from sweep.flags.recipe import Recipe
@@ -53,7 +53,7 @@ def lower_precision(
     if reason := reason_to_keep(draft.model):
         return Edit(draft, draft, (), (reason,))
     module = importlib.import_module(f"{__package__}.{_MODULES[recipe.precision]}")
-    with quiet(), refusing(f"Cannot convert the model to {recipe.precision}"):
+    with converting(), refusing(f"Cannot convert the model to {recipe.precision}"):
         prepared, recipe = prepare_for(draft, recipe, scratch, original or draft.model)
         edit: Edit = module.lower(prepared.after, recipe, calibration, scratch)
         if recipe.embeddings and (tables := shrink_tables(edit.after, recipe)).matched:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+from threadpoolctl import threadpool_limits
 
 from sweep.build.bake import Baker, Edit
 from sweep.build.draft import Draft, unlist_weights
@@ -87,14 +88,18 @@ def in_order(model: ModelProto) -> ModelProto:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """The converters log to the root logger, a line for each tensor that they leave alone."""
+def converting() -> Iterator[None]:
+    """Silent and on one thread of BLAS.
+
+    The converters log a line for each tensor that they leave alone. Rounding takes thousands of
+    small products, in each of which BLAS's threads would wait for the one that lost its core.
+    """
     previous = logging.root.manager.disable
     silent = logging.NullHandler()  # Or `logging.warning` installs a handler for good.
     logging.root.addHandler(silent)
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
             yield
     finally:
         logging.disable(previous)

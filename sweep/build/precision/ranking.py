@@ -15,7 +15,7 @@ from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.choice import LAYERS, layer_name
 from sweep.build.precision.lowering import prepare_for, reason_to_keep
-from sweep.build.precision.prepare import quiet, weights
+from sweep.build.precision.prepare import converting, weights
 from sweep.build.precision.probes import probes_for
 from sweep.build.precision.probing import Probe, picking, with_probes
 from sweep.build.runtime import open_session, refusing
@@ -83,7 +83,7 @@ def rank_layers(
 def _rank(draft: Draft, original: Path, recipe: Recipe, calibration: Calibration) -> list[Layer]:
     if reason_to_keep(draft.model):
         return []
-    with cache.scratch() as scratch, quiet(), refusing("Cannot rank the model's layers"):
+    with cache.scratch() as scratch, converting(), refusing("Cannot rank the model's layers"):
         prepared, recipe = prepare_for(draft, recipe, scratch, read_graph(original))
         ready, probes = probes_for(prepared.after, recipe, calibration, scratch)
         known = set(map(layer_name, walk.all_nodes(prepared.after.model)))

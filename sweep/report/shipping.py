@@ -105,6 +105,10 @@ def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
     limits = f". The limit is {' and '.join(view.cell.limits)}" if view.cell.limits else ""
     text = "the same outputs, to rounding" if lossless else accuracy_text(best.accuracy) + limits
     yield "Accuracy", f"{text}."
+    if view.cell.seeded_weights:
+        yield "Caution", "The zoo's weights are seeded, not trained: take the flags, not the file."
+    elif not lossless and not view.cell.inputs:
+        yield "Caution", "Real inputs can lose far more. Give some with --samples before you ship."
     if best.size_mb and baseline.size_mb:
         differs = abs(best.size_mb / baseline.size_mb - 1) > 0.01
         instead = f" instead of {size_text(baseline.size_mb)}" * differs

@@ -47,9 +47,11 @@ def frontier_legend(view: CellView) -> Iterator[str]:
     outcomes = Counter(_OUTCOMES[trial.status] for trial in trials if trial.status in _OUTCOMES)
     which = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
     yield (
-        f"{len(trials)} configurations in {span(view.cell.wall_s)}{f' ({which})' * bool(which)}. "
+        f"{len(trials)} configuration(s) in {span(view.cell.wall_s)}{f' ({which})' * bool(which)}. "
         "These are the best at each accuracy; > marks the one that is recommended."
     )
+    if not view.cell.inputs:
+        yield "Accuracy is on generated inputs."
     if any(_is_rough(trial) for trial in view.frontier):
         yield "~ marks figures from the search: not confirmed, and not on held-out samples."
 

@@ -20,7 +20,7 @@ from sweep.check.placement import Placement
 from sweep.results.records import BASELINE, CONTROL, Cell, Champion, Results, Run, Status, Trial
 from sweep.results.store import write_results
 from sweep.stats import Verdict
-from sweep.targets import TARGETS
+from sweep.targets import installed_targets
 from sweep.targets.device import Device, State
 
 LIMIT_S = 10
@@ -61,7 +61,10 @@ def make_night(night: int, trial_count: int) -> Results:
     started = datetime(2025, 1, 1, 2, tzinfo=UTC) + timedelta(days=night)
     cells, trials, champions = [], [], []
     for index in range(math.ceil(trial_count / len(HYPOTHESES))):
-        model, target = f"model-{index // len(TARGETS)}", list(TARGETS)[index % len(TARGETS)]
+        model, target = (
+            f"model-{index // len(installed_targets())}",
+            list(installed_targets())[index % len(installed_targets())],
+        )
         cell = Cell(model=model, target=target, device=DEVICE, timing="interleaved")
         cells.append(cell.replace(content=f"{index:064x}", fingerprint=f"{index:064x}"))
         own = [make_trial(cell, name, 2 + index, rng) for name in HYPOTHESES]

@@ -13,7 +13,7 @@ from sweep.errors import SweepError
 from sweep.graph.hashing import fingerprint
 from sweep.graph.load import read_graph
 from sweep.models import sources
-from sweep.targets import TARGETS, get_target
+from sweep.targets import TARGETS, get_target, installed_targets
 
 
 def analyze(
@@ -68,7 +68,7 @@ def analyze_graph(
 
 
 def _target_names(targets: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(get_target(name).name for name in targets or TARGETS))
+    return list(dict.fromkeys(get_target(name).name for name in targets or installed_targets()))
 
 
 def _one_source(source: str) -> str:

@@ -71,8 +71,8 @@ PATTERNS = (
         None,
         tuple(name for name, target in TARGETS.items() if target.needs_static_shapes),
         lambda survey: survey.dynamic_inputs,
-        "{n} input{s} with dynamic axes, which QNN leaves to the CPU. A sweep pins them (choose "
-        "the sizes with --dim); deploy the model with fixed sizes too.",
+        "{n} input{s} with dynamic axes, which the target leaves to the CPU. A sweep pins them "
+        "(choose the sizes with --dim); deploy the model with fixed sizes too.",
     ),
     Pattern(
         "gemm_identity_transpose",

@@ -34,13 +34,14 @@ def command(
         return
     say("{processor}, {cores} cores, {memory_gb} GB; {os}; Python {python}".format(**found.host))
     print()
+    width = max(9, *map(len, found.targets))
     for name, device in found.targets.items():
-        say(f"{name:9} {device.state:9} {device.name}")
+        say(f"{name:{width}} {device.state:9} {device.name}")
         versions = ", ".join(f"{part} {version}" for part, version in device.versions.items())
         for line in filter(
             None, (device.name and f"{versions} (runtime {device.runtime})", device.reason)
         ):
-            say(line, indent=10)
+            say(line, indent=width + 1)
     print()
     for warning in found.warnings:
         say(f"Warning: {warning}")

@@ -24,10 +24,10 @@ ModelOption = Annotated[
 ]
 TargetsOption = Annotated[
     list[str] | None,
-    typer.Option("--target", metavar="T", help="qnn_npu, qnn_gpu, dml_gpu or cpu."),
+    typer.Option("--target", metavar="T", help="qnn_npu, qnn_gpu, dml_gpu, cpu, or an extra."),
 ]
 EpOption = Annotated[
-    str | None, typer.Option("--ep", metavar="EP", help="A target by provider: qnn, dml or cpu.")
+    str | None, typer.Option("--ep", metavar="EP", help="A target by provider: qnn, dml, cpu...")
 ]
 DeviceOption = Annotated[
     str | None,

@@ -41,11 +41,11 @@ def command(
     from sweep.knowledge.why import explain
     from sweep.report.knowledge import print_why
     from sweep.runner.api import run
-    from sweep.targets import TARGETS
+    from sweep.targets import installed_targets
 
     plan = run(
         models=[one_model(argument, model)],
-        targets=target_names(targets, ep, device) or ([] if catalog else list(TARGETS)),
+        targets=target_names(targets, ep, device) or ([] if catalog else [*installed_targets()]),
         catalog=catalog,
         dims=parse_dims(dims),
         dry_run=True,

@@ -3,7 +3,7 @@
 from sweep.documents import Record
 from sweep.flags.flag import GraphFlag, Optimizer, Rewrite
 from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, SESSION_KEYS, session_flag_name
-from sweep.targets import TARGETS
+from sweep.targets import installed_targets
 
 
 class ListedFlag(Record):
@@ -38,6 +38,7 @@ def list_flags() -> Listing:
 
 def _listed(row: GraphFlag) -> ListedFlag:
     value = "[=LIMIT]" if isinstance(row, Rewrite) and row.takes_limit else ""
+    targets = installed_targets().values()
     inert = isinstance(row, Optimizer) and not row.acts_on_cpu
     return ListedFlag(
         name=row.name,
@@ -45,7 +46,7 @@ def _listed(row: GraphFlag) -> ListedFlag:
         category=row.category,
         description=row.description + (" (GPU providers only: bakes nothing)" if inert else ""),
         needs=() if inert else row.needs,
-        default_on=tuple(t.name for t in TARGETS.values() if row.name in t.optimize_defaults),
+        default_on=tuple(t.name for t in targets if row.name in t.optimize_defaults),
         ort_names=row.ort_names,
     )
 
@@ -66,7 +67,7 @@ def _keyed() -> list[ListedFlag]:
             description=f"A provider option of {target.name}",
             keys=tuple(target.known_options),
         )
-        for target in TARGETS.values()
+        for target in installed_targets().values()
         if target.known_options
     ]
     return [session, *providers]

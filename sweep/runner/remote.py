@@ -16,7 +16,7 @@ from sweep.check.setup import connect
 from sweep.files import writing
 from sweep.graph.load import model_files
 from sweep.report.progress import Progress
-from sweep.targets import TARGETS
+from sweep.targets import installed_targets
 from sweep.targets.device import State
 from sweep.worker.host import exclusive
 
@@ -31,7 +31,8 @@ class Capabilities:
 def capabilities() -> Capabilities:
     """Runs on a Dask worker."""
     with exclusive(lambda _message: None):  # A probe would disturb a sweep that is timing.
-        states = {name: connect(each, (), None).device.state for name, each in TARGETS.items()}
+        targets = installed_targets().values()
+        states = {each.name: connect(each, (), None).device.state for each in targets}
     return Capabilities(sweep.__version__, platform.node(), states)
 
 

@@ -29,7 +29,7 @@ from sweep.objective import Objective
 from sweep.plan import NAMED_HYPOTHESES
 from sweep.protocol import AUTO, Protocol
 from sweep.runner.loop import TUNE, Order
-from sweep.targets import TARGETS, get_target
+from sweep.targets import TARGETS, get_target, installed_targets
 from sweep.usercode import UserFunction
 from sweep.worker.runtimes import get_runtime
 from sweep.workspace import PathLike, Workspace
@@ -68,7 +68,7 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     """The cells, model by model. With no target named anywhere, there is one for every target."""
     catalog = _catalog(request, workspace)
     named = tuple(dict.fromkeys(get_target(name).name for name in request.targets))
-    targets = named or catalog.targets or tuple(TARGETS)
+    targets = named or catalog.targets or tuple(installed_targets())
     hypotheses = _hypotheses(request, catalog, targets)
     baselines = _baselines(request, catalog, targets)
     count = len(catalog.models) * sum(len(table or ()) + 1 for table in hypotheses.values())

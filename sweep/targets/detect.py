@@ -80,7 +80,8 @@ def detect(
 
 
 def _plugin(target: Target, runtime: Runtime) -> str | None:
-    return target.plugin_package and (runtime.ep_library or f"package:{target.plugin_package}")
+    library = runtime.ep_library if target.takes_ep_library else None
+    return target.plugin_package and (library or f"package:{target.plugin_package}")
 
 
 class NoAnswer(Exception):
@@ -121,7 +122,10 @@ def _identify(target: Target, runtime: Runtime, options: Mapping[str, str]) -> C
     if isinstance(offer, str):
         fix = _TRANSLATED if _is_translated(runtime) else target.how_to_get
         return _absent(target, runtime, f"{offer} {fix}")
-    seen = target.identify(offer, options)
+    try:
+        seen = target.identify(offer, options)
+    except Exception as error:  # noqa: BLE001 - another package's target must not stop the rest.
+        return _absent(target, runtime, f"The target {target.name} is broken: {error!r}.")
     if seen.state is not State.ABSENT and _is_translated(runtime):
         seen = seen.replace(state=State.EMULATED, reason=_TRANSLATED)
     device = Device(

@@ -34,6 +34,7 @@ QNN_GPU = Target(
     how_to_get=f"{qnn.INSTALL}, on a Snapdragon.",
     identify=_identify,
     plugin_package=qnn.PACKAGE,
+    takes_ep_library=True,
     runtimes=("default", "winml"),
     optimize_defaults=("highdimRTR_lowdimRTR", "transpose_to_reshape", "gemm_transpose_fusion"),
     default_hypotheses={"h_opset21": ("opset=21",)},

@@ -71,6 +71,7 @@ QNN_NPU = Target(
     how_to_get=f"{qnn.INSTALL}.",
     identify=_identify,
     plugin_package=qnn.PACKAGE,
+    takes_ep_library=True,
     runtimes=("default", "winml"),
     default_options={
         "htp_performance_mode": "burst",

@@ -9,7 +9,7 @@ from typing import Any
 from sweep import cache
 from sweep.documents import Record
 from sweep.errors import SweepError, spelling
-from sweep.targets import TARGETS
+from sweep.targets import installed_targets
 from sweep.targets.detect import NoAnswer, ask_runtime, detect
 from sweep.targets.device import Device
 from sweep.worker import host, runtimes, system
@@ -31,7 +31,7 @@ def diagnose(workspace: Workspace) -> Diagnosis:
     warnings += host.disk_warnings(workspace.root, cache.root())
     return Diagnosis(
         host=host.describe_host(),
-        targets={name: detect(target).device for name, target in TARGETS.items()},
+        targets={name: detect(target).device for name, target in installed_targets().items()},
         warnings=tuple(dict.fromkeys(warnings)),
     )
 

@@ -59,6 +59,11 @@ class Target:
     identify: Callable[[Offer, Mapping[str, str]], Sighting]
     """What a runtime's offer amounts to, given the provider options."""
     plugin_package: str | None = None
+    """The module whose `get_library_path()` gives the provider's plug-in."""
+    extra: bool = False
+    """It is tried unasked only where that module is installed."""
+    takes_ep_library: bool = False
+    """`--ep-library` and a runtime's library stand in for that module."""
     runtimes: tuple[str, ...] = ("default",)
     """Where to look for it, in order."""
     default_options: Mapping[str, str] = field(default_factory=dict)

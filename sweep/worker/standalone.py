@@ -66,6 +66,12 @@ def _bind_to_machine() -> None:
         kernel.SetProcessInformation(ctypes.c_void_p(-1), 4, state, ctypes.sizeof(state))
 
 
+def _version_of(package: str) -> str:
+    from importlib.metadata import version  # Slow to import, and few plug-ins need it.
+
+    return version(package)
+
+
 class Operations:
     """The operations. One model is loaded at a time."""
 
@@ -112,7 +118,8 @@ class Operations:
         if plugin.startswith("package:"):
             package = __import__(plugin.partition(":")[2])
             sdk = getattr(getattr(package, "build_and_package_info", None), "qnn_version", "")
-            found = {"library": package.get_library_path(), "provider": package.__version__}
+            version = getattr(package, "__version__", "") or _version_of(package.__name__)
+            found = {"library": package.get_library_path(), "provider": version}
             found["sdk"] = sdk
         elif plugin == "winml":
             import windowsml

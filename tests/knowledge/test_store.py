@@ -21,7 +21,7 @@ JSON = st.recursive(
 )
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [name for name in TARGETS if not TARGETS[name].extra])
 def test_packaged_files_are_sound_and_survive_a_rewrite(target):
     file = PACKAGED / "ep_knowledge" / f"{target}.json"
     assert check(file) == []

@@ -93,7 +93,7 @@ def test_a_hazard_is_guarded_by_content_not_by_flag(tmp_path, monkeypatch):
     from dataclasses import replace
 
     guarded = replace(TARGETS["cpu"], hazard=TARGETS["qnn_gpu"].hazard)
-    monkeypatch.setitem(TARGETS, "cpu", guarded)
+    monkeypatch.setitem(TARGETS.by_name, "cpu", guarded)
     graph = """g (float[4] x) => (float[4] y) <float s = {0.1}, uint8 z = {128}> {
         q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)
     }"""

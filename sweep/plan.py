@@ -14,7 +14,7 @@ from sweep.graph.traits import Traits
 from sweep.knowledge.matching import decide, relevant
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
-from sweep.targets import Target
+from sweep.targets import TARGETS, Target
 
 NAMED_HYPOTHESES = {
     "h_highdimRTR": ("highdimRTR_lowdimRTR",),
@@ -35,6 +35,7 @@ NAMED_HYPOTHESES = {
     "h_no_metacommands": ("ep.disable_metacommands=true",),
     "h_quick_finalization": ("ep.htp_graph_finalization_optimization_mode=1",),
     "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
+    **{name: flags for t in TARGETS.values() for name, flags in t.default_hypotheses.items()},
     **{f"h_{precision}": (f"{PRECISION.name}={precision}",) for precision in PRECISIONS},
     "h_int8_dynamic_fused": (
         "gelu_approximation",

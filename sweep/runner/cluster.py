@@ -49,7 +49,10 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise SweepError("--scheduler needs Dask. Install sweep with its `dask` extra.") from error
+        raise SweepError(
+            "--scheduler needs Dask. Install sweep with its `dask` extra, "
+            "which on Windows ARM64 takes Python 3.12 or newer."
+        ) from error
     try:
         return Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:

@@ -10,7 +10,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import constants, hf_api
 
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
@@ -18,6 +17,9 @@ from sweep.models.hub import companion
 from sweep.models.hub import parse as parse_address
 from sweep.models.sources import fetch
 from tests.models.graphs import parse, run
+
+constants = pytest.importorskip("huggingface_hub.constants", reason="needs huggingface_hub")
+hf_api = pytest.importorskip("huggingface_hub.hf_api")
 
 COMMIT = "c0ffee00" * 5
 TOKEN = "hf_neverToBeShown"

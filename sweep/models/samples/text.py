@@ -100,7 +100,12 @@ def _lines(files: Sequence[Path]) -> list[tuple[str, str]]:
 
 
 def _tokenizer(file: Path) -> "Tokenizer":
-    from tokenizers import Tokenizer
+    try:
+        from tokenizers import Tokenizer
+    except ImportError as error:  # Python 3.11 on Windows ARM64 does not get it by default.
+        raise SweepError(
+            "Text samples need the tokenizers package. Run `pip install --no-deps tokenizers`."
+        ) from error
 
     text = read_text(file)
     try:

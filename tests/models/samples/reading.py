@@ -3,7 +3,7 @@
 import json
 
 import onnx
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+import pytest
 
 from sweep.models.npz import load_saved
 from sweep.models.samples import load_samples
@@ -32,6 +32,9 @@ def read(folder, *inputs, **options):
 
 
 def write_tokenizer(path):
+    pytest.importorskip("tokenizers", reason="Python 3.11 on Windows ARM64 lacks it")
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
     tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 1)])

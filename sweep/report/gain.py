@@ -46,6 +46,8 @@ def processor_price(trial: Trial, baseline: Trial) -> str | None:
 
 
 def size_text(size_mb: float) -> str:
+    if size_mb < 0.1:
+        return f"{size_mb * 1000:.3g} kB"
     return f"{size_mb:.0f} MB" if size_mb >= 100 else f"{size_mb:.3g} MB"
 
 

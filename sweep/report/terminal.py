@@ -182,7 +182,7 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield f"Its precision {'leaves' if trial.accuracy else 'costs'} {cost}."
     if trial.accuracy and trial.accuracy.reason and trial is not baseline:
         yield trial.accuracy.reason
-    if trial.verdict and (price := processor_price(trial, baseline)):
+    if trial.verdict and trial.flags and (price := processor_price(trial, baseline)):
         yield price
     if trial.ratio_to_opset:
         yield f"{change(trial.ratio_to_opset)} against its opset alone."

@@ -29,9 +29,10 @@ from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
 from sweep.targets import CPU
 from sweep.targets.detect import detect
+from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.session import interleave
 from sweep.timing.timer import Timer
-from sweep.timing.verdicts import BASELINE, CONTROL, measure
+from sweep.timing.verdicts import measure
 from sweep.worker.job import Job
 
 FIXED, AUTO = Protocol(), Protocol(iterations="auto")

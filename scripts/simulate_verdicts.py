@@ -16,8 +16,9 @@ import numpy as np
 from sweep.cell.estimate import PROCESS_S
 from sweep.protocol import Protocol, lead_in
 from sweep.stats import DIFFERENT, FAMILY_ALPHA, Verdict
+from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.session import Session, Timing, has_enough
-from sweep.timing.verdicts import BASELINE, CONTROL, Outcome, measure
+from sweep.timing.verdicts import Outcome, measure
 
 PROTOCOLS = {"3 x 500": Protocol(), "auto": Protocol(iterations="auto")}
 TWINS = {f"twin{index}": 1.0 for index in range(10)}

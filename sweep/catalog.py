@@ -16,7 +16,7 @@ from sweep.models.samples.spool import Spool
 from sweep.models.sources import ModelRef, expand, unique_names
 from sweep.protocol import Protocol, not_a_bool
 from sweep.targets import TARGETS, get_target
-from sweep.timing.verdicts import BASELINE, CONTROL, SAFE_BASELINE
+from sweep.timing.names import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.workspace import PACKAGED, PathLike, Workspace
 
 MAX_CATALOG_BYTES = 4 * 2**20

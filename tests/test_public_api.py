@@ -44,3 +44,9 @@ def test_help_imports_nothing_heavy():
     program = "import sys, sweep.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"numpy", "onnx", "onnxruntime", "pandas", "pydantic", "scipy", "plotly"}
+
+
+def test_reading_results_imports_no_model_library():
+    program = "import sys, sweep.results.store; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert not loaded & {"numpy", "onnx", "onnxruntime"}

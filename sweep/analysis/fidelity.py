@@ -6,10 +6,12 @@ from pathlib import Path
 
 from sweep import cache
 from sweep.build.variant import Variant, build_variant
-from sweep.check.accuracy import Accuracy, Scores, margin, score, summarize
+from sweep.check.accuracy import Accuracy
 from sweep.check.inspector import Inspector
 from sweep.check.limits import Limit
 from sweep.check.outputs import check_same, make_reference
+from sweep.check.scores import Scores, score
+from sweep.check.summary import margin, summarize
 from sweep.errors import ModelError
 from sweep.flags.parse import changes_graph, is_lossy
 from sweep.flags.registry import GRAPH_FLAGS
@@ -18,7 +20,8 @@ from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.models.inputs import Inputs
-from sweep.models.samples import Origin, Samples
+from sweep.models.provenance import Provenance
+from sweep.models.samples import Samples
 from sweep.models.snapshot import Snapshot
 from sweep.targets import CPU, Target
 from sweep.targets.detect import detect
@@ -51,7 +54,7 @@ class Order:
             shapes=self.inputs.shapes if self.pins_shapes else None,
             calibration=self.samples.calibration,
             target=self.target.name if self.target else None,
-            own_inputs=self.samples.origin is not Origin.GENERATED,
+            own_inputs=self.samples.origin is not Provenance.GENERATED,
         )
 
 
@@ -105,7 +108,7 @@ def verify(order: Order, variant: Variant) -> Fidelity:
     """Exact flags are judged, and raise ModelError. What lossy ones cost is measured."""
     applied = (flag for flag in order.flags if flag in variant.matched or not changes_graph(flag))
     has_loss = any(map(is_lossy, applied))
-    is_asked = has_loss or bool(order.limits) or order.samples.origin is Origin.SAMPLES
+    is_asked = has_loss or bool(order.limits) or order.samples.origin is Provenance.SAMPLES
     if variant.path == order.source.path and not is_asked:
         return Fidelity(relative_error=0.0)
     # A file that states a size of 0 runs on no inputs until it is pinned.
@@ -115,7 +118,7 @@ def verify(order: Order, variant: Variant) -> Fidelity:
         exact = _exact_part(order, variant)
         error = check_same(original, exact, saved) if exact != original else 0.0
         found = _measure(order, variant, inspector, Job(original, saved), on_device=is_asked)
-    if has_loss or (order.samples.origin is Origin.SAMPLES and found.accuracy):
+    if has_loss or (order.samples.origin is Provenance.SAMPLES and found.accuracy):
         return found
     return replace(found, relative_error=error if found.accuracy else None)
 

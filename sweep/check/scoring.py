@@ -6,18 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from sweep.check.accuracy import (
-    Accuracy,
-    Scores,
-    is_only_rounding,
-    margin,
-    samples_needed,
-    score,
-    score_outputs,
-    summarize,
-)
+from sweep.check.accuracy import Accuracy
 from sweep.check.inspector import Inspector
+from sweep.check.scores import Scores, score, score_outputs
 from sweep.check.setup import Model, Scoring, Setup
+from sweep.check.summary import is_only_rounding, margin, samples_needed, summarize
 from sweep.worker.job import Job
 
 _EMULATOR_S, _EMULATOR_WITHOUT_LIMIT_S = 30.0, 5.0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sweep.check.accuracy import Accuracy
 from sweep.check.limits import COSINE, ERROR, TOP1
-from sweep.models.samples import Origin
+from sweep.models.provenance import Provenance
 
 
 def accuracy_text(accuracy: Accuracy | None) -> str:
@@ -25,7 +25,7 @@ def brief_accuracy(accuracy: Accuracy) -> str:
     figures = _figures(accuracy)
     shown = [figure for figure in figures if figure[0] != ERROR] or figures
     text = ", ".join(f"{label} {show(value)}" for _, label, value, show in shown)
-    return text + " (generated inputs)" * (accuracy.origin is Origin.GENERATED)
+    return text + " (generated inputs)" * (accuracy.origin is Provenance.GENERATED)
 
 
 def accuracy_columns(accuracy: Accuracy | None) -> dict[str, str]:
@@ -46,7 +46,7 @@ def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float]
 
 def basis(accuracy: Accuracy) -> str:
     count, plural = accuracy.samples, "s" * (accuracy.samples != 1)
-    if accuracy.origin is Origin.GENERATED:
+    if accuracy.origin is Provenance.GENERATED:
         return f"on generated inputs ({count} set{plural})"
     if accuracy.held_out:
         return f"on {count} held-out sample{plural}"

@@ -13,9 +13,9 @@ from sweep.errors import spelling
 from sweep.objective import Objective
 from sweep.stats import Verdict
 from sweep.targets.device import Device
-from sweep.timing.verdicts import BASELINE as BASELINE
-from sweep.timing.verdicts import CONTROL as CONTROL
-from sweep.timing.verdicts import SAFE_BASELINE as SAFE_BASELINE
+from sweep.timing.names import BASELINE as BASELINE
+from sweep.timing.names import CONTROL as CONTROL
+from sweep.timing.names import SAFE_BASELINE as SAFE_BASELINE
 
 FORMAT = 1
 VOID = "Void: the control read as different."

@@ -8,8 +8,9 @@ from sweep.check.setup import Setup
 from sweep.protocol import Protocol
 from sweep.stats import Judgement
 from sweep.timing.caveats import caveats, is_loaded
+from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.timer import BaselineLost, Timer, neighbour_effect
-from sweep.timing.verdicts import BASELINE, CONTROL, Series, measure
+from sweep.timing.verdicts import Series, measure
 
 _ALONE = "Timed in whole sessions, since it changes the state of the whole device."
 _neighbour_effects: dict[tuple[str, str], str | None] = {}

@@ -13,9 +13,10 @@ from sweep.protocol import AUTO
 from sweep.stats import Judgement, Verdict
 from sweep.timing.caveats import is_loaded
 from sweep.timing.measurement import Measurement, changes_device, neighbours_disturb
+from sweep.timing.names import BASELINE
 from sweep.timing.session import Session
 from sweep.timing.timer import BaselineLost, Timer
-from sweep.timing.verdicts import BASELINE, Series
+from sweep.timing.verdicts import Series
 
 _MOST_HEATS = 3
 _PLAIN_GAIN = 0.2

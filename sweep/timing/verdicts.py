@@ -9,13 +9,9 @@ from statistics import median
 from sweep import stats
 from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict
+from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.session import Session, Timing
 from sweep.worker.deadline import OutOfTime
-
-BASELINE = "baseline"
-CONTROL = "control"
-SAFE_BASELINE = "safe_baseline"
-"""Stands in for a baseline that an optimizer breaks: the same, with that optimizer held off."""
 
 # A trial is compared with the mean of the baseline and its twin, and the twin with the baseline
 # alone. Between processes that vary alike, that makes the variances 1.5 and 2, and makes any

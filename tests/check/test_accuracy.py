@@ -8,13 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sweep.check.accuracy import Accuracy, Scores, margin, score, summarize
+from sweep.check.accuracy import Accuracy
 from sweep.check.inspector import Inspector
 from sweep.check.limits import Limit, parse_limits
 from sweep.check.meanings import Meanings, meanings_of
 from sweep.check.metrics import measure
+from sweep.check.scores import Scores, score
+from sweep.check.summary import margin, summarize
 from sweep.errors import ModelError, SweepError
-from sweep.models.samples import Origin, load_samples
+from sweep.models.provenance import Provenance
+from sweep.models.samples import load_samples
 from sweep.models.sources import fetch
 from sweep.report.accuracy import accuracy_text
 from sweep.worker.job import Job
@@ -37,7 +40,7 @@ def scores_of(**values):
     )
 
 
-def summary(scores, *limits, origin=Origin.SAMPLES, seeded=False):
+def summary(scores, *limits, origin=Provenance.SAMPLES, seeded=False):
     limits = parse_limits(limits)
     return summarize(scores, limits, origin=origin, held_out=True, seeded_weights=seeded)
 
@@ -181,7 +184,7 @@ def test_too_few_samples_support_no_limit():
     assert (few.meets, "takes 59 held-out samples" in few.reason) == (False, True)
     assert summary(scores_of(top1=[1] * 59), "top1=0.95").meets
     assert summary(scores_of(cosine=[0.999] * 2), "cosine=0.99").meets is False
-    assert summary(scores_of(cosine=[0.999] * 2), "cosine=0.99", origin=Origin.GENERATED).meets
+    assert summary(scores_of(cosine=[0.999] * 2), "cosine=0.99", origin=Provenance.GENERATED).meets
     assert "applies to none" in summary(scores_of(top1=[1] * 9), "cosine=0.9").reason
 
 
@@ -223,7 +226,7 @@ def test_the_phrase():
         "cosine 0.9910 (0.9885 to 0.9935), top-1 agreement 100% (43.8% to 100%) "
         "on 3 held-out samples"
     )
-    text = accuracy_text(summary(scores, origin=Origin.GENERATED, seeded=True))
+    text = accuracy_text(summary(scores, origin=Provenance.GENERATED, seeded=True))
     assert text.endswith("on generated inputs (3 sets), with seeded weights")
 
 

@@ -15,6 +15,7 @@ from sweep.errors import SweepError
 from sweep.files import read_text
 from sweep.models import npz
 from sweep.models.inputs import Inputs, make_inputs
+from sweep.models.provenance import Provenance
 from sweep.models.samples import prepare
 from sweep.models.samples.arrays import one_set
 from sweep.models.samples.consumer import Consumer
@@ -22,7 +23,7 @@ from sweep.models.samples.feeds import from_feeds, from_function
 from sweep.models.samples.readers import Reader, is_array_file, reader_for
 from sweep.models.samples.signature import ports_of
 from sweep.models.samples.source import Sample, subset
-from sweep.models.samples.store import INDEX, Origin, Samples, place_of, read_stored, recall, store
+from sweep.models.samples.store import INDEX, Samples, place_of, read_stored, recall, store
 from sweep.models.sources import ModelFile
 from sweep.usercode import UserFunction
 
@@ -68,19 +69,21 @@ def _generated(model: Consumer) -> tuple[Inputs, Samples]:
         for seed in range(1, count + 1)
     )
     key = cache.key(_readers_key(), _stamp(model.file.path), npz.digest(timed.arrays))
-    return timed, recall(key, lambda: store(sets, list(model.ports), Origin.GENERATED, ()))
+    return timed, recall(key, lambda: store(sets, list(model.ports), Provenance.GENERATED, ()))
 
 
 def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
     if is_array_file(path) and (given := one_set(path, ports_of(model.graph, {}))) is not None:
         timed = _completed(given, model)
-        return timed, store([Sample(str(path), timed.arrays)], list(model.ports), Origin.INPUTS, ())
+        return timed, store(
+            [Sample(str(path), timed.arrays)], list(model.ports), Provenance.INPUTS, ()
+        )
     stored = _read(path, model)
     return _timed(stored, model), stored
 
 
 def _timed(stored: Samples, model: Consumer) -> Inputs:
-    if stored.origin is Origin.GENERATED:
+    if stored.origin is Provenance.GENERATED:
         return make_inputs(model.graph, model.dims)
     return _completed(npz.load_saved(stored.typical), model)
 
@@ -135,7 +138,7 @@ def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[
     if model.one_size:
         feeds = prepare.of_one_size(feeds, model.ports)
     feeds = _at_least_one(prepare.within_limits(feeds, notes), origin)
-    return store(feeds, list(model.ports), Origin.SAMPLES, notes)
+    return store(feeds, list(model.ports), Provenance.SAMPLES, notes)
 
 
 def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from sweep import cache
-from sweep.documents import Record, Word, parse, read_json, write_json
+from sweep.documents import Record, parse, read_json, write_json
 from sweep.errors import SweepError
 from sweep.files import read_text, replace, write_atomic, writing
 from sweep.models import npz
+from sweep.models.provenance import Provenance
 from sweep.models.samples.source import Sample, shuffled
 
 HELD_OUT_SHARE = 0.4
@@ -19,18 +20,11 @@ MOST_CALIBRATING = 64
 INDEX = "sweep-samples.json"
 
 
-class Origin(Word):
-    SAMPLES = "samples"
-    INPUTS = "inputs"
-    """One set of the user's."""
-    GENERATED = "generated"
-
-
 @dataclass(frozen=True)
 class Samples:
     key: str
     """A digest of the contents."""
-    origin: Origin
+    origin: Provenance
     folder: Path
     calibration: tuple[Path, ...]
     search: tuple[Path, ...]
@@ -52,7 +46,7 @@ class Samples:
 class _Index(Record):
     format: int = 1
     key: str
-    origin: Origin
+    origin: Provenance
     places: tuple[str, ...]
     """Where each sample came from."""
     typical: int
@@ -61,7 +55,7 @@ class _Index(Record):
 
 
 def store(
-    samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, notes: Sequence[str]
+    samples: Iterable[Sample], inputs: Sequence[str], origin: Provenance, notes: Sequence[str]
 ) -> Samples:
     """Save each distinct sample. `notes` is read last, so the samples' reader may add to it."""
     with cache.scratch() as draft:
@@ -78,7 +72,7 @@ def store(
 
 
 def _write(
-    samples: Iterable[Sample], inputs: Sequence[str], origin: Origin, folder: Path
+    samples: Iterable[Sample], inputs: Sequence[str], origin: Provenance, folder: Path
 ) -> _Index:
     digests: dict[str, str] = {}
     places, sizes, shapes, repeats = [], [], set(), 0
@@ -95,10 +89,10 @@ def _write(
         places.append(sample.where)
         sizes.append(sample.size_bytes)
         shapes.add(tuple(array.shape for array in feed.values()))
-    repeated = repeats and origin is not Origin.GENERATED
+    repeated = repeats and origin is not Provenance.GENERATED
     return _Index(
         key=cache.key(list(digests.items())),
-        origin=Origin.INPUTS if origin is Origin.SAMPLES and len(places) == 1 else origin,
+        origin=Provenance.INPUTS if origin is Provenance.SAMPLES and len(places) == 1 else origin,
         places=tuple(places),
         typical=sizes.index(sorted(sizes)[len(sizes) // 2]),
         alike=len(shapes) == 1,

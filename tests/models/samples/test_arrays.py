@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from sweep.errors import SweepError
 from sweep.models import npz
-from sweep.models.samples import Origin, arrays, prepare, source
+from sweep.models.provenance import Provenance
+from sweep.models.samples import arrays, prepare, source
 from tests.models.samples.reading import FLOAT, INT64, feeds, load, read
 
 IMAGE = ("image", FLOAT, [1, 2, 3])
@@ -105,7 +106,7 @@ def test_the_split_is_disjoint_and_travels(tmp_path):
 def test_inputs_stay_one_set_where_they_can(tmp_path):
     path = named(tmp_path)
     timed, samples = load(tmp_path, ("image", FLOAT, ["n", 2, 3]), inputs=path)
-    assert (timed.dims, samples.origin, samples.held_out) == ({"n": 12}, Origin.INPUTS, ())
+    assert (timed.dims, samples.origin, samples.held_out) == ({"n": 12}, Provenance.INPUTS, ())
     np.testing.assert_array_equal(feeds(samples)[0]["image"], ROWS)
     timed, samples = load(tmp_path, ("image", FLOAT, ["n", 2, 3]), inputs=path, samples=path)
     assert (timed.dims, len(feeds(samples))) == ({"n": 12}, 12)
@@ -113,7 +114,7 @@ def test_inputs_stay_one_set_where_they_can(tmp_path):
 
 def test_generated_sets_differ_from_the_timed_one(tmp_path):
     timed, samples = load(tmp_path, IMAGE)
-    assert samples.origin is Origin.GENERATED
+    assert samples.origin is Provenance.GENERATED
     assert samples.calibration and samples.held_out
     assert not any(np.array_equal(f["image"], timed.arrays["image"]) for f in feeds(samples))
     again, same = load(tmp_path, IMAGE, samples=samples.folder)

@@ -12,8 +12,17 @@ from sweep.build.variant import Variant
 from sweep.check.checks import job_for
 from sweep.check.outputs import arithmetic_of
 from sweep.check.setup import Setup, Workers, connect
+from sweep.explanation.bisection import first_parting
 from sweep.explanation.changes import Form, find_changes, touched
-from sweep.explanation.error import Suspect, as_written, examine, locate, pair_for, suspects
+from sweep.explanation.error import (
+    Suspect,
+    as_written,
+    divergence_at,
+    examine,
+    in_full,
+    pair_for,
+    suspects,
+)
 from sweep.explanation.placement import Placed
 from sweep.explanation.profile import Profile
 from sweep.explanation.records import Change, Comparison, Divergence, Loss
@@ -22,7 +31,6 @@ from sweep.explanation.subject import Lineage, label, working_copy
 from sweep.flags.parse import is_precision
 from sweep.graph.load import read_graph
 from sweep.worker.job import Job
-from sweep.worker.supervisor import WorkerFault
 
 
 @dataclass(frozen=True)
@@ -80,15 +88,27 @@ def find_errors(
     by_tensor = _by_layer(given, found.losses or (), error)
     if fault is None:
         return replace(found, by_tensor=by_tensor)
-    try:
-        located = locate(pair_for(inspector, fault, folder), fault, given, output)
-    except WorkerFault:  # The reference itself cannot be cut there.
-        located = None
-    if located is None:
+    pair = pair_for(inspector, fault, folder)
+    if (parting := first_parting(pair)) is None:
         note = f"It is wrong, but no piece of it shows that: {fault.difference.description}."
         return replace(found, by_tensor=by_tensor, notes=(note,))
-    at_the_cut = {name: each.error for name, each in located[1].differences.items()}
-    return replace(found, divergence=located[0], by_tensor=by_tensor or at_the_cut)
+    first = divergence_at(pair, parting, given, fault)
+    at_the_cut = {name: each.error for name, each in parting.outcome.differences.items()}
+    first = in_full(first, pair, parting, fault, output)
+    return replace(found, divergence=first, by_tensor=by_tensor or at_the_cut)
+
+
+def first_divergence(
+    subject: Configuration, workers: Workers, given: GraphProto, folder: Path
+) -> Divergence | None:
+    """The node alone, which takes the fewest sessions."""
+    inspector = workers.inspector
+    steps = suspects(subject.setup, inspector, subject.variant, subject.flags, subject.job)
+    if fault := next(filter(None, (examine(inspector, each)[1] for each in steps)), None):
+        pair = pair_for(inspector, fault, folder)
+        if parting := first_parting(pair):
+            return divergence_at(pair, parting, given, fault)
+    return None
 
 
 def _as_a_rival(setup: Setup, rival: Setup) -> list[Suspect]:
@@ -96,7 +116,8 @@ def _as_a_rival(setup: Setup, rival: Setup) -> list[Suspect]:
     assert rival.original
     model, reference = rival.original.job.model, setup.original.reference
     loose = replace(reference, tolerance=max(reference.tolerance, arithmetic_of(model).tolerance))
-    suspect = Suspect("model", as_written(setup, model), setup.original.job.model, loose)
+    file, smoothed = as_written(setup, model), rival.model.traits.quantized
+    suspect = Suspect("model", file, setup.original.job.model, loose, rescaled=smoothed)
     return [] if rival is setup else [suspect]
 
 

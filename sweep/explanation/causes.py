@@ -69,12 +69,12 @@ def _summary(
     node: NodeProto, why: str, scope: Scope, origins: dict[str, str], is_quantized: bool
 ) -> str:
     operator, names = node.op_type, [name for name in (*node.input, *node.output) if name]
-    origin = next(filter(None, map(origins.get, names)), None)
+    origin = next(filter(None, map(origins.get, (*node.output, *names))), None)
     unsupported = _NO_SUCH_OPERATOR.search(why)
     if origin and (_OF_SHAPES.search(why) or operator == "ConstantOfShape"):
         return origin
     if operator in FUSED:
-        return f"{operator}, a fusion for the CPU that is baked into the file"
+        return "Fusions for the CPU that are baked into the file"
     if unsupported and operator in SPELLED_OUT:
         return f"{operator}, as in a {SPELLED_OUT[operator]} that is not fused"
     if unsupported:
@@ -154,7 +154,7 @@ def stretches(placed: Placed) -> Iterator[Stretch]:
     for index in _in_order(placed):
         stage = max((ready.get(name, 0) for name in walk.reads(nodes[index])), default=0)
         if index in placed.partition_of:
-            stage = max(stage | 1, 2 * placed.partition_of[index] + 1)
+            stage = 2 * placed.partition_of[index] + 1
         elif index in placed.refused:
             stage += stage % 2
         ready |= dict.fromkeys(nodes[index].output, stage)

@@ -35,7 +35,7 @@ def find_changes(before: Form, after: Form, edited: Collection[str]) -> list[Cha
     total_us = sum((before.times_us or {}).values())
     for group in _groups(len(given), lineages):
         old, new, ran_old, ran_new = (
-            [lineage.derived.graph.node[i] for i in sorted({i for n in group for i in side[n]})]
+            _computing(lineage, {index for node in group for index in side[node]})
             for lineage, side in zip(lineages, sides, strict=True)
         )
         is_edited = _census(old) != _census(new) or any(n.output[0] in edited for n in new)
@@ -56,10 +56,15 @@ def find_changes(before: Form, after: Form, edited: Collection[str]) -> list[Cha
     return changes + _strangers(before, after)
 
 
+def _computing(lineage: Lineage, indices: Iterable[int]) -> list[NodeProto]:
+    nodes = (lineage.derived.graph.node[index] for index in sorted(indices))
+    return [node for node in nodes if node.op_type != "Constant"]
+
+
 def _strangers(before: Form, after: Form) -> list[Change]:
     """The nodes of the second file that stand for none of the first."""
-    nodes = enumerate(after.file.derived.graph.node)
-    new = [n for index, n in nodes if index not in after.file.family_of and n.op_type != "Constant"]
+    everything = range(len(after.file.derived.graph.node))
+    new = _computing(after.file, everything - after.file.family_of.keys())
     total_us = sum((before.times_us or {}).values())
     delta_us = _time(after, [None]) - _time(before, [None])
     change = Change(
@@ -76,7 +81,7 @@ def _time(form: Form, nodes: Iterable[int | None]) -> float:
 
 
 def _census(nodes: Iterable[NodeProto]) -> Counter[tuple[str, str]]:
-    return Counter((node.domain, node.op_type) for node in nodes if node.op_type != "Constant")
+    return Counter((node.domain, node.op_type) for node in nodes)
 
 
 def _derived_by_node(lineage: Lineage) -> dict[int, tuple[int, ...]]:

@@ -18,10 +18,11 @@ from sweep.check.expectation import expectation
 from sweep.check.inspector import Inspector
 from sweep.check.origin import Origin
 from sweep.check.outputs import FLOAT16, Reference, arithmetic_of
+from sweep.check.reference import spelled
 from sweep.check.rows import Outputs
 from sweep.check.setup import Setup
 from sweep.check.status import Status
-from sweep.explanation.bisection import first_parting, smallest_piece
+from sweep.explanation.bisection import Parting, smallest_piece
 from sweep.explanation.pieces import Outcome, Pair, Side
 from sweep.explanation.records import Divergence
 from sweep.explanation.subject import label, working_copy
@@ -53,6 +54,8 @@ class Fault:
     suspect: Suspect
     difference: Difference
     inputs: Outputs
+    when: str = ""
+    """The inputs that had to change to reach it, in words."""
 
 
 def as_written(setup: Setup, model: Path) -> Job:
@@ -96,10 +99,10 @@ def examine(inspector: Inspector, suspect: Suspect) -> tuple[Outputs | None, Fau
             outputs = _outputs(inspector, suspect.job, {**inputs, **change})
         except WorkerFault as fault:
             failure = Difference(math.inf, f"the session fails: {fault.reason}")
-            return first, Fault(suspect, failure, {**inputs, **change})
+            return first, Fault(suspect, failure, {**inputs, **change}, spelled(change))
         first = outputs if first is None else first
         if found := replace(reference, tolerance=whole.tolerance).violation(outputs):
-            return first, Fault(suspect, found, {**inputs, **change})
+            return first, Fault(suspect, found, {**inputs, **change}, spelled(change))
     return first, None
 
 
@@ -120,32 +123,36 @@ def pair_for(inspector: Inspector, fault: Fault, folder: Path) -> Pair:
     return Pair(inspector, next(sides), next(sides), fault.inputs, tolerance, suspect.rescaled)
 
 
-def locate(
-    pair: Pair, fault: Fault, given: GraphProto, output: Path | None = None
-) -> tuple[Divergence, Outcome] | None:
-    """With the outcome at the cut. None where no piece shows the fault."""
-    if (parting := first_parting(pair)) is None:
-        return None
-    found, smallest = parting.outcome.worst[1], smallest_piece(pair, parting)
+def divergence_at(pair: Pair, parting: Parting, given: GraphProto, fault: Fault) -> Divergence:
+    found = parting.outcome.worst[1]
     makers = pair.subject.scope.producers | {n: node for node in given.node for n in node.output}
     node = makers.get(parting.tensor) or makers[parting.outcome.piece.outputs[-1]]
-    culprits, cure = _blamed(pair.inspector, fault.suspect)
-    divergence = Divergence(
+    return Divergence(
         name=label(node),
         op=node.op_type,
         outputs=tuple(node.output),
         error=found.error if math.isfinite(found.error) else None,
         error_before=parting.error_before,
         tolerance=pair.tolerance,
-        description=found.description,
-        source="optimizer" if cure else fault.suspect.source,
+        description=found.description + f", with {fault.when}" * bool(fault.when),
+        source=fault.suspect.source,
+        sessions=parting.sessions,
+    )
+
+
+def in_full(
+    first: Divergence, pair: Pair, parting: Parting, fault: Fault, output: Path | None
+) -> Divergence:
+    """With the smallest piece that shows it, and the optimizers at fault."""
+    smallest = smallest_piece(pair, parting)
+    culprits, cure = _blamed(pair.inspector, fault.suspect)
+    return first.replace(
+        source="optimizer" if cure else first.source,
         culprits=culprits,
         cure=cure,
         pattern=_pattern(pair, smallest),
-        sessions=parting.sessions,
         files=_write(pair, smallest, fault, output) if output else (),
     )
-    return divergence, parting.outcome
 
 
 def _pattern(pair: Pair, outcome: Outcome) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from sweep.explanation.nodes import node_records
 from sweep.explanation.placement import Placed, place
 from sweep.explanation.profile import Profile, profile
 from sweep.explanation.records import Explanation
-from sweep.explanation.subject import working_copy
+from sweep.explanation.subject import Lineage, working_copy
 from sweep.graph.load import read_graph
 from sweep.worker.supervisor import WorkerFault
 
@@ -63,15 +63,23 @@ def explain_configurations(
     tried = try_fixes(setup, workers, subject.flags, placed, folder, on_try) if placed else []
     stage("comparing outputs")
     comparable = _is_comparable(setup, last.setup)
-    errors = find_errors(setup, workers, last, given, folder, output) if comparable else Errors()
+    found, unsought = _or_why(
+        "No search for an error",
+        lambda: [find_errors(setup, workers, last, given, folder, output)] if comparable else [],
+    )
+    errors = found[0] if found else Errors()
     stage("profiling")
     workers.close()
+    subjects = [(given, job) for job in copies]
     profiles, unprofiled = _or_why(
         "No profile",
-        lambda: [] if setup.emulated else profile(inspector, given, target, copies, _PROFILE_S),
+        lambda: [] if setup.emulated else profile(inspector, target, subjects, _PROFILE_S),
     )
     timed, pair = profiles[own] if profiles else None, configurations[1:]
     changes, comparison = compare(given, configurations, places, profiles) if pair else (None, None)
+    if profiles and last.setup is not setup:  # Its groups and its trace go by its own names.
+        theirs = Lineage(read_graph(last.setup.model.path).graph, profiles[1].lineage.derived)
+        profiles[1] = replace(profiles[1], lineage=theirs)
     cured = cures(placed, tried) if placed else {}
     notes = (
         *setup.model.inputs.notes,
@@ -81,6 +89,7 @@ def explain_configurations(
         *(setup.reference.notes if setup.reference else ()),
         *["The models take or give other tensors, so no outputs were compared."] * (not comparable),
         *errors.notes,
+        *unsought,
         *(() if errors.divergence else (*unplaced, *unprofiled)),
         *[_ONLY_QUEUED.format(target.name)] * bool(timed and placed and not target.tracer),
         *["The weights are seeded, so errors are not the trained model's."] * setup.model.seeded,
@@ -110,7 +119,7 @@ def _or_why(lack: str, work: Callable[[], list[T]]) -> tuple[list[T], list[str]]
     try:
         return work(), []
     except WorkerFault as fault:
-        return [], [f"{lack}, since the session fails: {fault.reason}"]
+        return [], [f"{lack}, since a session fails: {fault.reason}"]
 
 
 def _is_comparable(first: Setup, second: Setup) -> bool:

@@ -51,16 +51,23 @@ class Profile:
 
 
 def profile(
-    inspector: Inspector, given: GraphProto, target: Target, jobs: Sequence[Job], budget_s: float
+    inspector: Inspector,
+    target: Target,
+    subjects: Sequence[tuple[GraphProto, Job]],
+    budget_s: float,
 ) -> list[Profile]:
-    """Of working copies. They take turns, so that a drift of the machine touches all alike."""
-    folders = [Path(mkdtemp(dir=job.model.parent)) for job in jobs]
-    sessions = [_profiling(job, target, folder) for job, folder in zip(jobs, folders, strict=True)]
-    nodes = max(len(given.node), 1)
+    """Of working copies, each with its model as given.
+
+    On the CPU they take turns, so that a drift of the machine touches all alike.
+    """
+    if target.accelerator and subjects[1:]:  # It may have room for one session only.
+        return [found for one in subjects for found in profile(inspector, target, [one], budget_s)]
+    folders = [Path(mkdtemp(dir=job.model.parent)) for _, job in subjects]
+    jobs = [_profiling(job, target, at) for (_, job), at in zip(subjects, folders, strict=True)]
+    nodes = max(len(given.node) for given, _ in subjects) or 1
     turns = max(_FEWEST_TURNS, min(_MOST_TURNS, _MOST_EVENTS // nodes // _RUNS_A_TURN))
-    files = _record(inspector, sessions, turns, budget_s)
-    profiles = []
-    for job, folder, file in zip(jobs, folders, files, strict=True):
+    files, profiles = _record(inspector, jobs, turns, budget_s), []
+    for (given, job), folder, file in zip(subjects, folders, files, strict=True):
         runs = list(kernels_by_run(json.loads(file.read_text(encoding="utf-8", errors="replace"))))
         if target.tracer:
             cycles = target.tracer.cycles(folder / _CYCLES)

@@ -1,5 +1,7 @@
 """What `sweep explain` answers. Nodes are named as in the user's model."""
 
+from pydantic import Field
+
 from sweep.documents import Record
 
 FORMAT = 1
@@ -35,6 +37,8 @@ class Share(Record):
     time_share: float
     delta_share: float | None = None
     """What a flag or a second model adds to it, as a share of the time before."""
+    parts: dict[str, float] = Field(default_factory=dict)
+    """The time shares of a module's largest operators, or of an operator's largest nodes."""
 
 
 class Time(Record):

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
-from onnx import GraphProto, NodeProto
+from onnx import NodeProto
 
 from sweep.explanation.profile import Kernel, Profile
 from sweep.explanation.records import Share, Time
-from sweep.explanation.subject import Lineage
+from sweep.explanation.subject import Lineage, label
 from sweep.graph.lineage import Family
 from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS
 
 UNMAPPED = "(not mapped)"
 _NO_MODULE = "(no module)"
-_MOST_MODULES = 8
+_MOST_MODULES, _MOST_PARTS = 8, 5
 _NUMBER = re.compile(r"(?<![a-zA-Z\d])\d+(?![a-zA-Z\d])")
 Path = tuple[str, ...]
 
@@ -25,9 +26,14 @@ class Spent:
     """A kernel's time, or its part of it, under one node of the model as given."""
 
     node: int | None
+    name: str
+    path: Path
     operator: str
     kernel: Kernel
     time_us: float
+
+
+Naming = Callable[[Spent], str]
 
 
 def spent(profile: Profile) -> Iterator[Spent]:
@@ -35,12 +41,15 @@ def spent(profile: Profile) -> Iterator[Spent]:
     for kernel in profile.kernels:
         index = lineage.find(kernel.name)
         if index is None or (family := lineage.family_of.get(index)) is None:
-            yield Spent(None, UNMAPPED, kernel, kernel.time_us)
+            yield Spent(None, kernel.name, (), UNMAPPED, kernel, kernel.time_us)
             continue
         nodes = lineage.principals(family)
         for node in nodes:
             operator = _operator(lineage, family, nodes, index)
-            yield Spent(node, operator, kernel, kernel.time_us / len(nodes))
+            own = lineage.given.node[node]
+            yield Spent(
+                node, label(own), path_of(own), operator, kernel, kernel.time_us / len(nodes)
+            )
 
 
 def _operator(lineage: Lineage, family: Family, principals: list[int], derived: int) -> str:
@@ -60,41 +69,53 @@ def by_node(profile: Profile) -> dict[int | None, float]:
 
 def summary(profile: Profile, pair: tuple[Profile, Profile] | None = None) -> Time:
     """`pair` is a before and an after, whose difference the groups then state."""
-    given, total_us = profile.lineage.given, profile.total_us or 1
-    paths = module_paths(given, by_node(profile))
+    opened, total_us = opened_modules(spent(profile)), profile.total_us or 1
 
-    def shares(by_module: bool) -> tuple[Share, ...]:
-        own = _groups(profile, paths if by_module else None)
-        before, after = (_groups(p, paths if by_module else None) for p in pair or (profile,) * 2)
-        found = (
-            Share(
+    def module(each: Spent) -> str:
+        path = _shown(_folded(each.path), opened)
+        return UNMAPPED if each.node is None else "/".join(path) or _NO_MODULE
+
+    def shares(group: Naming, part: Naming) -> tuple[Share, ...]:
+        own, before, after = (_grouped(p, group) for p in (profile, *(pair or (profile,) * 2)))
+        found = []
+        for name in list({**before, **after}):
+            parts = {key: _us(inner) for key, inner in _by(own[name], part).items()}
+            largest = sorted(parts, key=parts.__getitem__, reverse=True)[:_MOST_PARTS]
+            delta_us = _us(after[name]) - _us(before[name])
+            share = Share(
                 name=name,
-                nodes=len(own[name][0]),
-                time_share=own[name][1] / total_us,
-                delta_share=pair and (after[name][1] - before[name][1]) / (pair[0].total_us or 1),
+                nodes=len({each.name for each in own[name]}),
+                time_share=_us(own[name]) / total_us,
+                delta_share=pair and delta_us / (pair[0].total_us or 1),
+                parts={key: round(parts[key] / total_us, 4) for key in largest},
             )
-            for name in list({**before, **after})
-        )
+            found.append(share)
         return tuple(sorted(found, key=lambda share: -share.time_share))
 
+    modules = shares(module, attrgetter("operator"))
     return Time(
         profiled_ms=profile.total_us / 1000,
         runs=profile.runs,
-        operators=shares(by_module=False),
-        modules=shares(by_module=True) if len(set(paths.values())) > 1 else (),
+        operators=shares(attrgetter("operator"), attrgetter("name")),
+        modules=modules
+        if any(share.name not in (_NO_MODULE, UNMAPPED) for share in modules)
+        else (),
     )
 
 
-def _groups(
-    profile: Profile, modules: Mapping[int, str] | None
-) -> dict[str, tuple[set[object], float]]:
-    groups: dict[str, tuple[set[object], float]] = defaultdict(lambda: (set(), 0.0))
-    for each in spent(profile):
-        name = each.operator if modules is None or each.node is None else modules[each.node]
-        nodes, time_us = groups[name]
-        nodes.add(each.kernel.name if each.node is None else each.node)
-        groups[name] = nodes, time_us + each.time_us
+def _grouped(profile: Profile, naming: Naming) -> dict[str, list[Spent]]:
+    return _by(spent(profile), naming)
+
+
+def _by(times: Iterable[Spent], naming: Naming) -> dict[str, list[Spent]]:
+    groups = defaultdict(list)
+    for each in times:
+        groups[naming(each)].append(each)
     return groups
+
+
+def _us(times: Iterable[Spent]) -> float:
+    return sum(each.time_us for each in times)
 
 
 def path_of(node: NodeProto) -> Path:
@@ -104,13 +125,17 @@ def path_of(node: NodeProto) -> Path:
     return parts[:-1] if names_itself or "/" in node.name else parts
 
 
-def module_paths(given: GraphProto, times_us: Mapping[int | None, float]) -> dict[int, str]:
-    """Each node's module. Repeated blocks are one, and the costliest are opened while they fit."""
-    paths = [tuple(_NUMBER.sub("*", part) for part in path_of(node)) for node in given.node]
+def _folded(path: Path) -> Path:
+    """Repeated blocks are one."""
+    return tuple(_NUMBER.sub("*", part) for part in path)
+
+
+def opened_modules(times: Iterable[Spent]) -> set[Path]:
+    """Those that are shown by their parts: the costliest, for as long as the list stays short."""
     weights: Counter[Path] = Counter()
-    for index, path in enumerate(paths):
-        weights[path] += round(times_us.get(index, 0))
-    small = weights.total() / 100
+    for each in times:
+        weights[_folded(each.path)] += round(each.time_us)
+    small, most = weights.total() / 50, weights.total() / 2
     opened: set[Path] = {()}
 
     def sizes(parents: set[Path]) -> Counter[Path]:
@@ -120,13 +145,14 @@ def module_paths(given: GraphProto, times_us: Mapping[int | None, float]) -> dic
         return found
 
     def fits(path: Path) -> bool:
-        return sum(size > small for size in sizes(opened | {path}).values()) <= _MOST_MODULES
+        rows = sum(size > small for size in sizes(opened | {path}).values())
+        return rows <= _MOST_MODULES * (2 if sizes(opened)[path] > most else 1)
 
     while closed := [p for p, size in sizes(opened).most_common() if size > small]:
         if (best := next((p for p in closed if p not in opened and fits(p)), None)) is None:
             break
         opened.add(best)
-    return {index: "/".join(_shown(path, opened)) or _NO_MODULE for index, path in enumerate(paths)}
+    return opened
 
 
 def _shown(path: Path, opened: Iterable[Path]) -> Path:

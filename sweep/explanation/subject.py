@@ -12,6 +12,8 @@ from onnx import GraphProto, ModelProto, NodeProto
 from sweep.build.draft import Draft
 from sweep.check.compiled import before_compiling
 from sweep.check.inspector import Inspector
+from sweep.graph import walk
+from sweep.graph.align import rename, renamings
 from sweep.graph.lineage import Family, families, principals, stems
 from sweep.graph.load import read_graph
 from sweep.worker.job import Job
@@ -25,15 +27,31 @@ def label(node: NodeProto) -> str:
 def working_copy(job: Job, folder: Path) -> Job:
     """The job on a copy of its model. Every node has a name, and pieces can be saved beside it."""
     draft = Draft.read(job.model)
-    taken = {node.name for node in draft.model.graph.node}
-    for node in draft.model.graph.node:
+    _name_every_node(draft.model)
+    path = Path(mkdtemp(dir=folder)) / "model.onnx"
+    draft.save(path, external_data=True)
+    return replace(job, model=path)
+
+
+def aligned_copy(first: Path, second: Path, folder: Path) -> Path:
+    """The second model with the first one's tensor names. Its nodes keep their own."""
+    draft = Draft.read(second)
+    if not (names := renamings(read_graph(first).graph, draft.model.graph)):
+        return second
+    _name_every_node(draft.model)
+    rename(draft.model.graph, names)
+    draft.save(path := Path(mkdtemp(dir=folder)) / "model.onnx")
+    return path
+
+
+def _name_every_node(model: ModelProto) -> None:
+    """In functions and subgraphs too, which a session may inline."""
+    taken = {node.name for node in walk.all_nodes(model)}
+    for node in (*model.graph.node, *walk.all_nodes(model)):
         if not node.name:
             names = (label(node) + "'" * marks for marks in count())
             node.name = next(name for name in names if name not in taken)
             taken.add(node.name)
-    path = Path(mkdtemp(dir=folder)) / "model.onnx"
-    draft.save(path, external_data=True)
-    return replace(job, model=path)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,9 @@ _HEAVY = CONVOLUTIONS | MATRIX_PRODUCTS
 _CONVERSIONS = RESHAPES | TRANSPARENT | {"Transpose", "ReorderOutput", "MemcpyToHost"}
 _IMPLIED_BY_A_RANGE = ("Relu", "Clip")
 """Quantizing the node before one makes it needless."""
-_ADDED_TO_A_NAME = re.compile(r"(_token_\d+|_(bn_|mul_)?nchwc|_nhwc|_quant|/\w+Fusion\w*/?)$")
+_ADDED_TO_A_NAME = re.compile(
+    r"(_token_\d+|_(bn_|mul_)?nchwc|_nhwc|_quant|/\w+Fusion\w*/?|/sweep_\w+)$"
+)
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,11 @@ class Family:
 
 
 def stems(name: str) -> Iterator[str]:
-    """A node's name, then with less and less of what ONNX Runtime adds to one."""
+    """A node's name, then with less and less of what an optimizer or a recipe adds to one."""
     while name:
         yield name
         name, shortened = _ADDED_TO_A_NAME.subn("", name)
-        if not shortened:
+        if not shortened or name == "Transpose":  # So a change of layout is named, after no node.
             return
 
 
@@ -90,9 +92,9 @@ class _Wiring:
 
 def _paired(old: _Wiring, new: _Wiring) -> dict[int, int]:
     def candidates(node: NodeProto) -> Iterator[int | None]:
-        twin = old.named.get(node.name)
-        if twin is not None and old.nodes[twin].op_type == node.op_type:
-            yield twin
+        for twin in (*map(old.maker.get, node.output), old.named.get(node.name)):
+            if twin is not None and old.nodes[twin].op_type == node.op_type:
+                yield twin
         yield from map(old.maker.get, node.output)
         for stem in stems(node.name):
             yield old.named.get(stem)

@@ -1,13 +1,13 @@
 """`sweep explain` in the terminal: each answer in a few lines, and all of it with `-v`."""
 
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from rich.text import Text
 
+from sweep.explanation.brief import counted, delta, kinds, listed
 from sweep.explanation.records import (
     Change,
     Divergence,
@@ -78,7 +78,7 @@ def _time(found: Explanation, time: Time, most: int | None) -> Lines:
     yield _heading(
         "Time",
         f"{duration(time.profiled_ms)} in a profiled run, {found.mapped_share:.1%} of it mapped "
-        f"to the model's {len(found.nodes)} nodes",
+        f"to the model's {_count(len(found.nodes), 'node')}",
     )
     ranked = sorted(found.nodes, key=lambda node: -(node.time_share or 0))
     nodes = [
@@ -106,14 +106,14 @@ def _delta(share: Share | Change) -> str:
 
 
 def _placement(target: str, placing: Placing, most: int | None) -> Lines:
-    if not placing.causes:
+    if not placing.fallback_nodes:
         yield _heading("Placement", f"every node on {target}, in {_count(placing.partitions)}")
         return
     summary = f"{_count(placing.partitions)}, and {_count(placing.fallback_nodes, 'node')}"
     yield _heading("Placement", f"{summary} on the CPU")
     rows = [("cuts", "nodes", "cause")]
     for cause in placing.causes[:most]:
-        said = f'{_operators(cause.operators, most and 3)}; first {cause.first}: "{cause.why}"'
+        said = f'{counted(cause.operators, most and 3)}; first {cause.first}: "{cause.why}"'
         fix = f". Fix: {', '.join(cause.fix)}" * bool(cause.fix)
         rows.append((str(cause.cuts), str(sum(cause.operators.values())), cause.summary + fix))
         rows.append(("", "", said))
@@ -140,7 +140,7 @@ def _placed(partitions: Sequence[int | None], fallen: Sequence[int | None]) -> s
 
 
 def _error(found: Explanation, most: int | None) -> Lines:
-    size = "" if found.output_error is None else f"off by {found.output_error:.2g} (relative error)"
+    size = f"off by {found.output_error:.2g} (relative error)" if found.output_error else ""
     if first := found.first_divergence:
         yield _heading("Error", f"the answers part at {first.name} ({first.op})")
         yield from (_indented(line) for line in _divergence(first, size, most))
@@ -148,7 +148,7 @@ def _error(found: Explanation, most: int | None) -> Lines:
         yield _heading("Error", "no output was compared")
     else:
         said = "as the precision allows" if found.losses else "which is rounding"
-        yield _heading("Error", f"the outputs are {size}, {said}" if found.output_error else "none")
+        yield _heading("Error", f"the outputs are {size}, {said}" if size else "none")
     if found.losses:
         yield from _losses(found.losses, most)
 
@@ -163,7 +163,7 @@ def _divergence(first: Divergence, size: str, most: int | None) -> Iterator[str]
     cure = " ".join(f"--baseline {flag}" for flag in first.cure)
     cause = " and ".join(first.culprits) or "an optimizer that has no switch"
     yield f"Caused by {cause}. It is right with {cure}." if cure else _SOURCES[first.source]
-    yield f"It shows in {_count(len(first.pattern), 'node')}: {_listed(first.pattern, most and 9)}."
+    yield f"It shows in {_count(len(first.pattern), 'node')}: {listed(first.pattern, most and 9)}"
     yield f"Wrote {', '.join(first.files)}." if first.files else "-o OUT.onnx cuts that piece out."
 
 
@@ -182,10 +182,8 @@ def _changes(found: Explanation, changes: Sequence[Change], most: int | None) ->
     if whole.delta_share is not None:
         said.append(f"{whole.delta_share:+.1%} of profiled time")
     yield _heading("Change", "; ".join(said))
-    alike = defaultdict(list)
-    for change in changes:
-        alike[_pattern(change)].append(change)
-    totals = {key: sum(each.delta_share or 0 for each in group) for key, group in alike.items()}
+    alike = kinds(changes)
+    totals = {key: delta(group) for key, group in alike.items()}
     ranked = sorted(alike, key=lambda key: (-abs(totals[key]), -len(alike[key])))
     rows = [
         (
@@ -202,24 +200,6 @@ def _changes(found: Explanation, changes: Sequence[Change], most: int | None) ->
     if whole.delta_share is not None:
         command = "compare" if found.other else "run"
         yield _indented(f"A profile is no verdict: `sweep {command}` tells a gain from noise.")
-
-
-def _pattern(change: Change) -> str:
-    before, after = (
-        _operators(Counter(sorted(ops, key=lambda op: op.endswith("izeLinear"))), 4)
-        for ops in (change.before_ops, change.after_ops)
-    )
-    if before == after:
-        return f"{before} with other weights, attributes or layout"
-    return f"{before or 'nothing'} -> {after or 'nothing'}"
-
-
-def _operators(counts: Mapping[str, int], most: int | None) -> str:
-    return _listed([f"{n} {name}" if n > 1 else name for name, n in counts.items()], most)
-
-
-def _listed(names: Sequence[str], most: int | None) -> str:
-    return ", ".join(names[:most]) + ", ..." * (len(names[:most]) < len(names))
 
 
 def _more(items: Sequence[T], most: int | None, noun: str) -> Lines:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sweep import cache
@@ -17,6 +18,7 @@ from sweep.explanation.answers import Configuration
 from sweep.explanation.error import companions
 from sweep.explanation.main import explain_configurations
 from sweep.explanation.records import Explanation
+from sweep.explanation.subject import aligned_copy
 from sweep.explanation.trace import chrome_trace
 from sweep.files import write_atomic
 from sweep.flags.parse import combine, parse_flags
@@ -77,7 +79,10 @@ def explain(
         Workers(folder, Protocol().timeout_s) as workers,
     ):
         progress.stage("reading the model")
-        setups = [_set_up(entry, device, base, workers, folder) for entry in entries]
+        setups = [_set_up(entries[0], device, base, workers, folder)]
+        for entry in entries[1:]:
+            copy = aligned_copy(setups[0].model.path, fetch(entry.source).path, folder)
+            setups.append(_set_up(replace(entry, copy=copy), device, base, workers, folder))
         if trace_file and setups[0].emulated:
             raise SweepError(f"{device.name} is emulated here, so it has no times for --trace.")
         wanted = [(setups[0], ())] + [(setups[-1], own)] * bool(own or other)

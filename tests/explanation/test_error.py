@@ -8,6 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 import sweep
+from sweep.graph.align import rename
 from tests.explanation import made
 from tests.graph.build import parse, save
 
@@ -36,11 +37,14 @@ def test_a_second_model_parts_where_it_was_changed(cli, tmp_path):
     model = onnx.load(first)
     weight = model.graph.initializer[1]
     weight.CopyFrom(numpy_helper.from_array(2 * numpy_helper.to_array(weight), weight.name))
+    shifted = {"c1": "r1", "r1": "c2", "c2": "sum", "sum": "other", "w2": "kernel"}
+    rename(model.graph, shifted)  # As another export numbers its tensors.
     status, out, _ = cli("explain", first, save(model, tmp_path / "b.onnx"))
     assert status == 0
     assert "the answers part at c2 (Conv)" in out
-    assert "It shows in 1 node: c2." in out
+    assert "It shows in 1 node: c2\n" in out
     assert "with other weights, attributes or layout, as at c2" in out
+    assert "1 group of nodes changed" in out
     assert "A profile is no verdict" in out
 
 

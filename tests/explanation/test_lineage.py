@@ -1,5 +1,6 @@
 import pytest
 
+from sweep.graph.align import renamings
 from sweep.graph.lineage import families, principals
 from tests.graph.build import parse
 
@@ -50,6 +51,13 @@ def test_families(before, after, expected):
     assert [
         (outputs(old.node, f.original), outputs(new.node, f.derived)) for f in found
     ] == expected
+
+
+def test_an_inserted_node_hides_only_itself():
+    old = graph("a = Relu(x) b = MatMul(a, w) c = Tanh(b) y = Add(c, a)")
+    new = graph("a = Relu(x) b = Neg(a) c = MatMul(b, w) d = Tanh(c) y = Add(d, a)")
+    assert renamings(old, new) == {"c": "b", "d": "c", "b": "b/second"}
+    assert renamings(old, old) == {}
 
 
 def test_a_layer_stands_for_what_is_fused_with_it():

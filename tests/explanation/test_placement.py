@@ -46,7 +46,7 @@ def test_causes_are_found_and_fixes_tried(tmp_path, capsys):
     assert (nodes["unused"].on_target, nodes["y"].partition) == (None, 3)
     assert found.mapped_share is found.first_divergence is nodes["a"].time_share is None
     assert {cause.first: (cause.cuts, cause.summary[:28]) for cause in found.placement.causes} == {
-        "fused": (1, "FusedConv, a fusion for the "),
+        "fused": (1, "Fusions for the CPU that are"),
         "up": (1, "Tensors of rank 6, where 5 i"),
         "norm": (1, "LpNormalization: QNN EP only"),
         "where": (0, "Shapes that depend on the da"),
@@ -72,5 +72,5 @@ def test_the_detailed_profile_is_read(tmp_path):
     given = read_graph(model).graph
     with cache.scratch() as folder, Inspector(folder / "log") as inspector:
         job = working_copy(detect(NPU).job(model, inputs), folder)
-        (found,) = profile(inspector, given, NPU, [job], budget_s=0.01)
+        (found,) = profile(inspector, NPU, [(given, job)], budget_s=0.01)
     assert shares.by_node(found).keys() >= {0, 1, 2}

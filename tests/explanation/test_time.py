@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.explanation.profile import Kernel, kernels_by_run, with_partitions_opened
-from sweep.explanation.shares import module_paths
+from sweep.explanation.profile import Kernel, Profile, kernels_by_run, with_partitions_opened
+from sweep.explanation.shares import summary
+from sweep.explanation.subject import Lineage
 from tests.explanation import made
 from tests.graph.build import parse, save
 
@@ -44,8 +45,9 @@ def test_repeated_blocks_are_one_module():
     model = parse(f"g (float[1] x) => (float[1] y) {{ {made.chain('x', 'y', 120, 't')} }}")
     for index, node in enumerate(model.graph.node):
         node.name = f"/encoder/layer.{index // 20}/{'ab'[index % 2]}/part_{chr(97 + index % 20)}/Op"
-    paths = module_paths(model.graph, dict.fromkeys(range(120), 10))
-    assert set(paths.values()) == {"encoder/layer.*/a", "encoder/layer.*/b"}
+    kernels = tuple(Kernel(node.name, node.op_type, "", 10) for node in model.graph.node)
+    found = summary(Profile(kernels, Lineage(model.graph, model), runs=1))
+    assert {share.name for share in found.modules} == {"encoder/layer.*/a", "encoder/layer.*/b"}
 
 
 def test_a_loop_is_counted_once():

@@ -44,6 +44,8 @@ def choose_champions(
     setup: Setup, workers: Workers, checks: Checks, timed: Measurement, budget: Budget
 ) -> Choice:
     """The exact champion, and after it one that trades accuracy, if that is faster still."""
+    if setup.preflight and checks.baseline:
+        return Choice(with_recommendation(_best_placed(setup, checks.baseline, checks.passed)))
     if (baseline := checks.baseline) is None or BASELINE not in timed.series:
         return Choice()
     faster = {n: j.ratio for n, j in timed.judgements.items() if j.verdict is Verdict.FASTER}
@@ -58,6 +60,21 @@ def choose_champions(
         chosen = [lossy] if lossy.exact == chosen[0].exact else [*chosen, lossy]
     stages = {**first.stages, **{f"inexact {label}": m for label, m in second.stages.items()}}
     return Choice(with_recommendation(chosen), stages, first.notes + second.notes)
+
+
+def _best_placed(setup: Setup, baseline: Candidate, passed: Sequence[Candidate]) -> list[Winner]:
+    """In a preflight: by the nodes that fall back, and then by the compiler's cycles."""
+
+    def cost(each: Candidate) -> tuple[int, float]:
+        fallen = each.facts.placement.fallback_ops if each.facts.placement else {}
+        margin = 1 - setup.protocol.threshold * (each is baseline)
+        return sum(fallen.values()), (each.cycles or math.inf) * margin
+
+    able = [each for each in passed if may_win(each, baseline, Measurement())]
+    exact = [each for each in able if is_exact(setup, each, baseline)]
+    chosen = (min(among, key=cost) for among in (exact, able) if among)
+    winners = (Winner(each, is_exact(setup, each, baseline), ratio=None) for each in chosen)
+    return list({winner.exact: winner for winner in winners}.values())
 
 
 def with_recommendation(winners: Sequence[Winner]) -> tuple[Winner, ...]:

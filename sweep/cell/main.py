@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from sweep import cache
+from sweep.cell.causes import with_causes
 from sweep.cell.champion import Choice, choose_champions
 from sweep.cell.checking import Checks, check_steps, reserve_s
 from sweep.cell.export import export
@@ -91,13 +92,16 @@ def run_cell(
 
 def _start(task: CellTask, folder: Path, progress: Progress, stages: Stages) -> CellResult:
     progress.stage(f"{task.title}: reading the model")
-    setup = set_up(task, folder)
+    start, setup = time.monotonic(), set_up(task, folder)
     with Workers(setup.logs, setup.protocol.timeout_s) as workers:
         plan = plan_cell(task, setup, workers)
         if listed := only_planned(task, setup, workers, plan):
             return listed
         require_space(cache.root(), _COPIES_AT_ONCE * model_bytes(setup.model.path))
-        return stages(task, with_reference(setup, workers), workers, plan, folder, progress)
+        setup = with_reference(setup, workers)
+        result = stages(task, setup, workers, plan, folder, progress)
+        progress.stage(f"{task.title}: looking for causes")
+        return with_causes(task, setup, workers, result, time.monotonic() - start)
 
 
 def _outlasting_the_cache(work: Callable[[], CellResult]) -> CellResult:

@@ -174,7 +174,8 @@ class _Learner:
         trial = observation.trial
         seen = f"{self.cell.model} {observation.seen} {_with(trial)}."
         against = f" Forced against {trial.pruned_by}." if trial.forced and trial.pruned_by else ""
-        detail = f" {trial.reason}" if trial.reason and observation.shows else ""
+        said = filter(None, (trial.reason, trial.cause) if observation.shows else ())
+        detail = "".join(f" {text}" for text in said)
         event = Evidence(
             date=now(),
             status=status,

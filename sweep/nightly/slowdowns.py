@@ -12,6 +12,7 @@ from statistics import fmean
 from sweep import stats
 from sweep.catalog import ModelEntry
 from sweep.cell.task import Rival
+from sweep.explanation.brief import what_grew
 from sweep.flags.parse import combine
 from sweep.knowledge.matching import version_changes
 from sweep.nightly.history import Night
@@ -64,7 +65,7 @@ class Comparison:
             sure = all(trial.verdict is Verdict.SLOWER for trial in rivals)
             if sure or (best.ratio or 1) > 1 + self.inquiry.task.options.protocol.threshold:
                 ratio, how = best.ratio or 1, "timed interleaved"
-                alarms.append(self._alarm(subject, sure, ratio, best.ratio_ci, how))
+                alarms.append(self._alarm(subject, sure, ratio, best.ratio_ci, how, best.cause))
         if runtime is None and then.cell.dims == now.cell.dims and not _any_sure(alarms):
             # Both models ran in tonight's versions, which may themselves be the slower ones.
             history = self._against_history(subjects)
@@ -117,8 +118,13 @@ class Comparison:
             suspect = not noise and ratio > bar and not tonight.cell.warnings
             sure = suspect and self._again(subject) > bar * usual_ms
             how = f"not interleaved, by the usual time of {len(history)} night(s)"
-            return [self._alarm(subject, sure, ratio, None, how)]
+            return [self._alarm(subject, sure, ratio, None, how, self._what_grew(subject))]
         return []
+
+    def _what_grew(self, subject: str) -> str | None:
+        """Each night keeps its baseline's profile."""
+        before, after = self.then.cell.time, self.inquiry.tonight.cell.time
+        return what_grew(before, after) if before and after and subject == BASELINE else None
 
     def _again(self, subject: str) -> float:
         """The latency in fresh sessions, with the old winner where that is in question."""
@@ -128,7 +134,13 @@ class Comparison:
         return self.inquiry.run(model, combine(tonight.baseline_flags, winner))[0].median_ms or 0.0
 
     def _alarm(
-        self, subject: str, confirmed: bool, ratio: float, interval: Interval | None, how: str
+        self,
+        subject: str,
+        confirmed: bool,
+        ratio: float,
+        interval: Interval | None,
+        how: str,
+        layers: str | None,
     ) -> Alarm:
         task, verb = self.inquiry.task, "is slower" if confirmed else "read slower"
         return Alarm(
@@ -141,7 +153,9 @@ class Comparison:
             ratio_ci=interval,
             against=self.then.run_id,
             summary=f"The {subject} of {task.title} {verb} than {self.name}: "
-            f"{change_text(ratio)}, {how}. {self.change.text}",
+            f"{change_text(ratio)}, {how}. {self.change.text}"
+            + f" {layers}"
+            * bool(confirmed and layers),
         )
 
 

@@ -36,7 +36,12 @@ def _suite(view: CellView) -> Element:
         name += f" ({seen[name]})" if seen[name] > 1 else ""
         _case(suite, view, name, "failure" if alarm.confirmed else None, alarm.summary)
     for trial in view.trials:
-        parts = (outcome(trial), change_text(trial.ratio, trial.ratio_ci), trial.reason)
+        parts = (
+            outcome(trial),
+            change_text(trial.ratio, trial.ratio_ci),
+            trial.reason,
+            trial.cause,
+        )
         message = "; ".join(filter(None, (*parts, *view.marks)))
         _case(
             suite, view, trial.hypothesis, "skipped" if trial.status in _NOT_RUN else None, message

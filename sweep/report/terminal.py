@@ -22,6 +22,7 @@ from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
 _LABEL_WIDTH = 10
+_MOST_COMMANDS = 3
 _STYLES = {
     Verdict.FASTER: "bold green",
     Verdict.SLOWER: "bold red",
@@ -71,6 +72,9 @@ def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
         out.print(tradeoffs.costs_table(trials))
         say(out, tradeoffs.costs_legend(trials), "dim")
     say(out, (*_explanations(trials, shared), *cell.notes, *shared), "dim")
+    for trial in [trial for trial in trials if trial.explain][:_MOST_COMMANDS]:
+        command = printable(f" More on {trial.hypothesis}: {trial.explain}")
+        out.print(Text(command, "dim"), soft_wrap=True)
     say(out, map(_champion, view.champions), "bold")
 
 
@@ -89,7 +93,8 @@ def _setbacks(trials: Sequence[Trial]) -> Iterator[str]:
         if trial.pruned_by and trial.status is Status.SKIPPED:
             yield f"Skipped {trial.hypothesis}: {trial.reason}"
         elif trial.status in FAULTS and trial.flags:
-            yield f"{trial.status} with {short_flags(trial.flags)}: {trial.reason}"
+            said = " ".join(filter(None, (trial.reason, trial.cause)))
+            yield f"{trial.status} with {short_flags(trial.flags)}: {said}"
 
 
 def _labels(cell: Cell, trials: Sequence[Trial]) -> str:
@@ -161,7 +166,7 @@ def _explanations(trials: Sequence[Trial], shared: Sequence[str]) -> Iterator[st
     names: dict[str, list[str]] = defaultdict(list)
     for trial in trials:
         said = [trial.reason or "", *(note for note in trial.notes if note not in shared)]
-        said += _facts(trial, trials[0])
+        said += (*_facts(trial, trials[0]), trial.cause or "")
         if text := " ".join(filter(None, said)):
             names[text].append(trial.hypothesis)
     return (f"{', '.join(who)}: {text}" for text, who in names.items())
@@ -172,7 +177,12 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield f"Forced against {trial.pruned_by}."
     if trial.hypothesis == SAFE_BASELINE:
         yield f"The baseline with {' '.join(trial.flags)}; the others are compared with it."
-    if trial is baseline and trial.placement and trial.placement.fallback_ops and not trial.reason:
+    if (
+        trial is baseline
+        and trial.placement
+        and trial.placement.fallback_ops
+        and not (trial.reason or trial.cause)
+    ):
         yield f"On the CPU: {trial.placement.describe_fallback()}."
     loss, usual = trial.precision_loss, baseline.precision_loss or 0.0
     if loss is not None and (trial is baseline or abs(loss - usual) > usual / 4):

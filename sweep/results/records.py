@@ -10,6 +10,7 @@ from sweep.check.placement import Placement
 from sweep.check.status import Status as Status
 from sweep.documents import Record, Word
 from sweep.errors import spelling
+from sweep.explanation.records import Placing, Time
 from sweep.objective import Objective
 from sweep.stats import Verdict
 from sweep.targets.device import Device
@@ -46,6 +47,10 @@ class Trial(Record):
     """The hypothesis's own, on top of the cell's `baseline_flags`."""
     status: Status
     reason: str | None = None
+    cause: str | None = None
+    """Where it is slower, falls back or is wrong: the nodes behind that, in one line."""
+    explain: str | None = None
+    """The command that tells more of such a trial."""
     origin: Origin | None = None
     """Whose fault a failure or a wrong output was."""
     session_medians_ms: tuple[float, ...] = ()
@@ -131,6 +136,10 @@ class Cell(Record):
     """Outside load was warned of, or the device or the machine failed at some moment."""
     error: str | None = None
     """Why the model could not be swept here."""
+    time: Time | None = None
+    """Where the baseline's time goes, from a profile."""
+    placement: Placing | None = None
+    """The baseline's partitions along the graph, and their causes, where nodes fall back."""
     left_by_budget: tuple[str, ...] = ()
     objective: Objective = Objective.LATENCY
     """What its ratios and verdicts are of. `faster` means less of it."""

@@ -73,6 +73,7 @@ def test_a_slowed_model_gives_3_and_an_unchanged_one_0(night, tmp_path, monkeypa
     assert status == 3
     assert (alarm["cause"], alarm["confirmed"]) == ("model", True)
     assert "timed interleaved" in alarm["summary"]
+    assert "time grew in MatMul" in alarm["summary"]
     folder = tmp_path / "results" / document["run"]["id"]
     assert "mine" in (folder / "summary.md").read_text(encoding="utf-8")
     assert ElementTree.parse(folder / "junit.xml").find(".//failure") is not None

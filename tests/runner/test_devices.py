@@ -34,7 +34,10 @@ def test_the_preflight_shows_fallback_and_no_latency(npu, tmp_path):
     assert trials["h_w8a16"].placement.fallback_ops == {}
     assert trials["h_w8a16"].cycle_ratio > 0
     assert trials["h_gelu_fusion"].status == "no_op"
-    assert results.champions == ()
+    exact = results.champions[0]
+    assert (exact.flags, exact.ratio, exact.recommended, exact.emulated) == ((), None, True, True)
+    assert len(results.champions) == 1 + (trials["h_w8a16"].cycle_ratio < 1)
+    assert (tmp_path / "results" / results.run.id / exact.path).is_file()
     assert all(trial.ratio is None for trial in results.trials)
 
 

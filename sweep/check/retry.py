@@ -1,8 +1,8 @@
 """The one retry policy: whose fault a failure is, and when to stop asking.
 
 A restarting NPU, a busy device and a killed process raise the same errors as a bad flag. So a
-failure is the suspect's only if it repeats twice, with a witness that works just before and just
-after each time. The witness of a flag is the baseline, and that of a baseline a tiny model.
+failure is the suspect's only if it repeats, with a witness that works just before and just after
+each time. The witness of a flag is the baseline, and that of a baseline a tiny model.
 """
 
 import time
@@ -23,8 +23,9 @@ T = TypeVar("T")
 
 PATIENCE_S = 30.0
 """The least that a device gets to come back."""
-_REPEATS = 2
-_MOST_RETRIES = 4
+_REPEATS = {Status.FAILED: 3, Status.CRASHED: 3, Status.TIMEOUT: 2, Status.WRONG_OUTPUT: 2}
+"""A hang is too dear to repeat often, and a flaky device seldom fakes wrong outputs."""
+_MOST_RETRIES = 5
 _EMULATOR_RECOVERY_S = 0.2
 _PROBE_AGAIN_AFTER_S = 60.0
 _stalled: dict[object, tuple[Connection, float]] = {}
@@ -78,7 +79,7 @@ def settle(
         disturbed |= not steady
         counts = steady and failure.origin is None and failure.status is previous
         repeats = repeats + 1 if counts else 0
-        if repeats == _REPEATS:
+        if repeats == _REPEATS[failure.status]:
             return replace(failure, origin=suspect), disturbed
         if retries == _MOST_RETRIES:
             return replace(failure, origin=failure.origin or Origin.MACHINE), True

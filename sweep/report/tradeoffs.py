@@ -33,7 +33,7 @@ def frontier_table(view: CellView) -> Table:
         best = any(c.recommended and c.hypothesis == trial.hypothesis for c in view.champions)
         row = (
             ">" * best,
-            *((_speed(trial),) if timed else _placed(trial)),
+            *((_speed(trial),) if timed else _placed(view, trial)),
             *(figures.get(metric, "") for metric in metrics),
             size_text(trial.size_mb) if trial.size_mb else "",
             short_flags(trial.flags) or "the baseline",
@@ -52,12 +52,12 @@ def frontier_legend(view: CellView) -> Iterator[str]:
     )
     if not view.cell.inputs:
         yield "Accuracy is on generated inputs."
-    if any(_is_rough(trial) for trial in view.frontier):
+    if any(_is_rough(view, trial) for trial in view.frontier):
         yield "~ marks figures from the search: not confirmed, and not on held-out samples."
 
 
-def _is_rough(trial: Trial) -> bool:
-    return bool(trial.flags) and trial.search is not None and trial.search.upheld is None
+def _is_rough(view: CellView, trial: Trial) -> bool:
+    return trial is not view.baseline and trial.search is not None and trial.search.upheld is None
 
 
 def _speed(trial: Trial) -> str:
@@ -65,10 +65,10 @@ def _speed(trial: Trial) -> str:
     return "~" * rough + speed_up(trial.ratio or 1)
 
 
-def _placed(trial: Trial) -> tuple[str, str]:
+def _placed(view: CellView, trial: Trial) -> tuple[str, str]:
     on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
     cycles = change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else ""
-    return "~" * _is_rough(trial) + str(on_cpu), cycles
+    return "~" * _is_rough(view, trial) + str(on_cpu), cycles
 
 
 def costs_table(trials: Sequence[Trial]) -> Table:

@@ -17,10 +17,6 @@ _NO_NODE_GREW = (
 def counted(operators: Mapping[str, int], most: int | None) -> str:
     """As in `2 Conv, Relu, ...`."""
     names = [f"{count} {name}" if count > 1 else name for name, count in operators.items()]
-    return listed(names, most)
-
-
-def listed(names: Sequence[str], most: int | None) -> str:
     return ", ".join(names[:most]) + ", ..." * (len(names[:most]) < len(names))
 
 

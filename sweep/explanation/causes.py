@@ -62,6 +62,10 @@ def find_causes(placed: Placed) -> list[tuple[Cause, list[int]]]:
             cuts=max(0, len({n for n in _stages(placed, set(members)).values() if n % 2}) - 1),
         )
         found.append((cause, members))
+    for name, why in list(placed.layout_changes.items())[:1]:
+        count, summary = len(placed.layout_changes), "Changes of layout that the provider added"
+        cause = Cause(summary=summary, why=why, first=name, operators={"Transpose": count}, cuts=0)
+        found.append((cause, []))
     return sorted(found, key=lambda pair: (-pair[0].cuts, -len(pair[1])))
 
 

@@ -31,6 +31,8 @@ class Placed:
     partition_of: Mapping[int, int]
     why: Mapping[int, str]
     """Of each node on the CPU."""
+    layout_changes: Mapping[str, str]
+    """The reason for each Transpose that the provider added itself and then left, by name."""
 
     @property
     def fallback_nodes(self) -> int:
@@ -66,6 +68,14 @@ def placed(
 ) -> Placed:
     graph = lineage.derived.graph
     reasons = {stem: why for name, why in refusals.items() for stem in stems(name)} | {**refusals}
+
+    def reason(name: str) -> str:
+        return next(filter(None, map(reasons.get, stems(name))), NO_REASON)
+
+    left = [node for part in parts if not part.on_target for node in part.nodes]
+    added = {
+        name: reason(name) for name, op in left if op == "Transpose" and lineage.find(name) is None
+    }
     ours = [part for part in parts if part.on_target]
     partition_of = {
         index: number * target.bakes_fusions
@@ -74,16 +84,15 @@ def placed(
         if (index := lineage.find(name)) is not None
     }
     why = {
-        index: next(filter(None, map(reasons.get, stems(name))), NO_REASON)
-        for part in parts
-        for name, operator in (() if part.on_target else part.nodes)
+        index: reason(name)
+        for name, operator in left
         if (index := lineage.find(name)) is not None
         and (index not in partition_of or graph.node[index].op_type == operator)
     }
     why |= dict.fromkeys(why.keys() & _edge_nodes(graph), _AT_THE_EDGE)
     edges = len(walk.fed_inputs(graph)), len(graph.output)
     taken = {index: number for index, number in partition_of.items() if index not in why}
-    return Placed(lineage, summarize(parts, target.bakes_fusions, *edges), taken, why)
+    return Placed(lineage, summarize(parts, target.bakes_fusions, *edges), taken, why, added)
 
 
 def _edge_nodes(graph: GraphProto) -> set[int]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rich.text import Text
 
-from sweep.explanation.brief import counted, delta, kinds, listed
+from sweep.explanation.brief import counted, delta, kinds
 from sweep.explanation.records import (
     Change,
     Divergence,
@@ -22,6 +22,7 @@ from sweep.report.text import console, duration, printable
 
 T = TypeVar("T")
 _LOG_WIDTH = 120
+_LONGEST_PATTERN = 9
 _SMALLEST_SHARE = 0.005
 _SOURCES = {
     "device": "The device computes it so; the same graph is right on the CPU.",
@@ -147,7 +148,7 @@ def _error(found: Explanation, most: int | None) -> Lines:
     elif found.output_error is None:
         yield _heading("Error", "no output was compared")
     else:
-        said = "as the precision allows" if found.losses else "which is rounding"
+        said = "as the precision allows" if found.losses else "which passes the check"
         yield _heading("Error", f"the outputs are {size}, {said}" if size else "none")
     if found.losses:
         yield from _losses(found.losses, most)
@@ -163,7 +164,9 @@ def _divergence(first: Divergence, size: str, most: int | None) -> Iterator[str]
     cure = " ".join(f"--baseline {flag}" for flag in first.cure)
     cause = " and ".join(first.culprits) or "an optimizer that has no switch"
     yield f"Caused by {cause}. It is right with {cure}." if cure else _SOURCES[first.source]
-    yield f"It shows in {_count(len(first.pattern), 'node')}: {listed(first.pattern, most and 9)}"
+    is_long = most and len(first.pattern) > _LONGEST_PATTERN
+    names = (first.pattern[0], "...", first.pattern[-1]) if is_long else first.pattern
+    yield f"It shows in {_count(len(first.pattern), 'node')}: {', '.join(names)}"
     yield f"Wrote {', '.join(first.files)}." if first.files else "-o OUT.onnx cuts that piece out."
 
 

@@ -32,6 +32,7 @@ NAMED_HYPOTHESES = {
     "h_no_opt": ("opt_level=disable",),
     "h_one_thread": ("threads=1",),
     "h_no_spinning": ("session.intra_op.allow_spinning=0",),
+    "h_pin_shapes": ("pin_shapes=1",),
     "h_no_metacommands": ("ep.disable_metacommands=true",),
     "h_quick_finalization": ("ep.htp_graph_finalization_optimization_mode=1",),
     "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),

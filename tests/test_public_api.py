@@ -9,7 +9,7 @@ import typer
 
 import sweep
 from sweep.cli import app
-from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, SESSION_KEYS, session_flag_name
+from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, RUN_KEYS, SESSION_KEYS, session_flag_name
 from sweep.targets import TARGETS
 
 RELEASED = Path(__file__).parent / "formats" / "public-api.txt"
@@ -34,6 +34,8 @@ def surface():
     names = (*GRAPH_FLAGS, *OPTIONS, *map(session_flag_name, SESSION_KEYS))
     yield from (f"flag {name}" for name in names)
     yield from (f"flag ep.{key} on {t.name}" for t in TARGETS.values() for key in t.known_options)
+    yield from (f"flag run.{key} on {t.name}" for t in TARGETS.values() for key in t.run_options)
+    yield from (f"flag run.{key}" for key in RUN_KEYS)
 
 
 def test_the_public_surface_is_the_listed_one():

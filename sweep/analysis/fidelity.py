@@ -13,9 +13,9 @@ from sweep.check.outputs import check_same, make_reference
 from sweep.check.scores import Scores, score
 from sweep.check.summary import margin, summarize
 from sweep.errors import ModelError
-from sweep.flags.parse import changes_graph, is_lossy
+from sweep.flags.parse import changes_graph, is_lossy, suits
 from sweep.flags.registry import GRAPH_FLAGS
-from sweep.flags.settings import session_settings
+from sweep.flags.settings import session_settings, with_settings
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
@@ -78,7 +78,7 @@ class _Scorer:
 
     def scores(self, job: Job, time_limit_s: float = float("inf")) -> Scores:
         files, limits = self.order.samples.reported, self.order.limits
-        job = _with_settings(job, self.order.flags)
+        job = _with_settings(job, self.order.flags, self.order.target or CPU)
         return score(
             self.inspector,
             job,
@@ -185,14 +185,7 @@ def _cpu_job(model: Path, flags: Sequence[str]) -> Job:
     return Job(model, runtime=(runtime and find_runtime(runtime)) or DEFAULT)
 
 
-def _with_settings(job: Job, flags: Sequence[str]) -> Job:
-    settings = session_settings(flags)
-    own_options = {} if job.provider == CPU.provider else settings.provider_options
-    return replace(
-        job,
-        provider_options={**job.provider_options, **own_options},
-        opt_level=settings.opt_level,
-        threads=settings.threads,
-        disabled=settings.disabled,
-        config=settings.config,
-    )
+def _with_settings(job: Job, flags: Sequence[str], target: Target) -> Job:
+    """Where the CPU stands in, without what only the target knows."""
+    runs_on = CPU if job.provider == CPU.provider else target
+    return with_settings(job, [flag for flag in flags if suits(flag, runs_on)], runs_on)

@@ -18,7 +18,7 @@ from sweep.check.limits import parse_limits
 from sweep.errors import ModelError, SweepError
 from sweep.files import replace, safe_name, writing
 from sweep.flags.parse import changes_graph, combine, parse_flags
-from sweep.flags.registry import GRAPH_FLAGS, OFF
+from sweep.flags.registry import GRAPH_FLAGS, OFF, PINNED
 from sweep.flags.settings import session_settings
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
@@ -75,9 +75,9 @@ def optimize(
             inputs=Path(inputs) if inputs else None,
             samples=samples,
             preprocessor=Path(preprocessor) if preprocessor else None,
-            one_size=bool(dims) or (device or CPU).needs_static_shapes,
+            one_size=bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes,
         )
-        pins = bool(dims) or timed.must_pin
+        pins = bool(dims) or PINNED in chosen or timed.must_pin
         order = Order(source, file.seeded, chosen, device, pins, timed, stored, limits)
         with _advising(timed):
             variant = order.build(chosen)

@@ -21,11 +21,12 @@ from sweep.documents import Record, parse, read_json, write_json
 from sweep.flags.parse import changes_graph, is_of_recipe
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe, idle_options, recipe_of
-from sweep.flags.registry import GRAPH_FLAGS, OFF
+from sweep.flags.registry import GRAPH_FLAGS, OFF, PIN_SHAPES, PINNED
 from sweep.graph.load import model_files, read_graph
 from sweep.targets import get_target
 
 _MODEL, _OUTCOME = "model.onnx", "outcome.json"
+_ONE_SIZE = "Its shapes are pinned, so it takes inputs of these sizes alone."
 _GENERATED = (
     "Calibrated on generated inputs, which is enough for timing but understates the loss. "
     "For a model to deploy, give real ones with --samples."
@@ -81,6 +82,8 @@ def build_variant(
     if shapes:
         sizes = {name: [int(size) for size in shape] for name, shape in shapes.items()}
         stage = _advance(stage, sizes, functools.partial(_pin, sizes))
+    if PINNED in flags and stage.matched:
+        stage = replace(stage, notes=(*stage.notes, _ONE_SIZE))
     if exact := _exact_flags(flags):
         stage = _advance(stage, exact, lambda draft, scratch: apply_flags(draft, exact, scratch))
     exact_path = stage.path
@@ -98,7 +101,7 @@ def _step_of(flag: str) -> str:
 
 def _exact_flags(flags: Sequence[str]) -> list[str]:
     """The flags of the second stage, with the `no_` flags that keep out something they need."""
-    exact = [flag for flag in flags if changes_graph(flag) and not is_of_recipe(flag)]
+    exact = [f for f in flags if changes_graph(f) and not is_of_recipe(f) and f != PINNED]
     rows = filter(None, (GRAPH_FLAGS.get(flag.partition("=")[0]) for flag in exact))
     needs = {OFF + need for row in rows for need in row.needs}
     return exact + [flag for flag in flags if flag in needs]
@@ -106,7 +109,7 @@ def _exact_flags(flags: Sequence[str]) -> list[str]:
 
 def _pin(shapes: Mapping[str, Sequence[int]], draft: Draft, scratch: Path) -> Edit:
     pinned = pin(draft, shapes, scratch)
-    return Edit(draft, pinned, () if pinned is draft else ("shapes",))
+    return Edit(draft, pinned, () if pinned is draft else (PIN_SHAPES.name,))
 
 
 def _lower(

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from sweep import cache
 from sweep.cell.champion import Winner
 from sweep.cell.readme import facts, rebuild_command
 from sweep.cell.records import rounded
@@ -16,7 +17,9 @@ from sweep.check.candidate import Candidate
 from sweep.check.setup import Setup
 from sweep.files import write_atomic, writing
 from sweep.flags.recipe import spelled_out
-from sweep.flags.settings import Settings, session_settings
+from sweep.flags.registry import PINNED
+from sweep.flags.settings import with_settings
+from sweep.graph.hashing import content_hash
 from sweep.models.snapshot import copy_model
 from sweep.results.records import Champion
 from sweep.targets.cpu import processor_features
@@ -78,23 +81,22 @@ def _templates() -> jinja2.Environment:
 
 def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str) -> dict[str, Any]:
     job, device = candidate.portable, candidate.connection.device
+    pinned = PINNED in (*setup.baseline_flags, *champion.flags) or setup.target.needs_static_shapes
     return {
         "format": 1,
         "model": model,
+        "context": _context(candidate),
+        "pinned_shapes": setup.model.inputs.shapes if pinned else None,
         "target": champion.target,
         "flags": champion.flags,
         "baseline_flags": setup.baseline_flags,
-        "session": {
-            **_session(job),
-            "enable_mem_pattern": job.mem_pattern,
-            "op_libraries": job.op_libraries,
-        },
+        "session": {**_session(job), "op_libraries": job.op_libraries},
         "provider": {
             "name": job.provider,
             "is_default": job.provider == CPU_PROVIDER,
             "plugin": job.plugin,
             "device": setup.target.device,
-            "options": dict(job.provider_options),
+            "options": dict(candidate.job.provider_options),
         },
         "device": device.name,
         "versions": device.versions,
@@ -107,17 +109,28 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
     }
 
 
-def _session(asked: Job | Settings) -> dict[str, Any]:
+def _context(candidate: Candidate) -> str | None:
+    """Where an app saves what it compiles. Another champion in its place gets another name."""
+    job = candidate.portable
+    if candidate.job.model == job.model:
+        return None
+    key = cache.key(content_hash(job.model), _session(job), job.provider_options)
+    return f"{MODEL_FOLDER}/compiled-{key[:12]}.onnx"
+
+
+def _session(asked: Job) -> dict[str, Any]:
     held_off = {"optimization.disable_specified_optimizers": ";".join(asked.disabled)}
     return {
         "graph_optimization_level": asked.opt_level,
         "intra_op_num_threads": asked.threads or 0,
         "config": {**asked.config, **(held_off if asked.disabled else {})},
+        "enable_mem_pattern": asked.mem_pattern,
+        "enable_cpu_mem_arena": asked.mem_arena,
+        "run_options": dict(asked.run_options),
+        "io_binding": asked.io_binding,
     }
 
 
 def _baseline_session(setup: Setup) -> dict[str, Any]:
-    asked, usual = session_settings(setup.baseline_flags), setup.connection.job(setup.model.path)
-    return _session(asked) | {
-        "provider_options": {**usual.provider_options, **asked.provider_options}
-    }
+    job = with_settings(setup.connection.job(setup.model.path), setup.baseline_flags, setup.target)
+    return _session(job) | {"provider_options": dict(job.provider_options)}

@@ -9,6 +9,7 @@ from sweep.cell.task import CellTask
 from sweep.check.setup import Model, Setup, connect
 from sweep.errors import ModelError
 from sweep.flags.parse import changes_graph, is_of_recipe
+from sweep.flags.registry import PINNED
 from sweep.graph.load import read_graph
 from sweep.graph.traits import Traits, traits
 from sweep.models.npz import digest
@@ -47,10 +48,10 @@ def set_up(task: CellTask, folder: Path) -> Setup:
 
 
 def model_of(task: CellTask) -> Model:
-    return prepare_model(task.model, task.source, TARGETS[task.target])
+    return prepare_model(task.model, task.source, TARGETS[task.target], PINNED in task.baseline)
 
 
-def prepare_model(entry: ModelEntry, source: str, target: Target) -> Model:
+def prepare_model(entry: ModelEntry, source: str, target: Target, pinned: bool = False) -> Model:
     file = fetch(source)
     file = replace(file, path=entry.copy or file.path)
     read_graph(file.path)  # So that what is wrong with it is said of the user's file.
@@ -63,7 +64,7 @@ def prepare_model(entry: ModelEntry, source: str, target: Target) -> Model:
         inputs=entry.inputs,
         samples=entry.samples,
         preprocessor=entry.preprocessor,
-        one_size=target.needs_static_shapes,
+        one_size=pinned or target.needs_static_shapes,
     )
     for library in entry.op_libraries:
         if not Path(library).is_file():

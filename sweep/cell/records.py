@@ -59,6 +59,7 @@ def trial_record(
         fields = _figures(series) | ({"ratio": 1.0} if is_lead else {})
         fields |= _judged(setup, step, outcome, checks, timed) if name in timed.judgements else {}
         notes += ["Ended early: clearly far slower."] * any(t.ended_early for t in series.timings)
+        notes += dict.fromkeys(note for timing in series.timings for note in timing.notes)
         notes += filter(None, [timed.remarks.get(name)])
     return Trial(
         model=cell.model,

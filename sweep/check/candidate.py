@@ -79,6 +79,8 @@ class Rejection:
     disturbed: bool = False
     """The baseline failed too at some moment."""
     warnings: tuple[str, ...] = ()
+    refused: bool = False
+    """Creating its session raised an error."""
 
     @property
     def is_fault(self) -> bool:
@@ -92,7 +94,9 @@ class Rejection:
 def faulted(fault: WorkerFault, facts: Facts) -> Rejection:
     """A worker that dies before it is told what to load has not been killed by a flag."""
     origin = Origin.MACHINE if fault.starting else None
-    return Rejection(Status(fault.kind), fault.reason, facts, origin, fault.log_tail or None)
+    status, tail = Status(fault.kind), fault.log_tail or None
+    refused = status is Status.FAILED and fault.operation == "load"
+    return Rejection(status, fault.reason, facts, origin, tail, refused=refused)
 
 
 def wrong(found: Difference, facts: Facts) -> Rejection:

@@ -15,8 +15,10 @@ from sweep.check.origin import Origin
 from sweep.check.session import check_session
 from sweep.check.setup import Setup, Workers, connect
 from sweep.check.status import Status
+from sweep.flags.futile import flag_notes
 from sweep.flags.parse import combine
-from sweep.flags.settings import session_settings
+from sweep.flags.registry import PINNED
+from sweep.flags.settings import with_settings
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.models.snapshot import model_bytes
@@ -24,6 +26,8 @@ from sweep.targets.detect import Connection, device_works
 from sweep.targets.device import State
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault
+
+_MANY_SIZES = f"The samples differ in size. With --baseline {PINNED}, text gets one length."
 
 
 def check(
@@ -85,7 +89,10 @@ def _attempt(
     connection = connect(setup.target, flags, setup.ep_library)
     device, passed = connection.device, [*filter(None, [baseline]), *earlier]
     versions = device.versions if connection.runtime != setup.connection.runtime else None
-    facts = Facts(device.state is State.EMULATED, versions)
+    said = flag_notes(hypothesis.flags if baseline else flags, flags, connection)
+    facts = Facts(device.state is State.EMULATED, versions, notes=tuple(said))
+    if PINNED in flags and not setup.model.samples.alike:
+        return Rejection(Status.SKIPPED, _MANY_SIZES, facts)
     if device.state is not setup.connection.device.state:
         reason = device.reason or "Its device is real, and the baseline's is emulated."
         return Rejection(Status.UNAVAILABLE, reason, facts)
@@ -103,9 +110,9 @@ def _attempt(
     if no_op := same_as(setup, workers.inspector, job, passed):
         usual = baseline.facts.notes if baseline else ()
         news = tuple(note for note in variant.notes if note not in usual)
-        return replace(no_op, facts=replace(facts, notes=news))
+        return replace(no_op, facts=replace(facts, notes=(*said, *news)))
     size_mb = float(f"{model_bytes(variant.path) / 1e6:.4g}")
-    facts = replace(facts, size_mb=size_mb, notes=(*variant.notes, *variant.warnings))
+    facts = replace(facts, size_mb=size_mb, notes=(*said, *variant.notes, *variant.warnings))
     unchecked = Candidate(hypothesis, job, job, connection, setup.log(hypothesis.name), facts)
     outcome = check_session(setup, workers.inspector, unchecked, variant, baseline, afresh)
     if isinstance(outcome, Rejection):
@@ -127,13 +134,5 @@ def _build(
 
 
 def job_for(setup: Setup, connection: Connection, variant: Variant, flags: Sequence[str]) -> Job:
-    job, settings = connection.job(variant.path, setup.model.inputs_file), session_settings(flags)
-    return replace(
-        job,
-        provider_options={**job.provider_options, **settings.provider_options},
-        opt_level=settings.opt_level,
-        threads=settings.threads,
-        disabled=settings.disabled,
-        config=settings.config,
-        op_libraries=setup.model.op_libraries,
-    )
+    job = with_settings(connection.job(variant.path, setup.model.inputs_file), flags, setup.target)
+    return replace(job, op_libraries=setup.model.op_libraries)

@@ -1,7 +1,7 @@
 """Compiling a variant once: its EPContext model, and the compiler's cycle estimate."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sweep import cache
@@ -14,6 +14,17 @@ from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.supervisor import FaultKind, WorkerFault
 
 _CONTEXT, _FACTS = "context.onnx", "facts.json"
+_COMPILES = "Each session compiles the model, and its time to start includes that."
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way to start a session on a provider that compiles."""
+
+    job: Job
+    parts: list[Part] | None = None
+    """Where the source's nodes went, if the job loads a context."""
+    note: str | None = None
 
 
 def _key(job: Job, connection: Connection) -> str:
@@ -34,15 +45,16 @@ def before_compiling(job: Job) -> Job:
         provider_options={},
         opt_level="disable" if job.opt_level == "disable" else "basic",
         config={k: v for k, v in job.config.items() if k != "session.disable_cpu_ep_fallback"},
+        io_binding=None,
     )
 
 
 def compile_once(
     inspector: Inspector, job: Job, connection: Connection, afresh: bool = False
-) -> tuple[Job, list[Part] | None]:
-    """The job that loads the cached context, and where the source's nodes went.
+) -> list[Way]:
+    """The ways to start the job: from its cached context, and each next one if that is refused.
 
-    The job as it was where no context can be saved, as when the provider takes no node.
+    Only the job as it was where no context can be saved, as when the provider takes no node.
     """
 
     def make(folder: Path) -> None:
@@ -62,12 +74,20 @@ def compile_once(
     except WorkerFault as fault:
         if fault.kind is not FaultKind.FAILED:
             raise
-        return job, None
+        return [Way(job, note=f"No context could be saved: {fault.reason} {_COMPILES}")]
     saved = json.loads((folder / _FACTS).read_text(encoding="utf-8"))
     parts = [Part(part["on_target"], tuple(map(tuple, part["nodes"]))) for part in saved]
     if not (folder / _CONTEXT).is_file() or not any(part.on_target for part in parts):
-        return job, None
-    return replace(job, model=folder / _CONTEXT), parts
+        return [Way(job)]
+    loading, rescue = replace(job, model=folder / _CONTEXT), connection.target.context_rescue
+    ways = [Way(loading, parts)]
+    if not rescue.keys() <= job.provider_options.keys():
+        rescued = replace(loading, provider_options={**rescue, **job.provider_options})
+        flags = ", ".join(f"ep.{key}={value}" for key, value in rescue.items())
+        ways.append(
+            Way(rescued, parts, f"Its saved context was refused, so it is loaded with {flags}.")
+        )
+    return [*ways, Way(job, note=f"Its saved context was refused. {_COMPILES}")]
 
 
 def estimate_cycles(inspector: Inspector, job: Job, connection: Connection) -> int | None:

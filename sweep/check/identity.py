@@ -70,4 +70,5 @@ def _optimization(job: Job) -> object:
 def _run_options(job: Job) -> object:
     """What acts on a session beyond its graph."""
     config = {k: v for k, v in job.config.items() if not k.startswith("optimization.")}
-    return job.runtime.name, job.threads, config, job.provider_options
+    memory = job.mem_arena, job.mem_pattern, job.io_binding
+    return job.runtime.name, job.threads, config, job.provider_options, job.run_options, memory

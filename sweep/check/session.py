@@ -1,11 +1,11 @@
 """Running the very session that will be timed: are its outputs right, and where do nodes run?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sweep.build.variant import Variant
 from sweep.check.candidate import Candidate, Facts, Rejection, faulted, wrong
-from sweep.check.compiled import before_compiling, compile_once, estimate_cycles
+from sweep.check.compiled import Way, before_compiling, compile_once, estimate_cycles
 from sweep.check.expectation import Expectation, expectation
 from sweep.check.inspector import Inspection, Inspector
 from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, first_violation
@@ -56,21 +56,44 @@ def _compiled(
     baseline: Candidate | None,
     afresh: bool,
 ) -> Candidate | Rejection:
-    job, connection, parts = candidate.portable, candidate.connection, None
+    job, connection = candidate.portable, candidate.connection
     # First the graph that the compiler gets, on the CPU: there the arithmetic is exact, so a
     # faulty optimizer shows.
     exact = _run(inspector, before_compiling(job), expected.reference, 1, candidate.facts)
     if isinstance(exact, Rejection):
         return exact
+    ways = [Way(job)]
     if setup.target.caches_context:
         shared = baseline is not None and baseline.portable.model == job.model
-        context, parts = compile_once(inspector, job, connection, afresh and not shared)
-        candidate = replace(candidate, job=context)
-    outcome = _on_device(setup, inspector, candidate, expected.reference, baseline, parts)
+        ways = compile_once(inspector, job, connection, afresh and not shared)
+
+    def start(way: Way) -> Candidate | Rejection:
+        started = replace(candidate, job=way.job)
+        return _on_device(setup, inspector, started, expected.reference, baseline, way.parts)
+
+    outcome = _first_that_loads(ways, start)
     if isinstance(outcome, Rejection):
         return replace(outcome, session=None)  # The optimizers have just been cleared.
     cycles = estimate_cycles(inspector, job, connection) if setup.preflight else None
     return replace(outcome, cycles=cycles)
+
+
+def _first_that_loads(
+    ways: Sequence[Way], start: Callable[[Way], Candidate | Rejection]
+) -> Candidate | Rejection:
+    """A busy device refuses a context too, so a later way needs the first to keep failing."""
+
+    def is_refused(outcome: Candidate | Rejection) -> bool:
+        return isinstance(outcome, Rejection) and outcome.refused
+
+    outcomes = ((way, start(way)) for way in ways)
+    way, outcome = first = next(outcomes)
+    if is_refused(outcome):
+        way, outcome = next((pair for pair in outcomes if not is_refused(pair[1])), first)
+    if way is not ways[0] and not all(is_refused(start(ways[0])) for _ in range(2)):
+        way, outcome = first  # It was chance, which is for the retry policy.
+    notes = (*outcome.facts.notes, *filter(None, [way.note]))
+    return replace(outcome, facts=replace(outcome.facts, notes=notes))
 
 
 def _on_device(

@@ -16,6 +16,7 @@ from sweep.check.limits import Limit
 from sweep.check.outputs import Reference
 from sweep.files import safe_name
 from sweep.flags.parse import changes_graph
+from sweep.flags.registry import PINNED
 from sweep.flags.settings import session_settings
 from sweep.graph.traits import Traits
 from sweep.models.inputs import Inputs
@@ -129,23 +130,27 @@ class Workers:
         self.inspector.close()
 
     def build(self, model: Model, flags: Sequence[str], target: Target) -> Variant:
-        if not _pins(model, target) and not any(map(changes_graph, flags)):
+        if not _pins(model, flags, target) and not any(map(changes_graph, flags)):
             return Variant(model.path, model.path)
-        return self.builder.call(build_variant, model.path, flags, **_ingredients(model, target))
+        ingredients = _ingredients(model, flags, target)
+        return self.builder.call(build_variant, model.path, flags, **ingredients)
 
     def rank(self, model: Model, flags: Sequence[str], target: Target) -> list[Layer]:
         """The layers that these flags quantize, the most harmful first."""
-        return self.builder.call(rank_layers, model.path, flags, **_ingredients(model, target))
+        return self.builder.call(
+            rank_layers, model.path, flags, **_ingredients(model, flags, target)
+        )
 
 
-def _pins(model: Model, target: Target) -> bool:
-    return model.inputs.must_pin or (target.needs_static_shapes and model.traits.dynamic_shapes)
+def _pins(model: Model, flags: Sequence[str], target: Target) -> bool:
+    wanted = target.needs_static_shapes or PINNED in flags
+    return model.inputs.must_pin or (wanted and model.traits.dynamic_shapes)
 
 
-def _ingredients(model: Model, target: Target) -> dict[str, Any]:
+def _ingredients(model: Model, flags: Sequence[str], target: Target) -> dict[str, Any]:
     return {
         "content": model.content,
-        "shapes": model.inputs.shapes if _pins(model, target) else None,
+        "shapes": model.inputs.shapes if _pins(model, flags, target) else None,
         "calibration": model.samples.calibration,
         "target": target.name,
         "own_inputs": model.own_inputs,

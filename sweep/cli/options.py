@@ -92,6 +92,14 @@ HypothesesOption = Annotated[
 BaselineOption = Annotated[
     list[str] | None, typer.Option(metavar="F", help="A flag for the baseline and all trials.")
 ]
+ChipOption = Annotated[
+    str | None,
+    typer.Option(
+        "--chip",
+        metavar="CHIP",
+        help="The NPU to compile for: x-elite (a preflight's default), x2-elite or a soc_model.",
+    ),
+]
 OpLibrariesOption = Annotated[
     list[Path] | None,
     typer.Option("--op-library", metavar="FILE", help="A library of custom operators."),
@@ -157,6 +165,12 @@ def target_names(targets: Sequence[str] | None, ep: str | None, device: str | No
     if ep or device:
         chosen += targets_for(ep, device)
     return list(dict.fromkeys(target.name for target in chosen))
+
+
+def baseline_flags(baseline: Sequence[str] | None, chip: str | None) -> list[str]:
+    from sweep.targets.qnn_npu import chip_flag
+
+    return [*(baseline or ()), *([] if chip is None else [chip_flag(chip)])]
 
 
 def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:

@@ -30,6 +30,7 @@ def command(
     ep: options.EpOption = None,
     device: options.DeviceOption = None,
     baseline: options.BaselineOption = None,
+    chip: options.ChipOption = None,
     hypotheses: Annotated[
         list[str] | None,
         typer.Option("--hypothesis", metavar="H", help="Search only these and their combinations."),
@@ -59,7 +60,7 @@ def command(
             preprocessor=preprocessor,
             objective=objective,
             targets=options.target_names(targets, ep, device),
-            baseline=baseline or (),
+            baseline=options.baseline_flags(baseline, chip),
             hypotheses=hypotheses or (),
             dims=options.parse_dims(dims),
             inputs=inputs,

@@ -2,7 +2,7 @@
 
 from sweep.documents import Record
 from sweep.flags.flag import GraphFlag, Optimizer, Rewrite
-from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, SESSION_KEYS, session_flag_name
+from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, RUN_KEYS, SESSION_KEYS, session_flag_name
 from sweep.targets import installed_targets
 
 
@@ -59,6 +59,22 @@ def _keyed() -> list[ListedFlag]:
         description="A session configuration entry",
         keys=tuple(session_flag_name(key).removeprefix("session.") for key in SESSION_KEYS),
     )
+    run = ListedFlag(
+        name="run.KEY",
+        usage="run.KEY=VALUE",
+        category="session",
+        description="An option of each run",
+        keys=(
+            *RUN_KEYS,
+            *(key for target in installed_targets().values() for key in target.run_options),
+        ),
+    )
+    raw = ListedFlag(
+        name="raw.KIND.KEY",
+        usage="raw.KIND.KEY=VALUE",
+        category="session",
+        description="Any key of the kind ep, session or run, passed on unchecked",
+    )
     providers = [
         ListedFlag(
             name="ep.KEY",
@@ -70,4 +86,4 @@ def _keyed() -> list[ListedFlag]:
         for target in installed_targets().values()
         if target.known_options
     ]
-    return [session, *providers]
+    return [session, run, raw, *providers]

@@ -1,22 +1,26 @@
 """Flags as users write them, to their one spelling and their one order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.flag import Rewrite
 from sweep.flags.quant import PRECISION, PREFIX
+from sweep.flags.raw import RAW, raw_name
 from sweep.flags.registry import (
     GRAPH_FLAGS,
     LOSSY_SESSION_KEYS,
     OFF,
     OPTIONS,
     ORDER,
+    PINNED,
+    RUN_KEYS,
     SESSION_KEYS,
     session_flag_name,
 )
-from sweep.flags.values import Speller, one_of, positive_number, whole_number
+from sweep.flags.values import Speller, free_text, one_of, positive_number, whole_number
 from sweep.targets import TARGETS, Target
 
+Keys = Mapping[str, tuple[str, ...] | None]
 _SWITCHES = {"__enable_": "", "__disable_": OFF, "enable_": "", "disable_": OFF}
 _NAMES = {spelling(name): name for row in GRAPH_FLAGS for name in (row, OFF + row)}
 _SESSION_FLAGS = {session_flag_name(key): spell for key, spell in SESSION_KEYS.items()}
@@ -52,12 +56,21 @@ def combine(*lists: Iterable[str]) -> tuple[str, ...]:
 
 
 def suits(flag: str, target: Target) -> bool:
-    """False for a provider option that only other targets know."""
+    """False for an option that only other targets know."""
     name, _, value = flag.partition("=")
-    if not name.startswith("ep."):
-        return True
-    choices = target.known_options.get(name.removeprefix("ep."), ())
-    return value.isdecimal() if choices is None else value in choices
+    kind, _, key = name.partition(".")
+    if kind == "ep" or (kind == "run" and key not in RUN_KEYS):
+        choices = (target.known_options if kind == "ep" else target.run_options).get(key, ())
+        return value.isdecimal() if choices is None else value in choices
+    if name.startswith("session.ep."):
+        return key.startswith(f"ep.{target.ep}.")
+    if name.startswith(f"{RAW}ep."):
+        return target.ep != "cpu"
+    return flag != "io_binding=shared" or target.shared_memory_option is not None
+
+
+def is_raw(flag: str) -> bool:
+    return flag.startswith(RAW)
 
 
 def is_precision(flag: str) -> bool:
@@ -89,12 +102,13 @@ def concerns_threads(flag: str) -> bool:
 
 def changes_graph(flag: str) -> bool:
     """True for a flag that acts on the file, false for one that acts on the session."""
-    return flag.partition("=")[0] in (*GRAPH_FLAGS, "opset") or is_of_recipe(flag)
+    named = flag.partition("=")[0] in (*GRAPH_FLAGS, "opset")
+    return named or flag == PINNED or is_of_recipe(flag)
 
 
 def _subject(flag: str) -> str:
     """What a flag decides. Two flags with one subject conflict."""
-    name = flag.partition("=")[0]
+    name = flag.partition("=")[0].removeprefix(RAW).replace("session.session.", "session.")
     return flag if name in OPTIONS and OPTIONS[name].repeats else name.removeprefix(OFF)
 
 
@@ -121,12 +135,10 @@ def _parse(text: str, target: Target | None) -> str:
 def _look_up(written: str, target: Target | None) -> tuple[str, Speller | None]:
     """A flag's name, and the check of its value if it takes one."""
     name = spelling(written)
-    if name.startswith("ep."):
-        return _provider_option(name.removeprefix("ep."), target)
-    if name.startswith(("session.", "optimization.", "mlas.")):
-        name = session_flag_name(name.removeprefix("session."))
-        name = choose("session option", name, _SESSION_FLAGS)
-        return name, _SESSION_FLAGS[name]
+    if name.startswith(RAW):
+        return raw_name(written), free_text
+    if name.startswith(("session.", "optimization.", "mlas.", "ep.", "run.")):
+        return _keyed(name, target)
     if name in OPTIONS:
         return name, OPTIONS[name].spell
     if switch := next((prefix for prefix in _SWITCHES if name.startswith(prefix)), None):
@@ -138,11 +150,31 @@ def _look_up(written: str, target: Target | None) -> tuple[str, Speller | None]:
     return _NAMES[name], positive_number if isinstance(row, Rewrite) and row.takes_limit else None
 
 
-def _provider_option(key: str, target: Target | None) -> tuple[str, Speller]:
-    targets = [target] if target else list(TARGETS.values())
-    known = dict.fromkeys(name for each in targets for name in each.known_options)
-    key = choose(f"{target.name} option" if target else "provider option", key, known)
-    tables = [each.known_options[key] for each in targets if key in each.known_options]
-    if None in tables:
-        return f"ep.{key}", whole_number()
-    return f"ep.{key}", one_of(*dict.fromkeys(value for table in tables for value in table or ()))
+def _keyed(name: str, target: Target | None) -> tuple[str, Speller]:
+    """A key of the session, of a run or of the provider."""
+    targets, (kind, _, key) = [target] if target else TARGETS.values(), name.partition(".")
+    if kind == "run":
+        what, known = "run", RUN_KEYS | _spellers([each.run_options for each in targets])
+    elif kind == "ep" and not key.startswith("dml."):
+        what = target.name if target else "provider"
+        known = _spellers([each.known_options for each in targets])
+    else:
+        what, known = "session", _SESSION_FLAGS
+        key = session_flag_name(name.removeprefix("session."))
+    try:
+        key = choose(f"{what} option", key, known)
+    except SweepError as error:
+        raise SweepError(
+            f"{error} For a key that sweep does not know, see `raw.` in docs/flags.md."
+        ) from error
+    return key if what == "session" else f"{kind}.{key}", known[key]
+
+
+def _spellers(tables: Sequence[Keys]) -> dict[str, Speller]:
+    def speller(lists: Sequence[tuple[str, ...] | None]) -> Speller:
+        if None in lists:
+            return whole_number()
+        return one_of(*dict.fromkeys(value for values in lists for value in values or ()))
+
+    keys = dict.fromkeys(key for table in tables for key in table)
+    return {key: speller([table[key] for table in tables if key in table]) for key in keys}

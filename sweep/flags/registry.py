@@ -94,6 +94,10 @@ REWRITES = (
 )
 
 OPSET = Option("opset", "model", "Convert to another ONNX opset", "N", whole_number(7, 99))
+PIN_SHAPES = Option(
+    "pin_shapes", "model", "Fix the dynamic axes at the sizes in use", "B", on_or_off
+)
+PINNED = f"{PIN_SHAPES.name}=1"
 SESSION_OPTIONS = (
     Option(
         "opt_level",
@@ -103,6 +107,15 @@ SESSION_OPTIONS = (
         one_of("disable", "basic", "extended", "all"),
     ),
     Option("threads", "session", "Threads within an operator", "N", whole_number(1, 1024)),
+    Option("mem_arena", "session", "Pool the CPU's memory between runs", "B", on_or_off),
+    Option("mem_pattern", "session", "Plan a run's tensors as one allocation", "B", on_or_off),
+    Option(
+        "io_binding",
+        "session",
+        "Bind buffers that every run reuses: host, or shared with a QNN device",
+        "MEMORY",
+        one_of("host", "shared"),
+    ),
     Option(
         "disable",
         "session",
@@ -120,8 +133,8 @@ SESSION_OPTIONS = (
     ),
 )
 
-# The keys of onnxruntime_session_options_config_keys.h that bear on latency, and that every
-# supported ONNX Runtime reads. It accepts any other key, and ignores it.
+# The keys of onnxruntime_session_options_config_keys.h that bear on latency, and DirectML's.
+# ONNX Runtime accepts any other key, and ignores it.
 SESSION_KEYS: dict[str, Speller] = {
     "session.disable_aot_function_inlining": on_or_off,
     "session.disable_cpu_ep_fallback": on_or_off,
@@ -133,7 +146,11 @@ SESSION_KEYS: dict[str, Speller] = {
     "session.force_spinning_stop": on_or_off,
     "session.graph_optimizations_loop_level": one_of("0", "1", "2"),
     "session.inter_op.allow_spinning": on_or_off,
+    "session.inter_op.spin_backoff_max": whole_number(1),
+    "session.inter_op.spin_duration_us": whole_number(),
     "session.intra_op.allow_spinning": on_or_off,
+    "session.intra_op.spin_backoff_max": whole_number(1),
+    "session.intra_op.spin_duration_us": whole_number(),
     "session.intra_op_thread_affinities": matching(
         r"[0-9]+([,;-][0-9]+)*", "processors for each thread but the first, as in 1,2;3-4"
     ),
@@ -148,6 +165,17 @@ SESSION_KEYS: dict[str, Speller] = {
     "mlas.use_lut_gemm": on_or_off,
     "optimization.enable_cast_chain_elimination": on_or_off,
     "optimization.enable_gelu_approximation": on_or_off,
+    "ep.dml.disable_graph_fusion": on_or_off,
+    "ep.dml.disable_memory_arena": on_or_off,
+    "ep.dml.enable_cpu_sync_spinning": on_or_off,
+    "ep.dml.enable_graph_capture": on_or_off,
+    "ep.dml.enable_graph_serialization": one_of("true", "false"),
+}
+# The run options of every provider. A target lists its own.
+RUN_KEYS: dict[str, Speller] = {
+    "memory.enable_memory_arena_shrinkage": matching(
+        r"(cpu|gpu):[0-9]+(;(cpu|gpu):[0-9]+)*", "the arenas to shrink, as in cpu:0;gpu:0"
+    ),
 }
 LOSSY_SESSION_KEYS = (
     "session.qdq_matmulnbits_accuracy_level",
@@ -171,12 +199,26 @@ LEVERS = (
     Lever("quant.whole_graph=1", "QuantizeLinear"),
     Lever("quant.block_size=128", "MatMulNBits", on_accelerators=True),
     Lever("opset=21", on_accelerators=True),
+    Lever("mem_pattern=0"),
+    Lever("io_binding=shared", on_accelerators=True),
+    Lever("session.ep.dml.disable_graph_fusion=1", on_accelerators=True),
+    Lever("session.ep.dml.enable_cpu_sync_spinning=1", on_accelerators=True),
+    Lever("ep.enable_htp_monolithic_lstm=1", "LSTM", on_accelerators=True),
+    Lever(
+        "ep.enable_block_quant_weight_optimization=1",
+        "MatMulNBits|DequantizeLinear",
+        on_accelerators=True,
+    ),
 )
-"""What `tune` tries of the options above. Graph flags and provider options need no row here."""
+"""What `tune` tries of the options above. Graph flags and provider options need no row here,
+but for a provider option that acts on certain operators alone."""
 
 GRAPH_FLAGS: dict[str, GraphFlag] = {row.name: row for row in (*OPTIMIZERS, *REWRITES)}
-OPTIONS = {option.name: option for option in (OPSET, PRECISION, *QUANT_OPTIONS, *SESSION_OPTIONS)}
-ORDER = (OPSET.name, *GRAPH_FLAGS, *(name for name in OPTIONS if name != OPSET.name))
+OPTIONS = {
+    option.name: option
+    for option in (OPSET, PIN_SHAPES, PRECISION, *QUANT_OPTIONS, *SESSION_OPTIONS)
+}
+ORDER = tuple(dict.fromkeys((PIN_SHAPES.name, OPSET.name, *GRAPH_FLAGS, *OPTIONS)))
 
 
 def session_flag_name(key: str) -> str:

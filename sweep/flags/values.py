@@ -47,3 +47,9 @@ def matching(pattern: str, expected: str) -> Speller:
         return text
 
     return spell
+
+
+def free_text(text: str) -> str:
+    if len(text) > 1000 or not text.isprintable():
+        raise SweepError("It takes one line of printable text, of at most 1000 characters.")
+    return text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from sweep.flags.parse import is_lossy, keeps_layer
+from sweep.flags.parse import is_lossy, keeps_layer, suits
 from sweep.flags.registry import GRAPH_FLAGS, LEVERS, OFF
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding
@@ -33,7 +33,7 @@ def registry_levers(target: Target, operators: Set[str], processor: Processor) -
         lever.flag
         for lever in LEVERS
         if lever.may_match(operators) and lever.machines in ("", processor.family)
-        if lever.on_accelerators or not target.accelerator
+        if (lever.on_accelerators or not target.accelerator) and suits(lever.flag, target)
     ]
     threads = [] if target.accelerator else _thread_counts(processor.cores)
     return [(flag,) for flag in (*lossy, *threads, *options, *_provider_options(target))]
@@ -47,10 +47,11 @@ def _thread_counts(cores: int) -> list[str]:
 
 def _provider_options(target: Target) -> Iterator[str]:
     """Those that reach the whole device are a matter of power, and of the target's own list."""
+    left = target.device_wide_options + target.load_time_options + target.unsearched_options
     for key, values in target.known_options.items():
-        if key not in target.device_wide_options + target.load_time_options:
-            others = (v for v in values or () if v != target.default_options.get(key))
-            yield from (f"ep.{key}={value}" for value in others)
+        if key not in left:
+            others = (f"{key}={v}" for v in values or () if v != target.default_options.get(key))
+            yield from (f"ep.{option}" for option in others if option not in left)
 
 
 def by_time(levers: Iterable[Flags], time_shares: Mapping[str, float]) -> list[Flags]:

@@ -19,13 +19,13 @@ def processor_features() -> list[str]:
     return [name for name, present in features.items() if present]
 
 
-def _is_x86() -> bool:
+def is_x86() -> bool:
     return "SSE2" in processor_features()
 
 
 def _saturates() -> bool:
     """Without VNNI, x86 adds each pair of products in 16 bits."""
-    return _is_x86() and "AVX512VNNI" not in processor_features()
+    return is_x86() and "AVX512VNNI" not in processor_features()
 
 
 CPU = Target(
@@ -39,7 +39,7 @@ CPU = Target(
     optimize_defaults=("transpose_to_reshape", "gemm_transpose_fusion"),
     default_hypotheses={"h_no_opt": ("opt_level=disable",), "h_one_thread": ("threads=1",)},
     arithmetic=Arithmetic(
-        ("int8_dynamic", "w8a8", "w8", "w4"), saturates=_saturates, aligns_channels=_is_x86
+        ("int8_dynamic", "w8a8", "w8", "w4"), saturates=_saturates, aligns_channels=is_x86
     ),
     accelerator=False,
     recovery_s=0.2,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from sweep.targets.device import Adapter, Offer, Sighting, State
-from sweep.targets.target import Target
+from sweep.targets.target import Futile, Target
 from sweep.worker import system
 
 _PROVIDER = "DmlExecutionProvider"
@@ -51,8 +51,20 @@ DML_GPU = Target(
     identify=_identify,
     runtimes=("dml", "default", "winml"),
     known_options={"device_id": None, "disable_metacommands": ("true", "false")},
+    unsearched_options=("disable_metacommands=false",),
+    futile=(
+        Futile(("mem_pattern",), "ONNX Runtime turns memory patterns off for DirectML"),
+        Futile(
+            ("session.ep.dml.enable_graph_capture",),
+            "it needs inputs and outputs that stay on the GPU, and sweep binds the host's memory",
+        ),
+        Futile(
+            ("session.ep.dml.enable_graph_serialization",),
+            "it writes the compiled graphs to files, for debugging",
+        ),
+    ),
     optimize_defaults=("transpose_to_reshape", "gemm_transpose_fusion"),
-    default_hypotheses={"h_no_opt": ("opt_level=disable",)},
+    default_hypotheses={"h_no_opt": ("opt_level=disable",), "h_pin_shapes": ("pin_shapes=1",)},
     mem_pattern=False,
     tolerance=2e-3,
 )

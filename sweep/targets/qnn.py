@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from sweep.targets.device import Adapter, Offer, Sighting, State
-from sweep.targets.target import Tracer
+from sweep.targets.target import Futile, Tracer
 from sweep.worker import system
 
 PROVIDER = "QNNExecutionProvider"
@@ -13,6 +13,8 @@ PACKAGE = "onnxruntime_qnn"
 INSTALL = "Install the plug-in with `pip install onnxruntime-qnn`"
 SWITCH = ("0", "1")
 PRIORITIES = ("low", "normal", "normal_high", "high")
+NO_MAPPING = {"disable_file_mapped_weights": "1"}
+"""On one X1, a large context loaded reliably only so."""
 
 
 def hardware(offer: Offer, kind: str, backend: str) -> Sighting | None:
@@ -29,6 +31,14 @@ def hardware(offer: Offer, kind: str, backend: str) -> Sighting | None:
                 options={"backend_type": backend} if "provider" in offer.plugin else {},
             )
     return None
+
+
+def needs_binding(option: str) -> Futile:
+    return Futile(
+        (f"ep.{option}",),
+        "only the buffers of io_binding=shared are in shared memory",
+        unless=lambda flags, _device: "io_binding=shared" in flags,
+    )
 
 
 def is_virtual(adapter: Adapter) -> bool:

@@ -10,6 +10,8 @@ from sweep.targets.target import Target
 if TYPE_CHECKING:
     from sweep.graph.traits import Traits
 
+_SHARED_MEMORY = "enable_dx12_shared_memory_allocator"
+
 
 def _identify(offer: Offer, _options: Mapping[str, str]) -> Sighting:
     absent = Sighting(state=State.ABSENT, reason="QNN lists no Adreno GPU. Run on a Snapdragon.")
@@ -36,10 +38,16 @@ QNN_GPU = Target(
     plugin_package=qnn.PACKAGE,
     takes_ep_library=True,
     runtimes=("default", "winml"),
+    known_options={"disable_file_mapped_weights": qnn.SWITCH, _SHARED_MEMORY: qnn.SWITCH},
+    load_time_options=("disable_file_mapped_weights", _SHARED_MEMORY),
+    futile=(qnn.needs_binding(_SHARED_MEMORY),),
+    shared_memory_option=_SHARED_MEMORY,
+    context_rescue=qnn.NO_MAPPING,
     optimize_defaults=("highdimRTR_lowdimRTR", "transpose_to_reshape", "gemm_transpose_fusion"),
     default_hypotheses={"h_opset21": ("opset=21",)},
     bakes_fusions=True,
     needs_static_shapes=True,
+    caches_context=True,
     tolerance=0.02,
     inexact=True,
     hazard=_hazard,

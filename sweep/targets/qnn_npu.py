@@ -1,14 +1,19 @@
 """The Hexagon NPU through QNN's HTP back end, or its compiler and emulator where there is none."""
 
 import csv
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sweep.errors import SweepError, spelling
 from sweep.targets import qnn
-from sweep.targets.device import Adapter, Offer, Sighting, State
-from sweep.targets.target import Arithmetic, CycleEstimator, Target
+from sweep.targets.device import Adapter, Device, Offer, Sighting, State
+from sweep.targets.target import Arithmetic, CycleEstimator, Futile, Target
 
-_X_ELITE = "60"
+_X_ELITE, _X2_ELITE = "60", "88"
+_CHIPS = {_X_ELITE: "X Elite", _X2_ELITE: "X2 Elite"}
+_SHARED_MEMORY = "enable_htp_shared_memory_allocator"
+_POWER_REFUSED = "QNN could not set the power mode, so this may have run in another one."
 _ESTIMATING_SOC = "52"  # The compiler writes no estimate for the X Elite.
 _CYCLES_ROW = "Simulated (Accelerator exec cycles)"
 _PERFORMANCE_MODES = (
@@ -25,19 +30,32 @@ _PERFORMANCE_MODES = (
 )
 
 
-def _identify(offer: Offer, _options: Mapping[str, str]) -> Sighting:
+def chip_flag(chip: str) -> str:
+    """The flag that `--chip` stands for."""
+    numbers = {spelling(name).replace(" ", "_"): number for number, name in _CHIPS.items()}
+    number = numbers.get(spelling(chip).replace(" ", "_"), chip.strip())
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", number):
+        raise SweepError(
+            f"Unknown chip '{chip[:200]}'. Give x-elite, x2-elite, or QNN's soc_model number."
+        )
+    return f"ep.soc_model={number}"
+
+
+def _identify(offer: Offer, options: Mapping[str, str]) -> Sighting:
     if found := qnn.hardware(offer, "npu", "htp"):
         return found
     emulators = [i for i, adapter in enumerate(offer.adapters) if _emulates(adapter)]
     if not emulators or offer.is_arm64:  # The emulator exists for x86-64 alone.
         return Sighting(state=State.ABSENT, reason="QNN lists no NPU. Update the NPU's driver.")
+    soc = options.get("soc_model", _X_ELITE)
+    chip = f"Snapdragon {_CHIPS[soc]}" if soc in _CHIPS else f"SoC model {soc}"
     return Sighting(
         state=State.EMULATED,
-        name="HTP emulator (Snapdragon X Elite)",
+        name=f"HTP emulator ({chip})",
         reason="No NPU here: the real compiler and an emulator give placement and outputs, "
         "but no latency. Run on a Snapdragon to time it.",
         adapter=emulators[0],
-        options={"backend_type": "htp", "soc_model": _X_ELITE},
+        options={"backend_type": "htp", "soc_model": soc},
     )
 
 
@@ -61,6 +79,39 @@ def _read_cycles(file: Path) -> int | None:
     # Every partition but the last is written twice.
     return sum(cycles[::2]) or None
 
+
+def _names_new_chip(flags: Sequence[str], _device: Device) -> bool:
+    named = (flag.partition("=")[2] for flag in flags if flag.startswith("ep.soc_model="))
+    return any(int(number) >= int(_X2_ELITE) for number in named)
+
+
+def _is_new_chip(flags: Sequence[str], device: Device) -> bool:
+    return "X2" in device.name or _names_new_chip(flags, device)
+
+
+_FUTILE = (
+    Futile(("ep.enable_htp_fp16_precision",), "since SDK 2.35 the NPU computes all floats in fp16"),
+    Futile(("ep.extended_udma=1",), "it needs HTP v81 or newer, as in the X2 Elite", _is_new_chip),
+    Futile(("ep.htp_bf16_enable=1",), "it needs ep.soc_model=88 or higher", _names_new_chip),
+    Futile(
+        (
+            "ep.htp_performance_mode=sustained_high_performance",
+            "run.qnn.htp_perf_mode=sustained_high_performance",
+        ),
+        "it asks for the same clocks as burst, and only stops polling for the result",
+    ),
+    Futile(
+        ("ep.htp_graph_splitting_num_prepare_threads",),
+        "it needs ep.enable_htp_graph_splitting=1",
+        unless=lambda flags, _device: "ep.enable_htp_graph_splitting=1" in flags,
+    ),
+    Futile(
+        ("io_binding=shared",),
+        "the emulator has no shared memory",
+        unless=lambda _flags, device: device.state is State.REAL,
+    ),
+    qnn.needs_binding(_SHARED_MEMORY),
+)
 
 QNN_NPU = Target(
     name="qnn_npu",
@@ -88,14 +139,47 @@ QNN_NPU = Target(
         "offload_graph_io_quantization": qnn.SWITCH,
         "qnn_context_priority": qnn.PRIORITIES,
         "rpc_control_latency": None,
+        "soc_model": None,
+        "disable_file_mapped_weights": qnn.SWITCH,
+        "htp_bf16_enable": qnn.SWITCH,
+        "enable_htp_monolithic_lstm": qnn.SWITCH,
+        "enable_htp_graph_splitting": qnn.SWITCH,
+        "htp_graph_splitting_num_prepare_threads": None,
+        _SHARED_MEMORY: qnn.SWITCH,
     },
     device_wide_options=("htp_performance_mode", "rpc_control_latency"),
-    load_time_options=("htp_performance_mode", "rpc_control_latency", "qnn_context_priority"),
-    optimize_defaults=("highdimRTR_lowdimRTR", "gemm_transpose_fusion"),
-    default_hypotheses={
-        "h_opset21": ("opset=21",),
-        "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
+    load_time_options=(
+        "htp_performance_mode",
+        "rpc_control_latency",
+        "qnn_context_priority",
+        "disable_file_mapped_weights",
+        _SHARED_MEMORY,
+    ),
+    unsearched_options=(
+        "enable_htp_spill_fill_buffer",  # It saves memory among several contexts.
+        "enable_htp_graph_splitting",  # It shortens the compile.
+        "htp_bf16_enable",  # It gives range, at a cost in accuracy.
+        # These two act on certain operators alone, and the last two values are the defaults.
+        "enable_block_quant_weight_optimization",
+        "enable_htp_monolithic_lstm",
+        "extended_udma=0",
+        "offload_graph_io_quantization=1",
+    ),
+    run_options={
+        "qnn.htp_perf_mode": _PERFORMANCE_MODES,
+        "qnn.htp_perf_mode_post_run": _PERFORMANCE_MODES,
+        "qnn.rpc_control_latency": None,
     },
+    futile=_FUTILE,
+    shared_memory_option=_SHARED_MEMORY,
+    context_rescue=qnn.NO_MAPPING,
+    restart_sign=r"SSR (detected|recovery)",
+    log_notes={
+        "Unable to set HTP power configurations.": _POWER_REFUSED,
+        "Failed to create HTP power config id.": _POWER_REFUSED,
+    },
+    optimize_defaults=("highdimRTR_lowdimRTR", "gemm_transpose_fusion"),
+    default_hypotheses={"h_opset21": ("opset=21",)},
     arithmetic=Arithmetic(("w8a8", "w8a16"), whole_graph=True),
     bakes_fusions=True,
     needs_static_shapes=True,

@@ -27,7 +27,8 @@ class Diagnosis(Record):
 
 def diagnose(workspace: Workspace) -> Diagnosis:
     # The load first, before the probes add to it.
-    warnings = host.load_warnings() + host.power_warnings()
+    warnings = host.load_warnings() + host.accelerator_warnings()
+    warnings += host.power_warnings() + host.lock_screen_warnings()
     warnings += host.disk_warnings(workspace.root, cache.root())
     return Diagnosis(
         host=host.describe_host(),

@@ -1,11 +1,11 @@
 """All that is specific to a target, as one record."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweep.targets.device import Offer, Sighting
+from sweep.targets.device import Device, Offer, Sighting
 
 if TYPE_CHECKING:
     from sweep.graph.traits import Traits
@@ -46,6 +46,17 @@ class Arithmetic:
     """Whether its quickest integer convolution needs channels in fours, on this machine."""
 
 
+@dataclass(frozen=True)
+class Futile:
+    """Flags that cannot make a model faster. Their trials say why, and no search tries them."""
+
+    flags: tuple[str, ...]
+    """Each a whole flag, or a name that stands for all its values."""
+    why: str
+    unless: Callable[[Sequence[str], Device], bool] = lambda _flags, _device: False
+    """Whether they can after all, among these flags and on this device."""
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
@@ -73,6 +84,19 @@ class Target:
     """Options that reach other processes too: a trial that changes one is timed alone."""
     load_time_options: tuple[str, ...] = ()
     """Options that act on a graph that is already compiled."""
+    unsearched_options: tuple[str, ...] = ()
+    """Each a `KEY` or a `KEY=VALUE` that `tune` leaves alone, unless a row of `LEVERS` has it."""
+    run_options: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
+    """The keys that `run.KEY=VALUE` takes, as `known_options`. They reach the whole device."""
+    futile: tuple[Futile, ...] = ()
+    shared_memory_option: str | None = None
+    """The switch that `io_binding=shared` turns on."""
+    context_rescue: Mapping[str, str] = field(default_factory=dict)
+    """The options with which to try again when a saved context does not load."""
+    restart_sign: str | None = None
+    """A pattern in a worker's log: the device restarted, even if the run went on."""
+    log_notes: Mapping[str, str] = field(default_factory=dict)
+    """Failures that the provider only logs, and what a trial then says."""
     optimize_defaults: tuple[str, ...] = ()
     """Our rewrites that `sweep optimize` applies when given no flag."""
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from sweep.timing.caveats import caveats, is_loaded
 from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.timer import BaselineLost, Timer, neighbour_effect
 from sweep.timing.verdicts import Series, measure
+from sweep.worker.host import accelerator_warnings
 
 _ALONE = "Timed in whole sessions, since it changes the state of the whole device."
 _neighbour_effects: dict[tuple[str, str], str | None] = {}
@@ -46,6 +47,7 @@ def time_candidates(
     """`on_progress` hears the share of the planned sessions, which passes 1 in the extra ones."""
     alone = [each for each in candidates if changes_device(each, baseline)]
     together = [each for each in candidates if not changes_device(each, baseline)]
+    busy = accelerator_warnings() if setup.target.accelerator else []
     crowded = neighbours_disturb(baseline, setup.protocol)
     planned, done = setup.protocol.sessions * (len(candidates) + 2 + 2 * bool(alone)), 0.0
 
@@ -72,9 +74,9 @@ def time_candidates(
         judgements={**apart.judgements, **first.judgements},
         failures={**apart.failures, **first.failures},
         remarks={each.name: _ALONE for each in alone},
-        disturbed=first.disturbed or apart.disturbed,
+        disturbed=first.disturbed or apart.disturbed or bool(busy),
         notes=(*alternates, *first.notes, *apart.notes),
-        warnings=(*first.warnings, *filter(None, [apart.void])),
+        warnings=(*busy, *first.warnings, *filter(None, [apart.void])),
     )
 
 
@@ -99,8 +101,9 @@ def _measure(
 
 def changes_device(candidate: Candidate, baseline: Candidate) -> bool:
     """Whether it sets an option that reaches other processes too."""
-    ours, theirs = candidate.job.provider_options, baseline.job.provider_options
-    wide = baseline.connection.target.device_wide_options
+    ours, theirs = ({**c.job.provider_options, **c.job.run_options} for c in (candidate, baseline))
+    target = baseline.connection.target
+    wide = (*target.device_wide_options, *target.run_options)
     return any(ours.get(key) != theirs.get(key) for key in wide)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -38,6 +39,7 @@ class Timing:
     peak_bytes: int = 0
     size_mb: float | None = None
     ended_early: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def samples_ms(self) -> list[float]:
@@ -131,6 +133,14 @@ class TimedWorker:
             self.worker.suspend()
         return reply["samples_ms"], reply["cpu_ms"]
 
+    def read_log(self) -> None:
+        """A provider may only log a refusal, or hide a restart in one slow sample."""
+        target, log = self.candidate.connection.target, self.worker.logged()
+        self.timing.notes = tuple(note for line, note in target.log_notes.items() if line in log)
+        if target.restart_sign and re.search(target.restart_sign, log):
+            reason = f"The device of {target.name} restarted during a timed session."
+            raise SessionFault(self.candidate, WorkerFault(FaultKind.FAILED, reason, log[-2000:]))
+
     def cpu_s(self) -> float:
         with suppress(psutil.Error):
             return float(sum(self.worker.ready().cpu_times()[:2]))
@@ -186,6 +196,7 @@ def interleave(
             if over:
                 break
         for each in workers:
+            each.read_log()
             with suppress(psutil.Error):
                 each.timing.peak_bytes = system.peak_memory_bytes(each.worker.ready())
         slept = any(each.worker.slept for each in workers) or meter.clock_jumped()

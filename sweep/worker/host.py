@@ -2,7 +2,9 @@
 
 import os
 import platform
+import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +14,7 @@ import filelock
 import psutil
 
 from sweep.files import writing
-from sweep.worker import system
+from sweep.worker import counters, system
 
 _BUSY_PERCENT = 25
 _LOW_DISK_GB = 5
@@ -45,6 +47,31 @@ def load_warnings() -> list[str]:
     if busy < _BUSY_PERCENT:
         return []
     return [f"Other programs use {busy:.0f}% of the processor. Close them before a sweep."]
+
+
+def accelerator_warnings() -> list[str]:
+    """Call it while no worker runs: all the load on the GPUs and NPUs is then others'."""
+    engines, processes = Counter[str](), Counter[str]()
+    for instance, percent in counters.engine_loads(0.5).items():
+        if found := re.match(r"pid_(\d+)_(luid_.+)", instance):
+            processes[found[1]] += round(percent)
+            engines[found[2]] += round(percent)
+    if (busy := max(engines.values(), default=0)) < _BUSY_PERCENT:
+        return []
+    return [
+        f"Other programs use {min(busy, 100)}% of a GPU or an NPU, most of all the process with "
+        f"the ID {processes.most_common(1)[0][0]}. Close them before a sweep."
+    ]
+
+
+def lock_screen_warnings() -> list[str]:
+    if not (seconds := counters.lock_screen_timeout_s()):
+        return []
+    return [
+        f"The lock screen goes dark after {seconds} s, which can start Modern Standby during a "
+        "sweep. Run `powercfg /setacvalueindex SCHEME_CURRENT SUB_VIDEO VIDEOCONLOCK 0`, then "
+        "`powercfg /setactive SCHEME_CURRENT`."
+    ]
 
 
 def disk_warnings(*folders: Path) -> list[str]:

@@ -29,6 +29,10 @@ class Job:
     save_optimized: Path | None = None
     profile: Path | None = None
     """How the name of the profiler's file begins. Such a session is never the timed one."""
+    run_options: Mapping[str, str] = field(default_factory=dict)
+    mem_arena: bool = True
+    io_binding: str | None = None
+    """The memory of the buffers that its runs reuse: `host` or `shared`."""
 
     def to_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "runtime"}

@@ -12,6 +12,7 @@ import platformdirs
 
 from sweep.documents import Record, parse, read_versioned, write_json
 from sweep.errors import SweepError, spelling, unknown
+from sweep.files import writing
 
 _FORMAT = 1
 
@@ -74,7 +75,10 @@ def remove_runtime(name: str) -> None:
 
 def build_environment(name: str, python: str, requirements: Sequence[str]) -> str:
     """Make a venv from `python` and install into it. Returns its interpreter."""
-    folder = environment_folder(name)
+    with writing(folder := environment_folder(name)):
+        folder.mkdir(parents=True, exist_ok=True)
+    # The Microsoft Store's Python redirects AppData, and a venv must be started where it really is.
+    folder = folder.resolve()
     interpreter = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     install = [str(interpreter), "-m", "pip", "install", "--only-binary=:all:", "--"]
     for command in ([python, "-m", "venv", "--clear", str(folder)], [*install, *requirements]):

@@ -7,6 +7,7 @@ provider's plug-in. Requests and replies are lines of JSON.
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import json
 import math
@@ -24,6 +25,7 @@ REPLY_MARK = b"\x1esweep "
 _PR_SET_PDEATHSIG = 1
 _ERROR_SEVERITY = 3  # Logging at WARNING has made QNN models seven times slower.
 _BFLOAT16 = "tensor(bfloat16)"
+_PATH_KEYS = ("ep.context_file_path", "profiling_file_path", "framework_op_trace_dir")
 _LEVELS = {
     "disable": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -72,6 +74,25 @@ def _version_of(package: str) -> str:
     return version(package)
 
 
+def _with_relative_paths(job: dict[str, Any]) -> dict[str, Any]:
+    """Change to the folder that the provider writes to, and name its files from there.
+
+    On Windows, QNN reads a UTF-8 path in the ANSI code page, which breaks a non-ASCII user name.
+    """
+    tables = {name: job[name] for name in ("config", "provider_options")}
+    paths = {
+        key: table[key]
+        for table in tables.values()
+        for key in _PATH_KEYS
+        if Path(table.get(key, "")).is_absolute()
+    }
+    if not paths:
+        return job
+    os.chdir(folder := Path(next(iter(paths.values()))).parent)
+    near = {key: os.path.relpath(path, folder) for key, path in paths.items()}
+    return job | {name: {k: near.get(k, v) for k, v in t.items()} for name, t in tables.items()}
+
+
 class Operations:
     """The operations. One model is loaded at a time."""
 
@@ -83,6 +104,9 @@ class Operations:
         self.ort.set_default_logger_severity(_ERROR_SEVERITY)
         self.session: Any = None
         self.feed: dict[str, Any] = {}
+        self.adapter: Any = None
+        self.run_options: Any = None
+        self.timed: Callable[[], Any] | None = None
 
     def operations(self) -> dict[str, Callable[..., Any]]:
         offered = self.describe, self.load, self.save_outputs, self.time, self.end_profile
@@ -135,13 +159,14 @@ class Operations:
 
     def load(self, job: dict[str, Any]) -> dict[str, Any]:
         """Create the session. Returns the time that took, and where each node was placed."""
-        self.session = None
+        self.session = self.timed = self.adapter = None
+        job = _with_relative_paths(job)
         options, providers = self._options(job), None
         if job["plugin"]:
             # Naming a plug-in in `providers` would run on the CPU without a word.
             self._register(job["provider"], job["plugin"])
-            adapter = self._adapters(job["provider"])[job["adapter"]]
-            options.add_provider_for_devices([adapter], job["provider_options"])
+            self.adapter = self._adapters(job["provider"])[job["adapter"]]
+            options.add_provider_for_devices([self.adapter], job["provider_options"])
         else:
             providers = [(job["provider"], job["provider_options"])]
         start = time.perf_counter()
@@ -155,6 +180,10 @@ class Operations:
         create_ms = (time.perf_counter() - start) * 1000
         self.session.disable_fallback()
         self.feed = self._read_inputs(job["inputs"]) if job["inputs"] else {}
+        self.io_binding = job["io_binding"]
+        self.run_options = self.ort.RunOptions() if job["run_options"] else None
+        for key, value in job["run_options"].items():
+            self.run_options.add_run_config_entry(key, value)
         return {"create_ms": create_ms, "parts": self._parts()}
 
     def _options(self, job: dict[str, Any]) -> Any:
@@ -164,6 +193,7 @@ class Operations:
         options.graph_optimization_level = level
         options.intra_op_num_threads = job["threads"] or 0
         options.enable_mem_pattern = job["mem_pattern"]
+        options.enable_cpu_mem_arena = job["mem_arena"]
         config = {**job["config"], "session.record_ep_graph_assignment_info": "1"}
         if job["save_optimized"]:
             options.optimized_model_filepath = job["save_optimized"]
@@ -199,9 +229,9 @@ class Operations:
             if jitter and array.dtype.kind == "f" and name not in exact:
                 moved = array * (1 + jitter * noise.standard_normal(array.shape))
                 feed[name] = self.np.asarray(moved, array.dtype)
-        run, feed = self._runner(feed)
+        run = self._runner(feed)
         start = time.perf_counter()
-        outputs = run(None, feed)
+        outputs = run()
         run_ms = (time.perf_counter() - start) * 1000
         flat = {
             name: array
@@ -215,12 +245,44 @@ class Operations:
         """Write the profile of the runs so far. Returns its path."""
         return str(self.session.end_profiling())
 
-    def _runner(self, feed: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
-        """The call that runs the model, and its feed. NumPy has no bfloat16 for `run` to return."""
+    def _runner(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        """The call that runs the model. NumPy has no bfloat16 for `run` to return."""
+        if self.io_binding:
+            return self._bound_runner(feed)
         if all(output.type != _BFLOAT16 for output in self.session.get_outputs()):
-            return self.session.run, feed
+            return functools.partial(self.session.run, None, feed, self.run_options)
         wrap = self.ort.OrtValue.ortvalue_from_numpy
-        return self.session.run_with_ort_values, {name: wrap(array) for name, array in feed.items()}
+        values = {name: wrap(array) for name, array in feed.items()}
+        return functools.partial(self.session.run_with_ort_values, None, values, self.run_options)
+
+    def _bound_runner(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        """Each run fills and binds its inputs, as new data needs: a GPU uploads them then."""
+        binding, results = self.session.io_binding(), self.session.run(None, feed, self.run_options)
+        inputs = [(name, array, self._buffer(array)) for name, array in feed.items()]
+        outputs = [self._buffer(result) for result in results]
+        for output, buffer in zip(self.session.get_outputs(), outputs, strict=True):
+            binding.bind_ortvalue_output(output.name, buffer)
+
+        def run() -> list[Any]:
+            for name, array, buffer in inputs:
+                buffer.update_inplace(array)
+                binding.bind_ortvalue_input(name, buffer)
+            self.session.run_with_iobinding(binding, self.run_options)
+            binding.synchronize_outputs()
+            return outputs
+
+        return run
+
+    def _buffer(self, like: Any) -> Any:
+        if not isinstance(like, self.np.ndarray) or like.dtype.kind == "O":
+            raise TypeError("io_binding needs inputs and outputs that are tensors of numbers.")
+        where = {}
+        if self.io_binding == "shared":
+            kind = self.ort.OrtDeviceMemoryType.HOST_ACCESSIBLE
+            where["memory_info"] = self.adapter and self.adapter.memory_info(kind)
+            if where["memory_info"] is None:
+                raise LookupError("The provider offers no shared memory on this device.")
+        return self.ort.OrtValue.ortvalue_from_shape_and_type(like.shape, like.dtype, **where)
 
     def _array(self, value: Any) -> Any:
         """A bfloat16 is the upper half of a float32."""
@@ -249,15 +311,16 @@ class Operations:
 
         `run` returns arrays in the host's memory, so the wait for a GPU or NPU is included.
         """
-        (run, feed), clock = self._runner(self.feed), time.perf_counter
+        self.timed = run = self.timed or self._runner(self.feed)
+        clock = time.perf_counter
         samples = []
         gc.disable()
         for _ in range(lead_in):
-            run(None, feed)
+            run()
         cpu_start, deadline = time.process_time(), clock() + limit_s
         for _ in range(count):
             start = clock()
-            run(None, feed)
+            run()
             end = clock()
             samples.append((end - start) * 1000)
             if end > deadline:

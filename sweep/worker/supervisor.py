@@ -167,13 +167,17 @@ class Worker:
 
     def _fault(self, kind: FaultKind, reason: str, operation: str) -> WorkerFault:
         cache.require_whole(*self._files)  # Or a model would be blamed for a file that we lost.
+        return WorkerFault(kind, reason, self.logged(_TAIL_BYTES), operation)
+
+    def logged(self, most_bytes: int = 2**24) -> str:
+        """The end of what has come into its log since it started."""
         tail = b""
         with suppress(OSError), self.log.open("rb") as log:
-            log.seek(max(self._log_start, self.log.stat().st_size - _TAIL_BYTES))
+            log.seek(max(self._log_start, self.log.stat().st_size - most_bytes))
             tail = log.read()
         # DirectML's build logs in UTF-16 and Python in UTF-8, to the same file.
         text = re.sub(r"\x1b\[[0-9;]*m|\r", "", tail.replace(b"\0", b"").decode("utf-8", "replace"))
-        return WorkerFault(kind, reason, text.strip(), operation)
+        return text.strip()
 
 
 def _spawn(runtime: Runtime, program: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":

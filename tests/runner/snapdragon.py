@@ -90,6 +90,7 @@ class Snapdragon:
         monkeypatch.setattr(Worker, "__init__", _create)
         monkeypatch.setattr(Worker, "ready", lambda worker: self._ready(worker))
         monkeypatch.setattr(Worker, "ask", lambda *given, **named: self._ask(*given, **named))
+        monkeypatch.setattr(Worker, "logged", lambda worker, *_: "\n".join(worker.lines))
         for name in ("suspend", "resume", "close"):
             monkeypatch.setattr(Worker, name, lambda worker: None)
 
@@ -101,6 +102,10 @@ class Snapdragon:
 
     def strike(self, kind, length_s, after_s=0.0):
         self.spells.append(Spell(kind, self.now_s + after_s, length_s))
+
+    def log(self, line):
+        """As the provider of the worker that is being asked."""
+        self._asked.lines.append(line)
 
     def clear_up(self):
         self.spells = []
@@ -150,6 +155,7 @@ class Snapdragon:
         if job := arguments.get("job"):
             worker.job = job
             worker._files = [Path(file) for file in (job["model"], job["inputs"]) if file]
+        self._asked = worker
         self.before(operation, worker.job)
         self._spend(_SECONDS.get(operation, 0.01))
         on_device = worker.job and (self.target == "cpu" or on_npu(worker.job))
@@ -216,5 +222,5 @@ class Snapdragon:
 
 
 def _create(worker, runtime, log, program=()):
-    worker.log, worker._log_start, worker.slept, worker._files = log, 0, False, []
+    worker.log, worker.lines, worker.slept, worker._files = log, [], False, []
     worker.started, worker.job, worker.operations = False, {}, standalone.Operations()

@@ -73,6 +73,7 @@ def test_emulated_times_are_labelled_and_a_context_is_compiled_once(npu, tmp_pat
     model = tmp_path / "results" / results.run.id / results.champions[0].path
     snippet = [sys.executable, model.parents[1] / "run.py"]
     assert "finds no NPU" in subprocess.run(snippet, capture_output=True, text=True).stderr
+    check_an_app_compiles_once(model.parents[1])
     (context,) = cache.root().glob("entries/context-*")
 
     shutil.copytree(context, tmp_path / "compiled")
@@ -80,6 +81,24 @@ def test_emulated_times_are_labelled_and_a_context_is_compiled_once(npu, tmp_pat
     compiled = rig.run(tmp_path, tmp_path / "compiled" / "context.onnx", hypotheses=names, **npu)
     statuses = {name: trial.status for name, trial in rig.by_name(compiled).items()}
     assert statuses == {"baseline": "estimated", "h_sustained": "estimated", "h_opset21": "skipped"}
+
+
+APP = """
+import run
+for _ in range(2):
+    print(run.create_session().get_providers()[0], run.CONTEXT.stat().st_mtime_ns)
+next(run.CONTEXT.parent.glob("*.bin")).write_bytes(b"of an older driver")
+print(run.create_session().get_providers()[0], run.CONTEXT.stat().st_mtime_ns)
+"""
+
+
+def check_an_app_compiles_once(folder):
+    """And again once its context is refused. The emulator is listed as a CPU."""
+    code = (folder / "run.py").read_text(encoding="utf-8")
+    (folder / "run.py").write_text(code.replace("Type.NPU", "Type.CPU"), encoding="utf-8")
+    out = subprocess.check_output([sys.executable, "-c", APP], cwd=folder, text=True)
+    first, second, third = (line for line in out.splitlines() if line.startswith("QNNExec"))
+    assert first == second != third
 
 
 def test_another_build_of_the_plugin_has_other_versions(npu, tmp_path):
@@ -126,3 +145,15 @@ def test_directml_takes_the_nodes_and_computes_the_reference(cli, tmp_path, monk
     assert first.placement.on_target >= 3
     assert first.output_error < 1e-4
     assert first.emulated == (results.cells[0].device.state == "emulated")
+
+
+def test_the_chip_keys_the_device_and_the_context(npu, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("SWEEP_CACHE_DIR", str(tmp_path / "Zoë"))
+    model = rig.dense(tmp_path / "m.onnx")
+    asked = "run", "-m", model, "--target", "qnn_npu", "--flag", "ep.htp_bf16_enable=1", "--json"
+    found = json.loads(cli(*asked, "--chip", "x2-elite")[1])
+    assert found["cells"][0]["device"]["name"] == "HTP emulator (Snapdragon X2 Elite)"
+    assert [(t["status"], t["notes"]) for t in found["trials"]] == [("estimated", [])] * 2
+    before = len(list(cache.root().glob("entries/context-*")))
+    rig.run(tmp_path, model, hypotheses="h_gelu", **npu)
+    assert len(list(cache.root().glob("entries/context-*"))) == before + 1

@@ -9,9 +9,9 @@ def flags_of(target, operators, processor):
 
 
 def test_every_lever_is_a_flag_in_its_one_spelling():
-    listed = [lever.flag for lever in LEVERS]
+    assert all(parse_flags([lever.flag]) == (lever.flag,) for lever in LEVERS)
     for target in TARGETS.values():
-        for flag in (*listed, *flags_of(target, {"Erf", "Cast"}, Processor(12, "arm"))):
+        for flag in flags_of(target, {"Erf", "Cast", "LSTM"}, Processor(12, "arm")):
             assert parse_flags([flag], target) == (flag,)
 
 

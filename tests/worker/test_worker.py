@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sweep.worker import host, standalone
+from sweep.worker import counters, host, runtimes, standalone
 from sweep.worker.job import Job
 from sweep.worker.runtimes import DEFAULT
 from sweep.worker.supervisor import Worker, WorkerFault
@@ -80,3 +80,28 @@ def test_doctor_gives_each_target_a_state_and_each_lack_a_fix(cli):
     assert list(targets) == ["qnn_npu", "qnn_gpu", "dml_gpu", "cpu"]
     assert all((found["state"] == "real") == (not found["reason"]) for found in targets.values())
     assert "onnxruntime" in cli("doctor")[1]
+
+
+def test_doctor_warns_of_the_lock_screen(cli, monkeypatch):
+    monkeypatch.setattr(counters, "lock_screen_timeout_s", lambda: 60)
+    assert any(
+        "VIDEOCONLOCK 0" in text for text in json.loads(cli("doctor", "--json")[1])["warnings"]
+    )
+
+
+def test_a_provider_gets_no_folder_in_the_paths_that_it_writes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "Zoë").mkdir()
+    config = {"ep.context_file_path": str(folder / "c.onnx"), "other": str(folder)}
+    job = standalone._with_relative_paths(Job(folder / "m.onnx", config=config).to_json())
+    assert job["config"] == config | {"ep.context_file_path": "c.onnx"}
+    assert Path.cwd().samefile(folder)
+
+
+def test_a_venv_is_started_where_it_really_is(tmp_path, monkeypatch):
+    """The Microsoft Store's Python redirects a folder, which shows only once that exists."""
+    real = tmp_path / "LocalCache"
+    monkeypatch.setenv("SWEEP_DATA_DIR", str(tmp_path / "AppData"))
+    monkeypatch.setattr(Path, "resolve", lambda path: real if path.exists() else path)
+    monkeypatch.setattr(runtimes.subprocess, "run", lambda *_, **__: None)
+    assert Path(runtimes.build_environment("x", "python", ["numpy"])).is_relative_to(real)

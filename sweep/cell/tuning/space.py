@@ -13,6 +13,7 @@ from sweep.cell.planning import Plan, flags_that_apply
 from sweep.cell.task import CellTask
 from sweep.check.setup import Setup, Workers
 from sweep.explanation.profile import time_by_operator
+from sweep.flags.futile import futile_flags
 from sweep.flags.parse import combine, is_precision
 from sweep.flags.recipe import idle_options
 from sweep.graph.load import read_graph
@@ -76,5 +77,6 @@ def _levers(setup: Setup, workers: Workers, flags: Flags, planned: Sequence[Flag
 def _can_act(setup: Setup, flags: Sequence[str], lever: Flags) -> bool:
     """An option of another recipe does nothing, and a power mode nothing to a cycle estimate."""
     powers = {f"ep.{key}" for key in setup.target.load_time_options if setup.preflight}
-    idle = idle_options(combine(flags, lever))
+    whole = combine(flags, lever)
+    idle = {*idle_options(whole), *futile_flags(whole, setup.connection)}
     return not any(flag in idle or flag.partition("=")[0] in powers for flag in lever)

@@ -166,7 +166,7 @@ def _looser(view: CellView, best: Champion) -> Iterator[str]:
     real = "" if view.cell.inputs else ", and real inputs with --samples"
     how = "That takes a looser limit" if view.cell.limits else f"Add --accuracy {_limit(accuracy)}"
     gain = gain_text(ratio, view.cell.objective)
-    yield f"About {gain} at {brief_accuracy(accuracy)}. {how}{real}."
+    yield f"Perhaps {gain} at {brief_accuracy(accuracy)}. {how}{real}."
 
 
 def _is_sure_gain(trial: Trial) -> bool:

@@ -20,7 +20,7 @@ from sweep.timing.verdicts import Series
 
 _MOST_HEATS = 3
 _PLAIN_GAIN = 0.2
-"""No difference between two processes passes for so much."""
+"""On a quiet machine no difference between two processes passes for so much, but at start-up."""
 
 
 def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> Measurement:
@@ -39,10 +39,10 @@ def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> M
     try:
         for _ in range(_MOST_HEATS):
             sessions += timer.session(running, short=True)
-            ratios = {name: _ratio(_series(sessions, name, protocol.objective)) for name in running}
-            running = [
-                n for n, r in ratios.items() if 1 - _PLAIN_GAIN < r < 1 - protocol.threshold / 2
-            ]
+            steady = protocol.objective is not Objective.STARTUP and not is_loaded(sessions)
+            plain, least = 1 - _PLAIN_GAIN if steady else 0, 1 - protocol.threshold / 2
+            so_far = {name: _series(sessions, name, protocol.objective) for name in running}
+            running = [name for name in running if plain < _ratio(so_far[name]) < least]
             if not running:
                 break
     except BaselineLost as lost:

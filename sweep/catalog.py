@@ -12,6 +12,7 @@ from sweep.check.limits import Limit, parse_limits
 from sweep.documents import Record, parse, read_toml
 from sweep.errors import SweepError, choose, spelling
 from sweep.flags.parse import parse_flags
+from sweep.models.dims import split_dims
 from sweep.models.samples.spool import Spool
 from sweep.models.sources import ModelRef, expand, unique_names
 from sweep.protocol import Protocol, not_a_bool
@@ -26,12 +27,13 @@ RESERVED = (BASELINE, CONTROL, SAFE_BASELINE)
 Hypotheses = dict[str, tuple[str, ...]]
 _Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 _Size = Annotated[int, BeforeValidator(not_a_bool), Field(ge=0)]
+_Sizes = Annotated[tuple[_Size, ...], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
 class _ModelTable(Record):
     source: str
     name: str | None = Field(default=None, min_length=1)
-    dims: dict[str, _Size] = Field(default_factory=dict)
+    dims: dict[str, _Sizes] = Field(default_factory=dict)
     inputs: str | None = None
     sources: dict[str, str] = Field(default_factory=dict)
     op_libraries: _Names = ()
@@ -63,6 +65,12 @@ class ModelEntry:
     limits: tuple[Limit, ...] = ()
     copy: Path | None = None
     """The model as it once was, to read in place of the source's file."""
+    size_lists: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The axes with several sizes. A run makes an entry for each size, which has no lists."""
+    family: str | None = None
+    """In such an entry, the model's plain name."""
+    phase_dims: Mapping[str, int] = field(default_factory=dict)
+    """The sizes of a decoder's phase. They hold for what is timed, and not for the samples."""
 
 
 @dataclass(frozen=True)
@@ -173,16 +181,18 @@ def _models(tables: Sequence[_ModelTable], path: Path) -> tuple[ModelEntry, ...]
 
 
 def _entry(table: _ModelTable, ref: ModelRef, path: Path) -> ModelEntry:
+    dims, size_lists = split_dims({name.strip(): sizes for name, sizes in table.dims.items()})
     return ModelEntry(
         ref.name,
         ref.source,
-        {name.strip(): size for name, size in table.dims.items()},
+        dims,
         _beside(path, table.inputs) if table.inputs else None,
         {target: _one(source, path.parent) for target, source in _by_target(table.sources)},
         tuple(str(_beside(path, library)) for library in table.op_libraries),
         _beside(path, table.samples) if table.samples else None,
         _beside(path, table.preprocessor) if table.preprocessor else None,
         parse_limits(table.accuracy, path.parent),
+        size_lists=size_lists,
     )
 
 

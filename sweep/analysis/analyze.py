@@ -13,6 +13,7 @@ from sweep.errors import SweepError
 from sweep.graph.hashing import fingerprint
 from sweep.graph.load import read_graph
 from sweep.models import sources
+from sweep.models.dims import one_size
 from sweep.targets import TARGETS, get_target, installed_targets
 
 
@@ -28,7 +29,7 @@ def analyze(
     `dims` gives sizes to dynamic axes. `check_optim` adds what each flag would change, and
     whether the targets support the result; for that it loads the runtime.
     """
-    names = _target_names(targets)
+    names, dims = _target_names(targets), one_size(dims)
     source = _one_source(os.fspath(model))
     path = sources.fetch(source).path if check_optim else sources.graph_only(source)
     analysis = analyze_graph(path, names, dims)

@@ -22,8 +22,10 @@ from sweep.flags.registry import GRAPH_FLAGS, OFF, PINNED
 from sweep.flags.settings import session_settings
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
+from sweep.models.dims import one_size, require_axes
 from sweep.models.inputs import Inputs
 from sweep.models.samples import SamplesArgument, load_samples
+from sweep.models.shapes import open_axes
 from sweep.models.snapshot import model_bytes, snapshot
 from sweep.models.sources import expand, fetch
 from sweep.targets import CPU, Target, get_target
@@ -59,7 +61,9 @@ def optimize(
     destination = Path(output) if output else _default_output(os.fspath(model), file.path)
     named = [Path(p) for p in (inputs, samples, preprocessor) if isinstance(p, str | os.PathLike)]
     require_apart(destination, [*model_files(file.path), *named])
-    if traits(read_graph(file.path)).precompiled:
+    graph, dims = read_graph(file.path), one_size(dims)
+    require_axes(dims, [open_axes(graph)])
+    if traits(graph).precompiled:
         raise ModelError(
             f"{file.path} is precompiled. Optimize the model that it was compiled from."
         )
@@ -71,7 +75,7 @@ def optimize(
         timed, stored = load_samples(
             read_graph(source.path),
             file,
-            dims=dims or {},
+            dims=dims,
             inputs=Path(inputs) if inputs else None,
             samples=samples,
             preprocessor=Path(preprocessor) if preprocessor else None,

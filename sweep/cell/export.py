@@ -14,8 +14,9 @@ from sweep.cell.readme import facts, rebuild_command
 from sweep.cell.records import rounded
 from sweep.cell.task import CellTask
 from sweep.check.candidate import Candidate
-from sweep.check.setup import Setup
+from sweep.check.setup import Setup, is_pinned
 from sweep.files import write_atomic, writing
+from sweep.flags.parse import combine
 from sweep.flags.recipe import spelled_out
 from sweep.flags.registry import PINNED
 from sweep.flags.settings import with_settings
@@ -35,6 +36,7 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
     candidate = winner.candidate
     folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + ("" if winner.exact else ".inexact"))
     model = copy_model(candidate.portable.model, folder / MODEL_FOLDER)
+    flags = combine(setup.baseline_flags, candidate.hypothesis.flags)
     champion = Champion(
         model=task.model.name,
         target=task.target,
@@ -45,6 +47,7 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
         median_ms=winner.median_ms and rounded(winner.median_ms),
         path=model.relative_to(run_folder).as_posix(),
         exact=winner.exact,
+        pinned=is_pinned(setup.model, flags, setup.target),
         recommended=winner.recommended,
         accuracy=candidate.facts.accuracy,
         size_mb=candidate.facts.size_mb,

@@ -57,6 +57,7 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
         tags=analysis.tags,
         seeded_weights=model.seeded,
         dims=model.inputs.dims,
+        tokens=model.inputs.tokens,
         inputs=model.data_key if model.own_inputs else None,
         timeout_s=setup.protocol.timeout_s,
         baseline_flags=setup.baseline_flags,

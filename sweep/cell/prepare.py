@@ -12,6 +12,7 @@ from sweep.flags.parse import changes_graph, is_of_recipe
 from sweep.flags.registry import PINNED
 from sweep.graph.load import read_graph
 from sweep.graph.traits import Traits, traits
+from sweep.models.inputs import make_inputs
 from sweep.models.npz import digest
 from sweep.models.samples import load_samples
 from sweep.models.snapshot import snapshot
@@ -66,6 +67,8 @@ def prepare_model(entry: ModelEntry, source: str, target: Target, pinned: bool =
         preprocessor=entry.preprocessor,
         one_size=pinned or target.needs_static_shapes,
     )
+    if entry.phase_dims:
+        inputs = make_inputs(graph, {**entry.dims, **entry.phase_dims})
     for library in entry.op_libraries:
         if not Path(library).is_file():
             raise ModelError(f"Cannot find the operator library {library}. Check the path.")

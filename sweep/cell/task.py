@@ -59,6 +59,8 @@ class Tuning:
     """However large the run's budget is."""
     earlier: tuple[Trial, ...] = ()
     """Those of the search that this one resumes."""
+    winners: tuple[tuple[str, ...], ...] = ()
+    """What has won in this run at the model's other sizes."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class CellTask:
         return f"{safe_name(self.model.name)}.{self.target}"
 
     def blank_cell(self) -> Cell:
-        return Cell(model=self.model.name, target=self.target, source=self.source)
+        model = self.model
+        return Cell(model=model.name, family=model.family, target=self.target, source=self.source)
 
 
 class CellResult(Record):

@@ -130,7 +130,7 @@ class Workers:
         self.inspector.close()
 
     def build(self, model: Model, flags: Sequence[str], target: Target) -> Variant:
-        if not _pins(model, flags, target) and not any(map(changes_graph, flags)):
+        if not is_pinned(model, flags, target) and not any(map(changes_graph, flags)):
             return Variant(model.path, model.path)
         ingredients = _ingredients(model, flags, target)
         return self.builder.call(build_variant, model.path, flags, **ingredients)
@@ -142,7 +142,7 @@ class Workers:
         )
 
 
-def _pins(model: Model, flags: Sequence[str], target: Target) -> bool:
+def is_pinned(model: Model, flags: Sequence[str], target: Target) -> bool:
     wanted = target.needs_static_shapes or PINNED in flags
     return model.inputs.must_pin or (wanted and model.traits.dynamic_shapes)
 
@@ -150,7 +150,7 @@ def _pins(model: Model, flags: Sequence[str], target: Target) -> bool:
 def _ingredients(model: Model, flags: Sequence[str], target: Target) -> dict[str, Any]:
     return {
         "content": model.content,
-        "shapes": model.inputs.shapes if _pins(model, flags, target) else None,
+        "shapes": model.inputs.shapes if is_pinned(model, flags, target) else None,
         "calibration": model.samples.calibration,
         "target": target.name,
         "own_inputs": model.own_inputs,

@@ -36,6 +36,10 @@ DeviceOption = Annotated[
 DimsOption = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=N", help="The size of a dynamic axis.")
 ]
+SizeListsOption = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="The size of a dynamic axis, or several: 16,64."),
+]
 InputsOption = Annotated[
     Path | None,
     typer.Option("--inputs", metavar="FILE", help="One set of inputs, instead of generated ones."),
@@ -173,14 +177,22 @@ def baseline_flags(baseline: Sequence[str] | None, chip: str | None) -> list[str
     return [*(baseline or ()), *([] if chip is None else [chip_flag(chip)])]
 
 
-def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
+def parse_size_lists(texts: Sequence[str] | None) -> dict[str, list[int]]:
     dims = {}
     for text in texts or ():
-        name, _, size = (part.strip() for part in text.rpartition("="))
-        if not name or not size.isdecimal() or len(size) > 18:
+        name, _, listed = (part.strip() for part in text.rpartition("="))
+        sizes = [size.strip() for size in listed.split(",")]
+        if not name or not all(size.isdecimal() and len(size) <= 18 for size in sizes):
             raise SweepError(f"--dim '{text}' is not NAME=N. Write it as in --dim batch=1.")
-        dims[name] = int(size)
+        dims[name] = [int(size) for size in sizes]
     return dims
+
+
+def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
+    """For a command that takes one size."""
+    from sweep.models.dims import one_size
+
+    return one_size(parse_size_lists(texts))
 
 
 def print_json(document: Any) -> None:

@@ -35,7 +35,7 @@ def command(
         list[str] | None,
         typer.Option("--hypothesis", metavar="H", help="Search only these and their combinations."),
     ] = None,
-    dims: options.DimsOption = None,
+    dims: options.SizeListsOption = None,
     inputs: options.InputsOption = None,
     op_libraries: options.OpLibrariesOption = None,
     iterations: Annotated[
@@ -62,7 +62,7 @@ def command(
             targets=options.target_names(targets, ep, device),
             baseline=options.baseline_flags(baseline, chip),
             hypotheses=hypotheses or (),
-            dims=options.parse_dims(dims),
+            dims=options.parse_size_lists(dims),
             inputs=inputs,
             op_libraries=op_libraries or (),
             budget=budget,

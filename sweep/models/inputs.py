@@ -35,6 +35,7 @@ class Inputs:
     notes: tuple[str, ...]
     guessed: tuple[str, ...]  # The axes and inputs to suspect if the model refuses to run.
     must_pin: bool  # The file states a size of 0, so it runs only with `pin_shapes`.
+    tokens: int | None = None  # The new ones that a decoder with a cache takes in one run.
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -93,6 +94,7 @@ def make_inputs(
         notes=_notes(sizes, slots if inputs_file or given else []) + _setting_notes(slots),
         guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
         must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes),
+        tokens=sizes.tokens,
     )
 
 

@@ -1,15 +1,17 @@
 """Sizes for a model's dynamic axes: the user's, the ones its weights demand, or defaults."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import onnx
 
 from sweep.errors import spelling
 from sweep.models.axes import Axis, axes_of, evaluate, needed_inputs, terms
+from sweep.models.caches import growing_axis, head_size
 from sweep.models.uses import Uses
 
 SEQUENCE_LENGTH = 128
@@ -27,6 +29,7 @@ class Role(Enum):
     OTHER = auto()
 
 
+_NAMED_ROLES = (Role.BATCH, Role.SEQUENCE, Role.PAST)
 _HINTS = {
     "batch": Role.BATCH,
     "past|cache": Role.PAST,
@@ -45,40 +48,95 @@ class Sizes:
     guessed: tuple[str, ...]  # Those of them whose meaning is unknown.
     unused: tuple[str, ...]  # Given names that match no open axis.
     has_cache: bool
+    tokens: int | None  # The new ones that a decoder with a cache takes in one run.
+
+
+@dataclass(frozen=True)
+class OpenAxes:
+    """What a graph says of its inputs' sizes, before the user has chosen any."""
+
+    inputs: Mapping[str, tuple[Axis, ...]] = field(default_factory=dict)
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    demanded: Mapping[str, int] = field(default_factory=dict)
+    length: int = SEQUENCE_LENGTH
+    token_input: str | None = None  # Of a decoder with a cache.
+
+    @property
+    def axes(self) -> list[Axis]:
+        return _open(self.inputs)
+
+    @property
+    def names(self) -> list[str]:
+        """The usual ones for `--dim`."""
+        roles = (role.name.lower() for role in self.roles.values() if role in _NAMED_ROLES)
+        return [*(axis.name for axis in self.axes), *roles]
+
+    def has(self, name: str) -> bool:
+        return bool(_match({name: 1}, self.axes, self.roles)[1])
+
+    def sizes(self, given: Mapping[str, int]) -> Sizes:
+        axes, roles = self.axes, self.roles
+        chosen, used = _match(given, axes, roles)
+        zeros = {axis.name: 0 for axis in axes if axis.stated == 0}
+        settled = {**self.demanded, **zeros, **chosen}
+        sizes = _defaults(axes, roles, settled, self.length) | settled
+        dims = {
+            axis.name: sizes[axis.name] if axis.name in settled else _by_formula(axis.name, sizes)
+            for axis in axes
+        }
+        shapes = {n: tuple(a.stated or dims[a.name] for a in own) for n, own in self.inputs.items()}
+        defaulted = tuple(name for name in dims if name not in settled)
+        return Sizes(
+            shapes=shapes,
+            dims=dims,
+            chosen=chosen,
+            defaulted=defaulted,
+            guessed=tuple(name for name in defaulted if roles[name] is Role.OTHER),
+            unused=tuple(name for name in given if name not in used),
+            has_cache=Role.PAST in roles.values(),
+            tokens=math.prod(shapes[self.token_input]) if self.token_input else None,
+        )
+
+    def phases(self, given: Mapping[str, int]) -> dict[str, dict[str, int]]:
+        """A decoder's two ways to run, unless the user or the file has set one of its lengths."""
+        fed = self.inputs[self.token_input] if self.token_input else ()
+        is_open = any(a.is_open and self.roles[a.name] is Role.SEQUENCE for a in fed)
+        chosen = {self.roles[name] for name in self.sizes(given).chosen}
+        if not is_open or chosen & {Role.SEQUENCE, Role.PAST, Role.TOTAL}:
+            return {}
+        return {
+            "prefill": {"sequence": self.length, "past": 0},
+            "decode": {"sequence": 1, "past": self.length - 1},
+        }
+
+
+def open_axes(model: onnx.ModelProto, uses: Uses | None = None) -> OpenAxes:
+    inputs = {v.name: found for v in needed_inputs(model) if (found := axes_of(v)) is not None}
+    if not (axes := _open(inputs)):
+        return OpenAxes(inputs)
+    uses = uses or Uses(model)
+    roles = _roles(axes, uses)
+    demanded = {
+        axis.name: size
+        for axis in axes
+        if (size := uses.fixed_size(axis.input, axis.index, axis.rank) or head_size(axis, uses))
+    }
+    ids = (name for name, own in inputs.items() if len(own) == 2 and uses.of(name).indexes)
+    token_input = next(ids, None) if Role.PAST in roles.values() else None
+    return OpenAxes(inputs, roles, demanded, _longest_sequence(axes, uses), token_input)
+
+
+def _open(inputs: Mapping[str, Sequence[Axis]]) -> list[Axis]:
+    return [axis for axes in inputs.values() for axis in axes if axis.is_open]
 
 
 def input_shapes(model: onnx.ModelProto, dims: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
     """The shape of each input whose rank is known, with the defaults applied."""
-    return choose_sizes(model, dims, Uses(model)).shapes
+    return open_axes(model).sizes(dims).shapes
 
 
 def choose_sizes(model: onnx.ModelProto, given: Mapping[str, int], uses: Uses) -> Sizes:
-    inputs = {v.name: axes for v in needed_inputs(model) if (axes := axes_of(v)) is not None}
-    open_axes = [axis for axes in inputs.values() for axis in axes if axis.is_open]
-    roles = _roles(open_axes, uses)
-    chosen, used = _match(given, open_axes, roles)
-    demanded = {
-        axis.name: size
-        for axis in open_axes
-        if (size := uses.fixed_size(axis.input, axis.index, axis.rank))
-    }
-    zeros = {axis.name: 0 for axis in open_axes if axis.stated == 0}
-    settled = demanded | zeros | chosen
-    sizes = _defaults(open_axes, roles, settled, _longest_sequence(open_axes, uses)) | settled
-    dims = {
-        axis.name: sizes[axis.name] if axis.name in settled else _by_formula(axis.name, sizes)
-        for axis in open_axes
-    }
-    defaulted = tuple(name for name in dims if name not in settled)
-    return Sizes(
-        shapes={n: tuple(a.stated or dims[a.name] for a in axes) for n, axes in inputs.items()},
-        dims=dims,
-        chosen=chosen,
-        defaulted=defaulted,
-        guessed=tuple(name for name in defaulted if roles[name] is Role.OTHER),
-        unused=tuple(name for name in given if name not in used),
-        has_cache=Role.PAST in roles.values(),
-    )
+    return open_axes(model, uses).sizes(given)
 
 
 def pin_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -108,8 +166,19 @@ def _roles(axes: Sequence[Axis], uses: Uses) -> dict[str, Role]:
     roles = {term: _hinted(term) or Role.OTHER for axis in axes for term in terms(axis.label or "")}
     for axis in axes:
         if roles.get(axis.name, Role.OTHER) is Role.OTHER:
-            roles[axis.name] = _hinted(axis.label or "") or _placed(axis, uses)
+            roles[axis.name] = _role(axis, uses)
     return roles
+
+
+def _role(axis: Axis, uses: Uses) -> Role:
+    hinted, grows = _hinted(axis.label or ""), growing_axis(axis, uses)
+    if grows is None:
+        return hinted or _placed(axis, uses)
+    if grows == axis.index:
+        return hinted or Role.PAST
+    # Whatever it is called, this axis of a cache counts no past tokens.
+    usual = Role.OTHER if axis.index else Role.BATCH
+    return usual if hinted in (None, Role.PAST) else hinted
 
 
 def _hinted(label: str) -> Role | None:
@@ -144,7 +213,7 @@ def _match(
             aliases[axis.name].append(axis.input)
     chosen, used = {}, set()
     for name, names in aliases.items():
-        by_role = [] if roles[name] in (Role.TOTAL, Role.OTHER) else [roles[name].name]
+        by_role = [roles[name].name] if roles[name] in _NAMED_ROLES else []
         if found := [keys[s] for n in names + by_role for s in (n, spelling(n)) if s in keys]:
             chosen[name] = given[found[0]]
             used.update(found)

@@ -79,6 +79,10 @@ def graph_only(source: str) -> Path:
     return zoo.blank(rest) if scheme == "zoo" else fetch(source).path
 
 
+def is_zoo(source: str) -> bool:
+    return _split(source)[0] == "zoo"
+
+
 def _split(source: str) -> tuple[str, str]:
     scheme, colon, rest = source.partition(":")
     if colon and scheme.strip().lower() in ("hf", "zoo"):

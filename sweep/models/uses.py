@@ -73,6 +73,7 @@ class Uses:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._functions = {(f.domain, f.name): f for f in model.functions}
+        self.outputs = {value.name for value in model.graph.output}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._constants: dict[str, TensorProto] = {}
         self._nodes = list(self._read(model.graph))
@@ -95,7 +96,7 @@ class Uses:
             if is_test and (number := self.scalar(_input(node, 1 - slot))) is not None:
                 tests.append((node.op_type, number - offset))
             if (table := _INDEXES.get(node.op_type, {}).get(slot)) is not None:
-                rows = self._size(_input(node, table), walk.attribute(node, "axis", 0))
+                rows = self.size(_input(node, table), walk.attribute(node, "axis", 0))
                 limits.append(rows and max(1, rows - offset))
         return Use(
             indexes=bool(limits),
@@ -105,6 +106,10 @@ class Uses:
             equals=tuple(sorted({number for test, number in tests if test == "Equal"})),
             compared=tuple(sorted({number for _, number in tests})),
         )
+
+    def readers(self, name: str) -> list[tuple[NodeProto, int]]:
+        """Each node that takes the value itself, and at which input."""
+        return self._consumers.get(name, [])
 
     def scalar(self, name: str) -> float | None:
         """The value of a constant that is one finite number; an int if its type is."""
@@ -125,6 +130,8 @@ class Uses:
                 return weights[1] * int(walk.attribute(node, "group", 1))
             if node.op_type == "MatMul" and axis == rank - 1 and len(weights) > 1:
                 return weights[-2]
+            if node.op_type == "MatMulNBits" and axis == rank - 1 and slot == 0:
+                return int(walk.attribute(node, "K", 0)) or None
         return None
 
     def positions(self) -> int | None:
@@ -134,11 +141,11 @@ class Uses:
 
     def _positions_of(self, node: NodeProto) -> int | None:
         if node.op_type.endswith("EmbedLayerNormalization"):
-            return self._size(_input(node, 3), 0)
+            return self.size(_input(node, 3), 0)
         table = self._constants.get(self._source(_input(node, 0)))
         is_table = table is not None and len(table.dims) > 1
         if node.op_type == "Slice" and is_table and self._is_sequence_end(_input(node, 2)):
-            return self._size(_input(node, 0), self._number(_input(node, 3)) or 0)
+            return self.size(_input(node, 0), self._number(_input(node, 3)) or 0)
         if node.op_type == "Range":  # Counts 0, 1, 2...
             return self.of(node.output[0]).limit
         if node.op_type == "CumSum":  # Counts 1, 2, 3..., and is then multiplied by the mask.
@@ -208,7 +215,7 @@ class Uses:
             return tuple(self._constants[source].dims)
         return self._shapes.get(name) or self._shapes.get(source, ())
 
-    def _size(self, name: str, axis: int) -> int | None:
+    def size(self, name: str, axis: int) -> int | None:
         shape = self._shape(name)
         return shape[axis] if -len(shape) <= axis < len(shape) and shape[axis] > 0 else None
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from sweep.check.placement import Placement
 from sweep.knowledge.observations import more_fallback
 from sweep.objective import Objective
+from sweep.protocol import Protocol
 from sweep.report.text import change
 from sweep.results.digest import FAULTS
 from sweep.results.records import (
@@ -76,6 +77,17 @@ class CellView:
             (t for t in self.trials if t.hypothesis == BASELINE and t.status in FAULTS), None
         )
 
+    def flags_of(self, best: Champion) -> tuple[str, ...]:
+        """As its trial has them. The champion's own spell out the recipe's defaults."""
+        return next((t.flags for t in self.trials if t.hypothesis == best.hypothesis), best.flags)
+
+    def trial_of(self, flags: Iterable[str]) -> Trial | None:
+        """The trial that tried these flags; for a no-op, the trial that it equals."""
+        wanted, untried = set(flags), (Status.SKIPPED, Status.UNAVAILABLE)
+        tried = (t for t in self.trials if t.status not in untried and t.hypothesis != CONTROL)
+        found = next((trial for trial in tried if set(trial.flags) == wanted), None)
+        return next((t for t in self.trials if found and t.hypothesis == found.same_as), found)
+
     def falls_back(self, trial: Trial) -> bool:
         """In a preflight, more nodes on the CPU is what a regression looks like."""
         baseline = next((t for t in self.trials if t.placement), None)
@@ -122,6 +134,12 @@ def cell_views(results: Results) -> list[CellView]:
         )
         for key in dict.fromkeys([*cells, *trials, *champions, *alarms])
     ]
+
+
+def threshold_of(results: Results) -> float:
+    """An imported run has no protocol."""
+    stored = results.run.protocol.get("threshold")
+    return stored if isinstance(stored, int | float) else Protocol().threshold
 
 
 def _by_cell(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath, PurePosixPath
 
 from sweep.check.accuracy import Accuracy
@@ -12,6 +12,7 @@ from sweep.flags.parse import changes_graph
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text, brief_accuracy
 from sweep.report.answer import CellView
+from sweep.report.families import Won, elsewhere, everywhere, for_all_sizes, size_of, tokens_text
 from sweep.report.gain import amount, gain_text, processor_price, short_flags, size_text, speed_up
 from sweep.report.text import change, duration
 from sweep.results.records import Champion, Ending, Trial
@@ -36,16 +37,54 @@ class Answer:
     lines: tuple[Line, ...]
 
 
-def answers(views: Sequence[CellView], run_folder: PurePath) -> list[Answer]:
-    """For each model that has a champion."""
-    by_model: dict[str, list[tuple[CellView, Champion]]] = defaultdict(list)
+def answers(
+    views: Sequence[CellView], run_folder: PurePath, threshold: float = 0.03
+) -> list[Answer]:
+    """For each model that has a champion; for each of its sizes, unless one folder serves all."""
+    families: dict[str, dict[str, list[Won]]] = defaultdict(lambda: defaultdict(list))
     for view in views:
-        by_model[view.cell.model] += [(view, best) for best in _recommended(view)]
+        sizes = families[view.cell.family or view.cell.model]
+        sizes[view.cell.model] += [(view, best) for best in _recommended(view)]
     return [
-        _answer(sorted(found, key=lambda pair: _rank(*pair)), run_folder)
-        for found in by_model.values()
-        if found
+        answer
+        for sizes in families.values()
+        for answer in _of_family(
+            [sorted(found, key=lambda pair: _rank(*pair)) for found in sizes.values()],
+            run_folder,
+            threshold,
+        )
     ]
+
+
+def _of_family(sizes: list[list[Won]], run_folder: PurePath, threshold: float) -> Iterator[Answer]:
+    """Each size has its targets, the best first."""
+    ranked = [found for found in sizes if found]
+    leaders = [found[0] for found in ranked]
+    one_target = len({best.target for _, best in leaders}) == 1
+    whole = len(ranked) == len(sizes) > 1 and one_target
+    whole = whole and not any(_misses(best) for _, best in leaders)
+    if whole and (common := for_all_sizes(leaders, threshold)):
+        answer = _answer(ranked[leaders.index(common)], run_folder)
+        yield _at_every_size(answer, common, leaders)
+        return
+    for found in ranked:
+        answer, target = _answer(found, run_folder), found[0][1].target
+        family = [won for each in ranked for won in each if won[1].target == target]
+        lines = (("Sizes", text) for text in elsewhere(found[0], family, threshold))
+        yield replace(answer, lines=(*answer.lines, *lines))
+
+
+def _at_every_size(answer: Answer, common: Won, family: Sequence[Won]) -> Answer:
+    view, best = common
+    endings = (each.cell.search for each, _ in family)
+    lines = [
+        ("Figures", f"at {size_of(view.cell)}, unless another size is named."),
+        *answer.lines,
+        *(("Sizes", text) for text in everywhere(common, family)),
+        *(("Note", _UNFINISHED[ending]) for ending in endings if ending in _UNFINISHED),
+    ]
+    advice = f"{answer.advice}, for every size"
+    return Answer(view.cell.family or best.model, advice, answer.folder, (*dict.fromkeys(lines),))
 
 
 def _recommended(view: CellView) -> list[Champion]:
@@ -65,10 +104,12 @@ def _rank(view: CellView, best: Champion) -> tuple[bool, bool, float]:
     return _misses(best), best.emulated, own or math.inf
 
 
-def _answer(found: Sequence[tuple[CellView, Champion]], run_folder: PurePath) -> Answer:
+def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
     (view, best), others = found[0], found[1:]
     endings = dict.fromkeys(each.cell.search for each, _ in found)
+    rate = None if best.emulated else tokens_text(view.cell, best.median_ms)
     rest = [
+        *([("Rate", f"{rate}.")] if rate else []),
         *(("Limit", text) for text in _missed(best)),
         *(("More", text) for text in _looser(view, best)),
         *(("Also", _other_target(other)) for _, other in others),

@@ -11,13 +11,23 @@ from rich.text import Text
 from sweep.objective import Objective
 from sweep.report import tradeoffs
 from sweep.report.accuracy import accuracy_text
-from sweep.report.answer import CellView, bound, cell_views
+from sweep.report.answer import CellView, bound, cell_views, threshold_of
+from sweep.report.families import tokens_text
 from sweep.report.gain import processor_price, short_flags
 from sweep.report.screen import new_table, say, span
 from sweep.report.shipping import Answer, answers
 from sweep.report.text import change, console, duration, printable
 from sweep.results.digest import FAULTS
-from sweep.results.records import BASELINE, SAFE_BASELINE, Cell, Champion, Results, Status, Trial
+from sweep.results.records import (
+    BASELINE,
+    CONTROL,
+    SAFE_BASELINE,
+    Cell,
+    Champion,
+    Results,
+    Status,
+    Trial,
+)
 from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
@@ -50,7 +60,7 @@ def print_results(results: Results, folder: PurePath | None = None) -> None:
     say(out, (*dict.fromkeys(absent), *results.run.warnings, *_closing(results)))
     if folder:
         out.print(printable(f"Results and report.html: {folder}"), soft_wrap=True)
-        for answer in answers(views, folder):
+        for answer in answers(views, folder, threshold_of(results)):
             _print_answer(out, answer)
 
 
@@ -67,6 +77,7 @@ def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
         )
         return
     out.print(_table(trials))
+    say(out, _rates(cell, trials))
     if comparing:
         out.print()
         out.print(tradeoffs.costs_table(trials))
@@ -85,6 +96,14 @@ def _print_answer(out: Console, answer: Answer) -> None:
         out.print(Text(printable(f" {answer.folder}"), "bold green"), soft_wrap=True)
     lines = (f"{label:{_LABEL_WIDTH}}{text}" for label, text in answer.lines)
     say(out, lines, indent=_LABEL_WIDTH + 1)
+
+
+def _rates(cell: Cell, trials: Sequence[Trial]) -> Iterator[str]:
+    timed = (t for t in trials if t.hypothesis != CONTROL and not t.emulated)
+    if rates := [
+        f"{t.hypothesis} {rate}" for t in timed if (rate := tokens_text(cell, t.median_ms))
+    ]:
+        yield f"{cell.tokens} new token(s) a run: {'; '.join(rates)}."
 
 
 def _setbacks(trials: Sequence[Trial]) -> Iterator[str]:
@@ -237,10 +256,14 @@ def _closing(results: Results) -> Iterator[str]:
         yield f"{'ALARM' if alarm.confirmed else 'Note'}: {alarm.summary}"
     if left := sum(len(cell.left_by_budget) for cell in results.cells):
         yield f"The budget left {left} trial(s) untried."
-    if estimate_s := sum(cell.estimate_s or 0 for cell in results.cells):
+    estimates_s: dict[str, float] = defaultdict(float)
+    for cell in (cell for cell in results.cells if cell.estimate_s):
+        estimates_s[cell.target] += cell.estimate_s or 0
+    if estimates_s:
+        each = ", ".join(f"{target} {span(seconds)}" for target, seconds in estimates_s.items())
         yield (
-            f"Estimated time: {span(estimate_s)}, from each model's speed on this CPU. "
-            "No-ops shorten it, and differences to confirm lengthen it."
+            f"Estimated time: {span(sum(estimates_s.values()))} ({each}), from each model's "
+            "speed on this CPU. No-ops shorten it, and differences to confirm lengthen it."
         )
     if not results.run.complete:
         command = results.run.kind if results.run.kind in ("tune", "nightly") else "run"

@@ -123,6 +123,10 @@ class Cell(Record):
     tags: tuple[str, ...] = ()
     seeded_weights: bool = False
     dims: dict[str, int] = Field(default_factory=dict)
+    family: str | None = None
+    """Where a model is timed at several sizes, its plain name. `model` is `FAMILY[SIZE]`."""
+    tokens: int | None = None
+    """Of a decoder with a cache: the new tokens of one run."""
     inputs: str | None = None
     """A hash of the user's inputs; null for generated ones."""
     timeout_s: float | None = None
@@ -175,6 +179,8 @@ class Champion(Record):
     precision_loss: float | None = None
     accuracy: Accuracy | None = None
     size_mb: float | None = None
+    pinned: bool = False
+    """The model's dynamic axes were fixed at the cell's `dims`, so it takes no other size."""
     recommended: bool = False
     """The one of its cell to ship: the fastest that meets every limit, else the best exact one."""
     emulated: bool = False

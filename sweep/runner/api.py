@@ -9,6 +9,7 @@ from sweep.cell.prepare import prepare_model
 from sweep.cell.task import CellTask, Options, Rival
 from sweep.errors import SweepError, choose
 from sweep.flags.parse import parse_flags
+from sweep.models.dims import Dims
 from sweep.models.samples import SamplesArgument
 from sweep.models.sources import expand, unique_names
 from sweep.objective import Objective
@@ -41,7 +42,7 @@ def run(
     warmup: int | None = None,
     threshold: float | None = None,
     timeout_s: float | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     inputs: PathLike | None = None,
     op_libraries: PathLike | Sequence[PathLike] = (),
     force: bool = False,
@@ -109,7 +110,7 @@ def tune(
     targets: str | Sequence[str] = (),
     baseline: str | Sequence[str] = (),
     hypotheses: str | Sequence[str] = (),
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     inputs: PathLike | None = None,
     op_libraries: PathLike | Sequence[PathLike] = (),
     budget: str | float | None = None,

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,6 +56,7 @@ def run_here(
     progress: Progress,
     deadline: float,
     shared: bool,
+    informed: Callable[[CellTask], CellTask] = lambda task: task,
 ) -> Iterator[CellResult]:
     """A `shared` budget is split among the cells; otherwise each takes what it needs of it."""
     waiting = sum(is_present(task, deadline) for task in tasks)
@@ -73,7 +74,7 @@ def run_here(
             yield not_run(task, Status.UNAVAILABLE, reason, error=True)
         else:
             budget = Budget(left_s / max(1, waiting) if shared else left_s, left_s)
-            result = run_cell(briefed(task, workspace, budget), folder, progress)
+            result = run_cell(briefed(informed(task), workspace, budget), folder, progress)
             failures[task.target] = failures[task.target] + 1 if _device_failed(result) else 0
             yield result
         waiting -= present

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from sweep import cache
 from sweep.cell.task import CellResult, CellTask, Options
@@ -14,6 +15,7 @@ from sweep.results.records import Ending, Results
 from sweep.runner.local import is_wanted, run_here
 from sweep.runner.recorder import Recorder, new_results
 from sweep.runner.resume import find_resumable, fingerprint, is_done, still_to_do
+from sweep.runner.second_pass import reserved_share, second_pass, with_winners
 from sweep.worker.host import exclusive
 from sweep.workspace import Workspace
 
@@ -72,9 +74,8 @@ def execute(
                 order.any_target,
             )
         else:
-            budget = deadline, order.shares_budget
-            cells = run_here(arrange(tasks), workspace, recorder.folder, progress, *budget)
-        by_key = {task.key: task for task in tasks}
+            cells = _here(order, arrange(tasks), workspace, recorder, progress, deadline)
+        by_key = {task.key: task for task in order.tasks}
         try:
             for result in cells:
                 task = by_key[result.cell.model, result.cell.target]
@@ -88,6 +89,22 @@ def execute(
                 raise
             return recorder.finish(complete=False)  # The best so far is an answer.
         return recorder.finish()
+
+
+def _here(
+    order: Order,
+    tasks: Sequence[CellTask],
+    workspace: Workspace,
+    recorder: Recorder,
+    progress: Progress,
+    deadline: float,
+) -> Iterator[CellResult]:
+    place = workspace, recorder.folder, progress
+    informed = partial(with_winners, so_far=recorder.so_far)
+    kept_s = order.budget_s * reserved_share(tasks) if order.kind == TUNE else 0
+    yield from run_here(tasks, *place, deadline - kept_s, order.shares_budget, informed)
+    if order.kind == TUNE:
+        yield from second_pass(order.tasks, recorder.so_far, *place, deadline)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ class Recorder:
         self.writes, self.run_id = scratch is None, results.run.id
         self.folder = scratch or workspace.results / self.run_id
         self._unfinished = {(cell.model, cell.target) for cell in results.cells if cell.search}
-        self._added: list[CellResult] = []
+        self._added: dict[tuple[str, str], CellResult] = {}
         self._learned = list(results.learned)
         self._started, self._unsaved = time.monotonic() - results.run.wall_s, False
         self._saving, self._pruning = _Chore(self._save), _Chore(cache.prune)
@@ -84,7 +84,9 @@ class Recorder:
             if result.cell.search is None:  # It got nowhere this time, so what it had stands.
                 return
             self.earlier = without(self.earlier, {key})
-        self._added.append(result)
+        if result.cell.search:  # A second pass may go on with it.
+            self._unfinished.add(key)
+        self._added[key] = result
         if not self.writes:
             return
         self._unsaved = True
@@ -97,6 +99,9 @@ class Recorder:
             self._unsaved = True
             self._saving.do_if_due()
         self._pruning.do_if_due()
+
+    def so_far(self) -> Results:
+        return _joined(self.earlier, list(self._added.values()))
 
     def flush(self) -> None:
         """Bring `results.json` up to date as a run is cut short, if the disk allows."""
@@ -151,7 +156,7 @@ class Recorder:
         return results
 
     def _results(self, complete: bool) -> Results:
-        results = _joined(self.earlier, self._added)
+        results = self.so_far()
         run = results.run.replace(
             complete=complete,
             wall_s=round(time.monotonic() - self._started, 3),

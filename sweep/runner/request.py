@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import combine, parse_flags, suits
 from sweep.flags.settings import session_settings
+from sweep.models.dims import Dims, one_size, split_dims
 from sweep.models.samples import SamplesArgument
 from sweep.models.samples.spool import Spool, spool
 from sweep.models.sources import ModelRef, unique_names
@@ -29,6 +31,7 @@ from sweep.objective import Objective
 from sweep.plan import NAMED_HYPOTHESES
 from sweep.protocol import AUTO, Protocol
 from sweep.runner.loop import TUNE, Order
+from sweep.runner.sizes import at_each_size, axes_reader, require_known
 from sweep.targets import TARGETS, get_target, installed_targets
 from sweep.usercode import UserFunction
 from sweep.worker.runtimes import get_runtime
@@ -50,7 +53,7 @@ class Request:
     baseline: Sequence[str] = ()
     protocol: Mapping[str, Any] = field(default_factory=dict)
     """What overrides the catalog's; None does not."""
-    dims: Mapping[str, int] = field(default_factory=dict)
+    dims: Dims = field(default_factory=dict)
     inputs: PathLike | None = None
     op_libraries: Sequence[PathLike] = ()
     force: bool = False
@@ -71,9 +74,8 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     targets = named or catalog.targets or tuple(installed_targets())
     hypotheses = _hypotheses(request, catalog, targets)
     baselines = _baselines(request, catalog, targets)
-    count = len(catalog.models) * sum(len(table or ()) + 1 for table in hypotheses.values())
-    if count > MAX_TRIALS:
-        raise SweepError(f"{count} trials are over the limit of {MAX_TRIALS}. Split the catalog.")
+    trials = {target: len(table or ()) + 1 for target, table in hypotheses.items()}
+    _require_few(len(catalog.models) * sum(trials.values()))  # Before any model is read.
     _require_runtimes(
         [*baselines.values(), *(f for t in hypotheses.values() for f in (t or {}).values())]
     )
@@ -82,13 +84,13 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     options = replace(request.options, protocol=override(protocol, request.protocol))
     if kind == "nightly" and options.protocol.objective is not Objective.LATENCY:
         raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
-    entries = with_inputs(catalog.models, request)
+    cells = _cells(_with_inputs(catalog.models, request), targets, request.dims)
+    _require_few(sum(trials[target] for _, target in cells))
     tasks = [
         CellTask(
             entry, t, options, baselines[t], hypotheses[t], request.force, t in named, tuning=tuning
         )
-        for entry in entries
-        for t in targets
+        for entry, t in cells
     ]
     return Order(
         kind,
@@ -96,13 +98,37 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
         options,
         catalog.name,
         any_target=not named and not catalog.targets,
-        budget_s=_search_budget_s(request, len(entries))
+        budget_s=_search_budget_s(request, len({entry.name for entry, _ in cells}))
         if kind == TUNE
         else parse_budget(request.budget),
         resume=request.resume,
         shard=request.shard,
         scheduler=request.scheduler,
     )
+
+
+def _require_few(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise SweepError(f"{trials} trials are over the limit of {MAX_TRIALS}. Split the catalog.")
+
+
+def _cells(
+    entries: Sequence[ModelEntry], targets: Sequence[str], dims: Dims
+) -> list[tuple[ModelEntry, str]]:
+    """Each model at each of its sizes, with a target. A target's own file may have other axes."""
+    axes_of = axes_reader()
+    files = [(e, target, e.sources.get(target, e.source)) for e in entries for target in targets]
+    names = dict.fromkeys((*dims, *(name for entry in entries for name in entry.size_lists)))
+    require_known(names, dict.fromkeys(source for _, _, source in files), axes_of)
+    cells = [
+        (sized, target)
+        for entry, target, source in files
+        for sized in at_each_size(entry, axes_of(source), TARGETS[target])
+    ]
+    for (name, _), count in Counter((e.name, target) for e, target in cells).most_common(1):
+        if count > 1:
+            raise SweepError(f"'{name}' names a model, and a size of another. Rename one.")
+    return cells
 
 
 def _tuning(kind: str, request: Request, catalog: Catalog) -> Tuning | None:
@@ -124,14 +150,20 @@ def override(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:
 
 
 def with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:
+    """For a command that takes one size."""
+    found = _with_inputs(entries, request)
+    require_known(one_size(request.dims), (entry.source for entry in found), axes_reader())
+    return found
+
+
+def _with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:
     """What the command line says of inputs and limits goes over what the catalog does."""
     inputs, preprocessor = _found(request.inputs, "inputs"), _found(request.preprocessor, "file")
     samples, limits = _samples(request.samples), parse_limits(request.accuracy or ())
     libraries = [str(Path(library).absolute()) for library in request.op_libraries]
     return [
         replace(
-            entry,
-            dims={**entry.dims, **request.dims},
+            _with_dims(entry, request.dims),
             inputs=inputs or entry.inputs,
             op_libraries=(*entry.op_libraries, *libraries),
             samples=samples or entry.samples,
@@ -140,6 +172,11 @@ def with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEn
         )
         for entry in entries
     ]
+
+
+def _with_dims(entry: ModelEntry, given: Dims) -> ModelEntry:
+    dims, size_lists = split_dims({**entry.dims, **entry.size_lists, **given})
+    return replace(entry, dims=dims, size_lists=size_lists)
 
 
 def _samples(given: SamplesArgument | None) -> Path | Spool | None:

@@ -16,7 +16,17 @@ from sweep.targets.device import State
 from sweep.workspace import Workspace
 
 # Left out while unused, so that a run of the first release can still be resumed.
-_LATER_FIELDS = ("copy", "rivals", "tuning", "samples", "preprocessor", "limits")
+_LATER_FIELDS = (
+    "copy",
+    "rivals",
+    "tuning",
+    "samples",
+    "preprocessor",
+    "limits",
+    "size_lists",
+    "family",
+    "phase_dims",
+)
 
 
 def fingerprint(tasks: Sequence[CellTask]) -> str:
@@ -80,14 +90,14 @@ def _untouched(cell: Cell) -> bool:
 def _require_unchanged(results: Results, tasks: Sequence[CellTask]) -> None:
     cells = {(cell.model, cell.target): cell for cell in results.cells if cell.content}
     for task in (task for task in tasks if task.key in cells):
-        if what := _change(task, cells[task.key]):
+        if what := what_changed(task, cells[task.key]):
             raise SweepError(
                 f"Cannot resume the run {results.run.id}: {what} changed. "
                 "Restore it, or run without --resume."
             )
 
 
-def _change(task: CellTask, cell: Cell) -> str | None:
+def what_changed(task: CellTask, cell: Cell) -> str | None:
     try:
         model = model_of(task)
     except ModelError:

@@ -27,6 +27,8 @@ class Space:
     """The small changes to try on top of these flags. Finding them takes time, so it is put off."""
     layers: Callable[[Flags], Sequence[Layer]] = lambda _flags: ()
     """Those that a recipe converts. Ranking them takes time too."""
+    at_other_sizes: tuple[Flags, ...] = ()
+    """What has won there in this run. The answer needs each one's figure at this size."""
 
 
 @dataclass(frozen=True)

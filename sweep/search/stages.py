@@ -35,6 +35,7 @@ def next_round(space: Space, standing: Standing) -> Round | None:
 
 
 def _stages(space: Space, standing: Standing) -> Stage:
+    standing = yield Round("what won at another size", space.at_other_sizes)
     if space.settled is not None:
         # The weights may be other ones now, and need no layer kept.
         plain = tuple(flag for flag in space.settled if not keeps_layer(flag))

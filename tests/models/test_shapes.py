@@ -65,3 +65,25 @@ def test_pinning_fixes_inputs_and_inner_values():
 def test_any_label_gives_a_size_or_none(label):
     size = evaluate(label, {"a": 3})
     assert size is None or size >= 0
+
+
+@pytest.mark.parametrize("past", ["past_sequence_length", "p"])
+def test_the_last_axis_of_an_attention_cache_is_its_head_size(past):
+    cache = f"float[b, 2, {past}, kv_cache_dim]"
+    model = parse(
+        f"""g (float[b, seq, 80] x, {cache} k, {cache} v, int32[b] lengths, int32 total)
+        => (float[] y) {{
+        a, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 6, kv_num_heads = 2>(
+            x, , , k, v, lengths, total)
+        y = MatMul(a, w) }}""",
+        w=(48, 5),
+    )
+    assert input_shapes(model, {"past": 3})["k"] == (1, 2, 3, 8)
+
+
+def test_a_cache_grows_along_the_axis_that_the_graph_appends_to():
+    model = parse(
+        """g (float[b, 2, 4, seq] new, float[b, 2, cache_dim, n] k) => (float[] y, float[] k2) {
+        k2 = Concat<axis = -1>(k, new) y = Relu(k2) }"""
+    )
+    assert input_shapes(model, {})["k"] == (1, 2, 4, 127)

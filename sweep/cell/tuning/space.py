@@ -52,6 +52,7 @@ def space_of(task: CellTask, setup: Setup, workers: Workers, plan: Plan) -> Spac
         recipes,
         levers,
         layers,
+        task.tuning.winners if task.tuning else (),
     )
 
 

@@ -1,0 +1,83 @@
+"""The answer for a model at two sizes, where `a` wins at the first and `b` at the second."""
+
+from pathlib import PurePosixPath
+
+import pytest
+
+from sweep.check.accuracy import Accuracy
+from sweep.report.answer import CellView
+from sweep.report.shipping import answers
+from sweep.results.records import BASELINE, Cell, Champion, Searched, Status, Trial
+
+
+def view(size, winner, ratios, pinned=False, **other):
+    """`other` changes the trial that did not win."""
+    key = {"model": f"m[n={size}]", "target": "cpu"}
+    trials = [Trial(**key, hypothesis=BASELINE, status=Status.TIMED, median_ms=size)]
+    for name, ratio in ratios.items():
+        raced = {"status": Status.TIMED, "ratio": ratio, "search": Searched(ratio=ratio)}
+        fields = raced if name == winner else raced | other
+        trials.append(Trial(**key, hypothesis=name, flags=(name,), **fields))
+    best = Champion(
+        **key,
+        hypothesis=winner,
+        flags=() if winner == BASELINE else (winner,),
+        ratio=ratios.get(winner, 1.0),
+        median_ms=size * ratios.get(winner, 1.0),
+        path=f"champions/{size}/model/m.onnx",
+        pinned=pinned,
+        recommended=True,
+    )
+    cell = Cell(**key, family="m", dims={"n": size})
+    return CellView(cell, tuple(trials), (best,), ())
+
+
+def said(*views):
+    found = answers(views, PurePosixPath(), 0.03)
+    sizes = " ".join(text for answer in found for label, text in answer.lines if label == "Sizes")
+    return [(answer.model, answer.folder) for answer in found], sizes
+
+
+A, B = "threads=1", "threads=2"
+MISSED = Accuracy(samples=9, held_out=False, origin="samples", meets=False)
+APART = [("m[n=1]", "champions/1"), ("m[n=8]", "champions/8")]
+
+
+def test_one_folder_where_a_winner_is_within_the_threshold_everywhere():
+    folders, sizes = said(view(1, A, {A: 0.5, B: 0.9}), view(8, B, {A: 0.51, B: 0.5}))
+    assert folders == [("m", "champions/1")]
+    assert sizes == "At n=8: about +2.0% against the best there."
+
+
+@pytest.mark.parametrize(
+    ("ratios", "other", "text"),
+    [
+        ({A: 0.6}, {}, "loses: about +20.0%"),
+        ({}, {}, "was not tried"),
+        ({A: 0.5}, {"status": Status.SKIPPED}, "was not tried"),
+        ({A: 0.5}, {"status": Status.WRONG_OUTPUT}, "computes wrong outputs"),
+        ({A: 0.4}, {"accuracy": MISSED}, "misses the limit"),
+        ({A: 0.4}, {"search": Searched(ratio=0.4, upheld=False)}, "was not confirmed"),
+    ],
+)
+def test_otherwise_each_size_has_its_folder_and_the_reason(ratios, other, text):
+    folders, sizes = said(view(1, A, {A: 0.5, B: 0.9}), view(8, B, {B: 0.5, **ratios}, **other))
+    assert folders == APART
+    assert f"At n=8, this choice {text}" in sizes
+    assert "At n=1, this choice loses: about +80.0%" in sizes
+
+
+def test_a_pinned_model_serves_one_size_whatever_its_flags():
+    folders, sizes = said(*(view(size, A, {A: 0.5}, pinned=True) for size in (1, 8)))
+    assert (folders, "runs at this size alone" in sizes) == (APART, True)
+
+
+def test_a_size_without_a_champion_is_not_answered_for():
+    broken = CellView(Cell(model="m[n=9]", family="m", target="cpu", error="No."), (), (), ())
+    assert said(view(1, A, {A: 0.5}), view(8, A, {A: 0.5}), broken)[0] == APART
+
+
+def test_the_baseline_loses_where_something_else_is_confirmed():
+    folders, sizes = said(view(1, BASELINE, {B: 1.2}), view(8, B, {B: 0.5}))
+    assert folders == [("m[n=1]", None), APART[1]]
+    assert "At n=8, this choice loses: about +100.0%" in sizes

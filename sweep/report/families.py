@@ -11,6 +11,7 @@ from sweep.results.records import Cell, Champion, Status, Trial
 
 Won = tuple[CellView, Champion]
 """A cell, and the champion that it recommends."""
+_UNSCORED = "has no measured accuracy"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def elsewhere(winner: Won, family: Sequence[Won], threshold: float) -> Iterator[
         if shown.is_within(threshold):
             yield f"At {shown.size}, this choice is as good as the best."
         elif shown.ratio and shown.ratio > 1 + threshold:
-            also = f", and {shown.obstacle}" if shown.obstacle else ""
+            also = "" if shown.obstacle in (None, _UNSCORED) else f", and {shown.obstacle}"
             loss = f"about {change(shown.ratio)} against the best there"
             yield f"At {shown.size}, this choice loses: {loss}{also}."
         else:
@@ -122,5 +123,5 @@ def _obstacle(view: CellView, trial: Trial, exact: bool) -> str | None:
     if trial.search and trial.search.upheld is False:
         return "was not confirmed"
     if not (exact or trial.hypothesis in REFERENCES or (accuracy and accuracy.meets)):
-        return "has no measured accuracy"
+        return _UNSCORED
     return None

@@ -66,10 +66,12 @@ def try_round(
     if passed and not setup.preflight:
         workers.close()
         timed = race(setup, anchor, passed)
+    # What only ties here may win at another size, and then serves both if it is accurate enough.
+    margin = -standing.threshold if cell.family and base is None else 0
     for step in steps:
         trial = _record(cell, setup, step, tried, timed, leader)
         needed = not standing.is_fit(standing.leader) and tried.candidate(trial)
-        if (standing.beats(trial, base or standing.baseline, by=0) or needed) and is_upheld(
+        if (standing.beats(trial, base or standing.baseline, by=margin) or needed) and is_upheld(
             trial
         ) is None:
             trial = _scored(cell, setup, workers, step, tried, trial)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 MISSED_LIMIT = 4
 """The exit status for wrong outputs, or for an accuracy under its limit."""
 INTERRUPTED = 130
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class SweepError(Exception):
@@ -25,6 +26,11 @@ class MachineError(SweepError):
     """This machine is at fault, as with a full disk. Never a result about a model or a flag."""
 
     exit_status = 1
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode("ascii"), text)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -33,6 +33,7 @@ from sweep.models.snapshot import model_bytes
 from sweep.report.progress import Progress
 from sweep.timing.measurement import Measurement, time_candidates
 from sweep.worker.deadline import OutOfTime, time_left_s, time_limit
+from sweep.worker.logs import tidy_logs
 
 Stages = Callable[[CellTask, Setup, Workers, Plan, Path, Progress], CellResult]
 """What is done with a planned cell. Its files go into the folder."""
@@ -86,7 +87,7 @@ def run_cell(
     except SweepError as error:
         result = not_run(task, Status.FAILED, str(error), error=True)
     finally:
-        _drop_empty_logs(logs_of(task, folder))
+        tidy_logs(logs_of(task, folder))
     return result.finished(device=device, wall_s=round(time.monotonic() - start, 3))
 
 
@@ -136,12 +137,3 @@ def _time(setup: Setup, checks: Checks, progress: Progress) -> Measurement:
         with suppress(OutOfTime):
             return time_candidates(setup, baseline, checks.passed[1:], advance)
     return Measurement()
-
-
-def _drop_empty_logs(logs: Path) -> None:
-    with suppress(OSError):
-        for log in logs.iterdir():
-            if not log.stat().st_size:
-                log.unlink()
-        logs.rmdir()
-        logs.parent.rmdir()

@@ -22,10 +22,17 @@ def accuracy_text(accuracy: Accuracy | None) -> str:
 
 def brief_accuracy(accuracy: Accuracy) -> str:
     """For a table or a line of progress: no interval, and the error only if it is all there is."""
+    text = main_figures(accuracy)
+    doubts = ["generated inputs"] * (accuracy.origin is Provenance.GENERATED)
+    doubts += ["seeded weights"] * accuracy.seeded_weights
+    return f"{text} ({', '.join(doubts)})" if doubts else text
+
+
+def main_figures(accuracy: Accuracy) -> str:
+    """Only for use beside its `basis`."""
     figures = _figures(accuracy)
     shown = [figure for figure in figures if figure[0] != ERROR] or figures
-    text = ", ".join(f"{label} {show(value)}" for _, label, value, show in shown)
-    return text + " (generated inputs)" * (accuracy.origin is Provenance.GENERATED)
+    return ", ".join(f"{label} {show(value)}" for _, label, value, show in shown)
 
 
 def accuracy_columns(accuracy: Accuracy | None) -> dict[str, str]:

@@ -10,7 +10,7 @@ from sweep.check.placement import Placement
 from sweep.knowledge.observations import more_fallback
 from sweep.objective import Objective
 from sweep.protocol import Protocol
-from sweep.report.text import change
+from sweep.report.gain import short_flags
 from sweep.results.digest import FAULTS
 from sweep.results.records import (
     BASELINE,
@@ -29,6 +29,15 @@ from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
 REFERENCES = (BASELINE, SAFE_BASELINE, CONTROL)
+MEANINGS = {
+    "emulated": "no real device ran it, so it says nothing about speed",
+    "seeded weights": "the graph is real and its weights are generated, so its accuracy is not "
+    "the trained model's",
+    "void": "a second copy of the baseline differed from the first, so no verdict stands",
+    "not interleaved": "the trials were timed one after another, so drift may pass for a change",
+}
+"""Of those of a cell's marks that do not speak for themselves."""
+_NOT_RUN = (Status.SKIPPED, Status.UNAVAILABLE)
 _SMALL_PERCENT = 10
 Row = TypeVar("Row", Trial, Champion, Alarm)
 
@@ -65,6 +74,12 @@ class CellView:
     def baseline(self) -> Trial | None:
         """What the others are compared with."""
         return next((t for t in self.trials if t.status in (Status.TIMED, Status.ESTIMATED)), None)
+
+    @property
+    def recommended(self) -> list[Champion]:
+        """One at most. The first release marked none, and recommended the exact one."""
+        marked = [best for best in self.champions if best.recommended]
+        return (marked or [best for best in self.champions if best.exact])[:1]
 
     @property
     def frontier(self) -> list[Trial]:
@@ -105,19 +120,21 @@ class CellView:
         """The hypotheses that did not run, by reason."""
         names = defaultdict(list)
         for trial in self.trials:
-            if trial.status in (Status.SKIPPED, Status.UNAVAILABLE):
+            if trial.status in _NOT_RUN:
                 names[trial.reason or ""].append(trial.hypothesis)
         return names
 
 
 @dataclass(frozen=True)
 class Concern:
-    """Something to read before the rest."""
+    """Something that must not be missed."""
 
     label: str
     where: str
     text: str
     severe: bool = True
+    leads: bool = False
+    """It is about what is shipped today, so it goes above the answer."""
 
 
 def cell_views(results: Results) -> list[CellView]:
@@ -163,19 +180,20 @@ def regressions(views: list[CellView]) -> list[tuple[CellView, Trial]]:
     return sorted(found, key=lambda p: (p[1].status is not Status.WRONG_OUTPUT, -(p[1].ratio or 0)))
 
 
-def champions(views: list[CellView], exact: bool) -> list[tuple[CellView, Champion]]:
-    """The largest gain first."""
-    found = [(view, best) for view in views for best in view.champions if best.exact == exact]
-    return sorted(found, key=lambda pair: pair[1].ratio or 1)
-
-
 def headline(views: list[CellView]) -> str:
-    timed = [view for view in views if any(trial.median_ms for trial in view.trials)]
-    gains = sum(any((best.ratio or 1) < 1 for best in view.champions) for view in views)
+    """How much was tried, and how much of it went wrong."""
+    tried = sum(
+        trial.hypothesis not in REFERENCES and trial.status not in _NOT_RUN
+        for view in views
+        for trial in view.trials
+    )
+    if not tried:
+        return "Nothing was tried beside the baseline." if views else "This run has no trials."
+    models = len({view.cell.model for view in views})
+    targets = ", ".join(dict.fromkeys(view.cell.target for view in views if view.baseline))
+    where = f" for {models} models" * (models > 1) + f" on {targets}" * bool(targets)
     harms = len(regressions(views))
-    parts = [f"{len(timed)} of {len(views)} cells timed"]
-    parts += [f"{gains} with a faster configuration"] if gains else []
-    return f"{', '.join(parts)}. Hypotheses that regressed: {harms}."
+    return f"Tried {tried} configuration{'s' * (tried > 1)}{where}; {harms or 'none'} did harm."
 
 
 def devices(views: list[CellView]) -> list[str]:
@@ -201,12 +219,21 @@ def concerns(views: list[CellView]) -> list[Concern]:
     alarms.sort(key=lambda pair: pair[1].kind == "slower")
     void = "The control differed from the baseline, so no verdict stands. Run it again."
     return [
-        *(Concern(_fault_label(fault), v.title, fault.reason or "") for v, fault in faults),
-        *(Concern("Alarm", v.title, alarm.summary) for v, alarm in alarms if alarm.confirmed),
+        *(Concern(_fault_label(f), v.title, f.reason or "", leads=True) for v, f in faults),
+        *(Concern("Alarm", v.title, a.summary, leads=True) for v, a in alarms if a.confirmed),
         *(Concern("Not swept", v.title, v.cell.error) for v in views if v.cell.error),
         *(Concern("Unconfirmed", v.title, a.summary, False) for v, a in alarms if not a.confirmed),
         *(Concern("Void", v.title, void, False) for v in views if v.cell.void),
     ]
+
+
+def warnings(views: list[CellView]) -> dict[str, list[str]]:
+    """Each warning, with the cells that gave it."""
+    cells = defaultdict(list)
+    for view in views:
+        for warning in view.cell.warnings:
+            cells[warning].append(view.title)
+    return cells
 
 
 def _repeats_fault(view: CellView, alarm: Alarm) -> bool:
@@ -223,14 +250,20 @@ def flags_text(flags: tuple[str, ...]) -> str:
     return " + ".join(flags) or "the baseline"
 
 
-def change_text(ratio: float | None, interval: Interval | None) -> str:
-    if ratio is None:
-        return ""
-    return change(ratio) + (f" [{change(interval[0])}, {change(interval[1])}]" if interval else "")
+def trial_name(trial: Trial) -> str:
+    """A search numbers its trials, so their flags say more."""
+    return short_flags(trial.flags) if trial.search and trial.flags else trial.hypothesis
+
+
+def is_raced(trial: Trial) -> bool:
+    """A search timed it briefly, to rank it: it has a ratio, but no interval and no verdict."""
+    return bool(trial.search and trial.flags and trial.ratio and not trial.ratio_ci)
 
 
 def plain_word(trial: Trial) -> str:
     """The verdict or its bound where there is one, else the status."""
+    if is_raced(trial):
+        return "only raced"
     if within := bound(trial.verdict, trial.ratio_ci, trial.reason):
         return within
     return str(trial.verdict or trial.status).replace("no_op", "no-op").replace("_", " ")

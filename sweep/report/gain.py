@@ -52,11 +52,15 @@ def size_text(size_mb: float) -> str:
 
 
 def short_flags(flags: Sequence[str]) -> str:
+    return " ".join(folded(flags))
+
+
+def folded(flags: Sequence[str]) -> list[str]:
     """With a count in place of a list of layers."""
     kept = Counter(flag.partition("=")[0] for flag in flags if keeps_layer(flag))
     many = {name: count for name, count in kept.items() if count > _MOST_LAYERS_NAMED}
     named = [flag for flag in flags if flag.partition("=")[0] not in many]
-    return " ".join([*named, *(f"{name}=({count} layers)" for name, count in many.items())])
+    return [*named, *(f"{name}=({count} layers)" for name, count in many.items())]
 
 
 def best_so_far(trial: Trial, objective: Objective) -> str:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import jinja2
@@ -13,9 +13,11 @@ from sweep.documents import parse, read_json
 from sweep.errors import SweepError
 from sweep.files import safe_name, write_atomic
 from sweep.knowledge.promotion import Proposal, proposals
-from sweep.report import answer, html_figures
+from sweep.report import accuracy, answer, choices, gain, html_figures
 from sweep.report.answer import CellView
-from sweep.report.text import change, duration
+from sweep.report.conclusion import for_every_model
+from sweep.report.html_tradeoff import speed_against_accuracy
+from sweep.report.text import change, change_parts, duration, printable
 from sweep.results.digest import digest_of, read_digest
 from sweep.results.history import read_each, refuse_stored
 from sweep.results.records import Results
@@ -48,19 +50,38 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sweep.report"),
         autoescape=True,
+        finalize=_printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"change": change, "duration": duration}
+    environment.filters |= {
+        "change": change,
+        "change_parts": change_parts,
+        "duration": duration,
+        "size": gain.size_text,
+        "speed_up": gain.speed_up,
+        "gain": gain.gain_text,
+        "folded": gain.folded,
+        "accuracy_text": accuracy.accuracy_text,
+        "accuracy_figures": accuracy.main_figures,
+        "basis": accuracy.basis,
+    }
     return environment.get_template("report.html.j2")
+
+
+def _printable(value: object) -> object:
+    """Markup is the page's own, and the text in it has passed here already."""
+    return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
 def _content(results: Results, folder: Path, workspace: Workspace | None) -> dict[str, Any]:
     views = answer.cell_views(results)
     unread: list[str] = []
-    targets = dict.fromkeys(view.cell.target for view in views)
+    comparing = results.run.kind == "compare"
+    trades = filter(None, (choices.trade_off(view, comparing) for view in views))
+    targets = dict.fromkeys(view.cell.target for view in views if not comparing)
     maps = {t: html_figures.heat_maps([v for v in views if v.cell.target == t]) for t in targets}
     plots = [
         (
@@ -74,6 +95,10 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
         "results": results,
         "views": views,
         "answer": answer,
+        "answers": for_every_model(results, PurePosixPath(*folder.resolve().parts[1:][-2:])),
+        "comparing": comparing,
+        "trade_offs": [(trade, speed_against_accuracy(trade)) for trade in trades],
+        "across_targets": {} if comparing else choices.across_targets(views),
         "heat_maps": {target: figures for target, figures in maps.items() if figures},
         "plots": plots,
         "trends": _trends(results, views, workspace, unread) if workspace else [],

@@ -4,6 +4,7 @@ Colours are the page's CSS variables, and each one is backed by a symbol, a dash
 """
 
 import html
+import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,8 @@ from itertools import cycle, pairwise
 from statistics import median
 from typing import Any
 
-from sweep.report.answer import REFERENCES, CellView, change_text, outcome, plain_word
-from sweep.report.text import change
+from sweep.report.answer import REFERENCES, CellView, outcome, plain_word, trial_name
+from sweep.report.text import change, change_text, printable
 from sweep.results.digest import FAULTS
 from sweep.results.records import BASELINE, CONTROL, Status, Trial
 from sweep.results.trends import Point
@@ -33,16 +34,21 @@ _POINTS_A_SESSION = 25
 _COLUMNS = 10
 
 
-def _text(text: str) -> str:
+def label(text: str) -> str:
     """Plotly reads tags and links in its labels."""
-    return html.escape(text, quote=False)
+    return html.escape(printable(text), quote=False)
+
+
+def hover(*paragraphs: str) -> str:
+    rows = (row for text in paragraphs for row in textwrap.wrap(text, 48, max_lines=8))
+    return "<br>".join(map(label, rows))
 
 
 def _wrapped(text: str, width: int, most: int) -> str:
     """Up to `most` lines, broken after a separator where there is one."""
     lines = re.findall(rf".{{1,{width}}}$|.{{3,{width - 1}}}[-_/ ]|.{{1,{width}}}", text)
     kept = [*lines[: most - 1], _clipped("".join(lines[most - 1 :]), width)]
-    return "<br>".join(_text(line) for line in kept if line)
+    return "<br>".join(label(row) for row in kept if row)
 
 
 def _clipped(text: str, width: int) -> str:
@@ -96,7 +102,8 @@ def _heat_map(views: Sequence[CellView], names: Sequence[str]) -> Figure:
 
 
 def _tried(view: CellView) -> dict[str, Trial]:
-    trials = (trial for trial in view.trials if trial.status is not Status.UNAVAILABLE)
+    """A search's numbered trials are not the same from one model to the next."""
+    trials = (t for t in view.trials if t.status is not Status.UNAVAILABLE and not t.search)
     return {trial.hypothesis: trial for trial in trials if trial.hypothesis not in REFERENCES}
 
 
@@ -109,8 +116,8 @@ def _tile(trial: Trial | None, view: CellView) -> dict[str, Any]:
         return {"z": None, "text": "", "hovertext": ""}
     tint, text = _tile_face(trial, view)
     detail = trial.reason or change_text(trial.ratio, trial.ratio_ci)
-    hover = [f"{trial.hypothesis}: {outcome(trial)}", *textwrap.wrap(detail, 60, max_lines=6)]
-    return {"z": _TINTS.index(tint), "text": text, "hovertext": "<br>".join(map(_text, hover))}
+    said = hover(f"{trial.hypothesis}: {outcome(trial)}", detail)
+    return {"z": _TINTS.index(tint), "text": text, "hovertext": said}
 
 
 def _tile_face(trial: Trial, view: CellView) -> tuple[str, str]:
@@ -132,24 +139,33 @@ def _tile_face(trial: Trial, view: CellView) -> tuple[str, str]:
 
 def intervals(view: CellView) -> Figure | None:
     """Each trial's ratio and interval, over a band that is the control's: the noise floor."""
-    trials = [trial for trial in view.trials if trial.ratio and trial.hypothesis != BASELINE]
+    trials = [trial for trial in view.trials if trial.ratio_ci and trial.hypothesis != BASELINE]
     if not trials:
         return None
     trials.sort(key=lambda trial: (trial.hypothesis != CONTROL, trial.ratio))
     ends = [-0.6, len(trials) - 0.4]
-    data = [_line([1, 1], ends, "ink", "solid", width=1) | {"hoverinfo": "skip"}]
+    data = [line([1, 1], ends, "ink", "solid", width=1) | {"hoverinfo": "skip"}]
     if trials[0].hypothesis == CONTROL and trials[0].ratio_ci:
         data.insert(0, _band(*trials[0].ratio_ci, ends))
     data += [_interval(trial, row) for row, trial in enumerate(trials)]
-    labels = [_text(_clipped(trial.hypothesis, 30)) for trial in trials]
+    labels = [_wrapped(trial_name(trial), 26, 3) for trial in trials]
+    row_height = 24 + 12 * max(text.count("<br>") for text in labels)
     layout = {
-        "height": max(240, 70 + 24 * len(trials)),
+        "height": max(240, 70 + row_height * len(trials)),
         "showlegend": False,
-        "xaxis": {"type": "log", "ticksuffix": "×", "minorloglabels": "complete", "nticks": 7}
-        | _titled("latency over the baseline's; left is faster"),
+        "xaxis": {"type": "log", "ticksuffix": "×", "tickvals": _ticks(trials)}
+        | titled(f"{view.cell.objective.noun}; left is better"),
         "yaxis": _labelled(labels) | {"range": ends[::-1]},
     }
     return {"data": data, "layout": layout}
+
+
+def _ticks(trials: Sequence[Trial]) -> list[float]:
+    """Few enough for a phone, evenly spaced on a log axis, with 1 among them."""
+    ends = [0.0, *(math.log(end) for trial in trials for end in trial.ratio_ci or () if end > 0)]
+    step = max(max(ends) - min(ends), 0.004) / 3
+    digits = 2 if step > 0.1 else 3 if step > 0.01 else 4
+    return [float(f"{math.exp(step * n):.{digits}g}") for n in range(-3, 4)]
 
 
 def _band(low: float, high: float, ends: Sequence[float]) -> Figure:
@@ -174,17 +190,17 @@ def _interval(trial: Trial, row: int) -> Figure:
         "mode": "markers",
         "marker": {"symbol": symbol, "size": 11} | paint,
         "error_x": {"array": [high - ratio], "arrayminus": [ratio - low], "width": 3} | paint,
-        "hovertext": f"{outcome(trial)} {change_text(ratio, trial.ratio_ci)}",
+        "hovertext": hover(trial_name(trial), outcome(trial), change_text(ratio, trial.ratio_ci)),
         "hoverinfo": "text",
     }
 
 
-def _line(x: Sequence[Any], y: Sequence[Any], colour: str, dash: str, width: float = 1.6) -> Figure:
-    line = {"color": f"var(--{colour})", "dash": dash, "width": width}
-    return {"x": x, "y": y, "mode": "lines", "line": line}
+def line(x: Sequence[Any], y: Sequence[Any], colour: str, dash: str, width: float = 1.6) -> Figure:
+    style = {"color": f"var(--{colour})", "dash": dash, "width": width}
+    return {"x": x, "y": y, "mode": "lines", "line": style}
 
 
-def _titled(text: str) -> dict[str, Any]:
+def titled(text: str) -> dict[str, Any]:
     return {"title": {"text": text}}
 
 
@@ -197,11 +213,11 @@ def latency(view: CellView, samples: Mapping[str, Sequence[Sequence[float]]]) ->
         colour = _LINE_COLOURS.get(trial.verdict or Verdict.SAME, "other")
         style = _REFERENCE_LINES.get(trial.hypothesis) or (colour, next(dashes))
         shown = trial.hypothesis in REFERENCES or trial.verdict in DIFFERENT
-        name = _text(_clipped(trial.hypothesis, 24))
-        line = _line(*_thinned(sessions), *style)
-        data.append(line | {"name": name, "visible": shown or "legendonly"})
-    xaxis = {"dtick": 1} | _titled("sessions, in run order")
-    layout = {"height": max(240, 70 + 24 * (len(data) - 1)), "xaxis": xaxis, "yaxis": _titled("ms")}
+        name = label(_clipped(trial.hypothesis, 24))
+        trace = line(*_thinned(sessions), *style)
+        data.append(trace | {"name": name, "visible": shown or "legendonly"})
+    xaxis = {"dtick": 1} | titled("sessions, in run order")
+    layout = {"height": max(240, 70 + 24 * (len(data) - 1)), "xaxis": xaxis, "yaxis": titled("ms")}
     return {"data": data, "layout": layout} if data else None
 
 
@@ -221,14 +237,14 @@ def _thinned(sessions: Sequence[Sequence[float]]) -> tuple[list[float], list[flo
 
 def trend(points: Sequence[Point]) -> Figure:
     """The baseline and the champion by date; a dotted line where a version changed."""
-    dates = [_text(point.started) for point in points]
+    dates = [label(point.started) for point in points]
     series: dict[str, tuple[list[float | None], str, str, str]] = {
         "baseline": ([point.baseline_ms for point in points], "ink", "solid", "circle"),
         "champion": ([point.champion_ms for point in points], "good", "dash", "diamond"),
     }
     mode = "lines+markers" if len(points) <= 40 else "lines"
     data = [
-        _line(dates, [ms and float(f"{ms:.4g}") for ms in values], colour, dash)
+        line(dates, [ms and float(f"{ms:.4g}") for ms in values], colour, dash)
         | {"name": name, "mode": mode, "marker": {"symbol": symbol}}
         for name, (values, colour, dash, symbol) in series.items()
     ]
@@ -243,6 +259,6 @@ def trend(points: Sequence[Point]) -> Figure:
         "shapes": shapes,
         "legend": {"orientation": "h", "y": 1.2},
         "xaxis": {"type": "date", "nticks": 5},
-        "yaxis": {"rangemode": "tozero"} | _titled("ms"),
+        "yaxis": {"rangemode": "tozero"} | titled("ms"),
     }
     return {"data": data, "layout": layout}

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from sweep.report.answer import CellView, cell_views, change_text, outcome
-from sweep.report.text import printable
+from sweep.report.answer import CellView, cell_views, outcome
+from sweep.report.text import change_text, printable
 from sweep.results.records import Results, Status
 
 _NOT_RUN = (Status.SKIPPED, Status.NO_OP, Status.UNAVAILABLE, Status.PLANNED)

@@ -11,7 +11,7 @@ from sweep.knowledge.merging import Merged
 from sweep.knowledge.promotion import Proposal
 from sweep.knowledge.records import Binding, Evidence, Finding, Note
 from sweep.knowledge.why import Explanation
-from sweep.report.text import change, console, printable
+from sweep.report.text import change_text, console, printable
 
 
 def say(text: str, indent: int = 0, style: str | None = None) -> None:
@@ -93,9 +93,8 @@ def _event(event: Evidence) -> str:
     head = " ".join(filter(None, ((event.date or "")[:10], event.status)))
     figures = ""
     if event.ratio is not None and event.ratio_ci:
-        low, high = map(change, event.ratio_ci)
         sessions = len(event.session_medians_ms or ())
-        figures = f"{change(event.ratio)} [{low}, {high}] in {sessions} sessions"
+        figures = f"{change_text(event.ratio, event.ratio_ci)} in {sessions} sessions"
     origin = f"run {event.run}" + (f" on {event.machine}" if event.machine else "")
     details = ", ".join(filter(None, (figures, event.run and origin)))
     return "\n".join(filter(None, (f"{head}: {event.note}" if head else event.note, details)))

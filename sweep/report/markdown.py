@@ -3,25 +3,28 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
-from sweep.report.accuracy import accuracy_text
 from sweep.report.answer import (
     CellView,
+    Concern,
     bound,
     cell_views,
-    champions,
-    change_text,
     concerns,
-    flags_text,
     headline,
     outcome,
     regressions,
+    trial_name,
+    warnings,
 )
-from sweep.report.text import duration, printable
-from sweep.results.records import Champion, Results
+from sweep.report.conclusion import for_every_model
+from sweep.report.shipping import Answer
+from sweep.report.text import change_text, duration, printable
+from sweep.results.records import Results
 
 _MAX_ITEMS = 15
+_MAX_LISTED, _MAX_ANSWERS = 3, 20
 # An underscore inside a word starts no emphasis, and flags are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -58,23 +61,39 @@ def summary(results: Results) -> str:
     views, run = cell_views(results), results.run
     urgent = concerns(views)
     state = "needs attention" if any(concern.severe for concern in urgent) else "no alarms"
+    learned = [f"{news.finding} ({news.status}): {news.summary}" for news in results.learned]
+    cautions = [f"{text} ({'; '.join(where)})" for text, where in warnings(views).items()]
     lines = [
         f"# Sweep {escape(run.id)}: {state}",
+        *_section("Attention", [_concern(concern) for concern in urgent if concern.leads]),
+        *_answers(for_every_model(results, PurePosixPath("results", run.id))),
         "",
-        headline(views) + ("" if run.complete else " **The run did not finish.**"),
-        *_section(
-            "Attention", [f"**{c.label}**, {escape(f'{c.where}: {c.text}')}" for c in urgent]
-        ),
-        *_section("Faster than the baseline", _gains(views, exact=True)),
-        *_section("Faster, at a loss of precision", _gains(views, exact=False)),
-        *_section("Hypotheses that did harm", _harms(views)),
-        *_section(
-            "Knowledge",
-            [escape(f"{news.finding} ({news.status}): {news.summary}") for news in results.learned],
-        ),
-        *_section("Warnings", [escape(warning) for warning in run.warnings]),
+        escape(headline(views)) + ("" if run.complete else " **The run did not finish.**"),
+        *_section("Problems", [_concern(concern) for concern in urgent if not concern.leads]),
+        *_section("Configurations that did harm", _harms(views)),
+        *_section("Knowledge", list(map(escape, learned))),
+        *_section("Warnings", list(map(escape, (*run.warnings, *cautions)))),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _concern(concern: Concern) -> str:
+    return f"**{concern.label}**, {escape(f'{concern.where}: {concern.text}')}"
+
+
+def _answers(answers: Sequence[Answer]) -> list[str]:
+    """A list for each of a few models, and else a line."""
+    lines = ["", "## The answer"] * bool(answers) + [""] * (len(answers) > _MAX_LISTED)
+    for answer in answers[:_MAX_ANSWERS]:
+        advice = f"**{escape(f'{answer.model}: {answer.advice}')}**"
+        head = f"{advice}, {escape(answer.folder)}" if answer.folder else advice
+        facts = [escape(f"{label}: {text}") for label, text in answer.lines]
+        if len(answers) <= _MAX_LISTED:
+            lines += ["", head, "", *(f"- {fact}" for fact in facts)]
+        else:
+            lines.append(" ".join([f"- {head}.", *facts]))
+    more = len(answers) - _MAX_ANSWERS
+    return lines + ["", f"The report has {more} more."] * (more > 0)
 
 
 def _section(title: str, items: Sequence[str]) -> list[str]:
@@ -88,31 +107,11 @@ def _item(view: CellView, *parts: str) -> str:
     return f"**{escape(view.title)}**{marks}: {escape(', '.join(filter(None, parts)))}"
 
 
-def _gains(views: list[CellView], exact: bool) -> list[str]:
-    return [
-        _item(
-            view,
-            flags_text(best.flags),
-            change_text(best.ratio, best.ratio_ci),
-            "" if exact else _loss(best),
-            "recommended" if best.recommended and not exact else "",
-        )
-        for view, best in champions(views, exact)
-        if (best.ratio or 1) < 1
-    ]
-
-
-def _loss(champion: Champion) -> str:
-    if champion.accuracy:
-        return accuracy_text(champion.accuracy)
-    return f"loss {champion.precision_loss:.2g}" if champion.precision_loss is not None else ""
-
-
 def _harms(views: list[CellView]) -> list[str]:
     return [
         _item(
             view,
-            trial.hypothesis,
+            trial_name(trial),
             outcome(trial),
             change_text(trial.ratio, trial.ratio_ci) or textwrap.shorten(trial.reason or "", 120),
         )

@@ -44,7 +44,7 @@ def answers(
     families: dict[str, dict[str, list[Won]]] = defaultdict(lambda: defaultdict(list))
     for view in views:
         sizes = families[view.cell.family or view.cell.model]
-        sizes[view.cell.model] += [(view, best) for best in _recommended(view)]
+        sizes[view.cell.model] += [(view, best) for best in view.recommended]
     return [
         answer
         for sizes in families.values()
@@ -85,12 +85,6 @@ def _at_every_size(answer: Answer, common: Won, family: Sequence[Won]) -> Answer
     ]
     advice = f"{answer.advice}, for every size"
     return Answer(view.cell.family or best.model, advice, answer.folder, (*dict.fromkeys(lines),))
-
-
-def _recommended(view: CellView) -> list[Champion]:
-    """The first release marked none, and recommended the exact one."""
-    marked = [best for best in view.champions if best.recommended]
-    return (marked or [best for best in view.champions if best.exact])[:1]
 
 
 def _misses(best: Champion) -> bool:
@@ -144,7 +138,8 @@ def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
         yield "Load", price
     lossless = best.exact and (not best.accuracy or (best.accuracy.error or 0) < _ROUNDING)
     limits = f". The limit is {' and '.join(view.cell.limits)}" if view.cell.limits else ""
-    text = "the same outputs, to rounding" if lossless else accuracy_text(best.accuracy) + limits
+    same = "the same outputs, to rounding" + ", on generated inputs" * (not view.cell.inputs)
+    text = same if lossless else accuracy_text(best.accuracy) + limits
     yield "Accuracy", f"{text}."
     if view.cell.seeded_weights:
         yield "Caution", "The zoo's weights are seeded, not trained: take the flags, not the file."

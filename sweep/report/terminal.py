@@ -11,12 +11,13 @@ from rich.text import Text
 from sweep.objective import Objective
 from sweep.report import tradeoffs
 from sweep.report.accuracy import accuracy_text
-from sweep.report.answer import CellView, bound, cell_views, threshold_of
+from sweep.report.answer import CellView, bound, cell_views
+from sweep.report.conclusion import conclusions
 from sweep.report.families import tokens_text
 from sweep.report.gain import processor_price, short_flags
 from sweep.report.screen import new_table, say, span
-from sweep.report.shipping import Answer, answers
-from sweep.report.text import change, console, duration, printable
+from sweep.report.shipping import Answer
+from sweep.report.text import change, change_parts, console, duration, printable
 from sweep.results.digest import FAULTS
 from sweep.results.records import (
     BASELINE,
@@ -60,7 +61,7 @@ def print_results(results: Results, folder: PurePath | None = None) -> None:
     say(out, (*dict.fromkeys(absent), *results.run.warnings, *_closing(results)))
     if folder:
         out.print(printable(f"Results and report.html: {folder}"), soft_wrap=True)
-        for answer in answers(views, folder, threshold_of(results)):
+        for answer in conclusions(results, folder):
             _print_answer(out, answer)
 
 
@@ -152,7 +153,7 @@ def _timed(trial: Trial) -> tuple[str, ...]:
     ratio = trial.ratio if trial.verdict else None
     return (
         duration(trial.median_ms) if trial.median_ms is not None else "",
-        change(ratio) if ratio else "",
+        change_parts(ratio, trial.ratio_ci)[0] if ratio else "",
         _interval(trial.ratio_ci),
     )
 

@@ -1,15 +1,10 @@
 """Text for terminals. Names from models and catalogs stay text: no markup, no escape codes."""
 
-import re
-
 from rich.console import Console
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from sweep.errors import printable as printable
 
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode("ascii"), text)
+_FACTOR_FROM = 3
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -19,9 +14,23 @@ def console(*, stderr: bool = False) -> Console:
 
 def change(ratio: float) -> str:
     """A latency ratio as people say it: +4.2%, -12.0% or 137x."""
-    if ratio >= 100:
-        return f"{ratio:.0f}x"
-    return f"{ratio:.3g}x" if ratio >= 3 else f"{ratio - 1:+.1%}"
+    return _factor(ratio) if ratio >= _FACTOR_FROM else f"{ratio - 1:+.1%}"
+
+
+def _factor(ratio: float) -> str:
+    return f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
+
+
+def change_parts(ratio: float, interval: tuple[float, float] | None) -> tuple[str, str]:
+    """A change and its interval, all in one unit."""
+    if interval is None:
+        return change(ratio), ""
+    show = _factor if max(ratio, interval[1]) >= _FACTOR_FROM else change
+    return show(ratio), f"[{show(interval[0])}, {show(interval[1])}]"
+
+
+def change_text(ratio: float | None, interval: tuple[float, float] | None) -> str:
+    return "" if ratio is None else " ".join(change_parts(ratio, interval)).strip()
 
 
 def duration(ms: float) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from sweep.check.limits import METRICS
 from sweep.documents import in_bulk
 from sweep.errors import SweepError, unknown
 from sweep.results.records import Results, Trial
@@ -16,7 +17,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _FIELDS = tuple(Trial.model_fields)
-COLUMNS = ("run", "started", *_FIELDS, "device", "seeded_weights", "void", "disturbed")
+_OF_CELL = ("device", "seeded_weights", "void", "disturbed")
+_OF_ACCURACY = {
+    **{metric: metric for metric in METRICS},
+    "meets_limit": "meets",
+    "held_out": "held_out",
+    "accuracy_inputs": "origin",
+}
+COLUMNS = ("run", "started", *_FIELDS, *_OF_CELL, *_OF_ACCURACY)
 
 
 def find_run(workspace: Workspace, name: str | None) -> Path:
@@ -112,7 +120,8 @@ def trial_table(runs: Iterable[Results]) -> "pd.DataFrame":
     table = pd.DataFrame([row for results in runs for row in _rows(results)], columns=COLUMNS)
     table["started"] = pd.to_datetime(table["started"], utc=True, format="ISO8601", errors="coerce")
     numbers = [name for name, f in Trial.model_fields.items() if f.annotation == float | None]
-    return table.astype(dict.fromkeys(numbers, float))
+    sizes = pd.DataFrame(table["dims"].tolist(), dtype="Int64").add_prefix("dim_")
+    return table.astype(dict.fromkeys((*numbers, *METRICS), float)).join(sizes)
 
 
 def _rows(results: Results) -> Iterator[tuple[object, ...]]:
@@ -126,7 +135,11 @@ def _rows(results: Results) -> Iterator[tuple[object, ...]]:
         )
         for cell in results.cells
     }
+    dims = {(cell.model, cell.target): cell.dims for cell in results.cells}
     for trial in results.model_dump(mode="json", include={"trials"})["trials"]:
-        cell = cells.get((trial["model"], trial["target"]), (None, False, False, False))
+        key = trial["model"], trial["target"]
+        trial["dims"] = trial["dims"] or dims.get(key, {})  # The first release had them by cell.
+        accuracy = map((trial["accuracy"] or {}).get, _OF_ACCURACY.values())
+        cell = cells.get(key, (None, False, False, False))
         trial["confirmed"] &= not cell[-1]  # What a disturbed cell saw is not proven.
-        yield (run.id, run.started, *(trial[name] for name in _FIELDS), *cell)
+        yield (run.id, run.started, *(trial[name] for name in _FIELDS), *cell, *accuracy)

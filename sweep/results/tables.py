@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sweep.errors import choose
+from sweep.errors import choose, printable
 
 _KEY = ["model", "target", "hypothesis"]
 _COMPARED = ["flags", "status", "verdict", "ratio", "median_ms"]
@@ -41,11 +41,14 @@ def to_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    return table.map(_csv_cell).to_csv(index=False, lineterminator="\n")
+    return table.map(_csv_cell).rename(columns=printable).to_csv(index=False, lineterminator="\n")
 
 
 def _csv_cell(value: object) -> object:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        text = json.dumps(value, ensure_ascii=False)
+        return text if printable(text) == text else json.dumps(value)
+    if not isinstance(value, str):
+        return value
     # A spreadsheet would run a model named `=CMD(...)`; the apostrophe keeps it text.
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return "'" * value.startswith(_FORMULA_STARTS) + printable(value)

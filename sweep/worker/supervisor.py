@@ -22,6 +22,7 @@ from sweep.errors import MachineError
 from sweep.files import writing
 from sweep.worker import standalone, system
 from sweep.worker.deadline import OutOfTime, time_left_s
+from sweep.worker.logs import log_text
 from sweep.worker.runtimes import Runtime
 
 _START_TIMEOUT_S = 180.0
@@ -175,9 +176,7 @@ class Worker:
         with suppress(OSError), self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - most_bytes))
             tail = log.read()
-        # DirectML's build logs in UTF-16 and Python in UTF-8, to the same file.
-        text = re.sub(r"\x1b\[[0-9;]*m|\r", "", tail.replace(b"\0", b"").decode("utf-8", "replace"))
-        return text.strip()
+        return log_text(tail).strip()
 
 
 def _spawn(runtime: Runtime, program: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":

@@ -29,10 +29,12 @@ def test_it_opens_with_the_answer(tmp_path):
     order = [
         "Wrong baseline",
         "Alarm:",
-        "threads=2",
-        "loss of precision",
-        "What regressed",
-        "Models ×",
+        "net: ship this folder",
+        "wrong: no recommendation",
+        "Not swept",
+        "relative error 0.02",
+        "What regressed</h2>",
+        "Models × hypotheses</h2>",
     ]
     places = [text.index(part) for part in order]
     assert places == sorted(places)

@@ -59,7 +59,10 @@ def run(day=1, models=("net",), ms=10.0, **fields):
         run=Run(**(head | {"complete": True} | fields)),
         trials=trials,
         cells=cells,
-        champions=[Champion(model=c.model, target="cpu", **best) for c in cells],
+        champions=[
+            Champion(model=c.model, target="cpu", path="champions/net.cpu/model/net.onnx", **best)
+            for c in cells
+        ],
     )
 
 

@@ -1,0 +1,117 @@
+"""What a reader of the report chooses between: a model's targets, and speed against accuracy."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sweep.check.accuracy import Accuracy
+from sweep.flags.parse import is_lossy
+from sweep.report.answer import CellView, is_raced, outcome
+from sweep.results.records import CONTROL, Champion, Interval, Status, Trial
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A trial or a champion, by what it gains and costs."""
+
+    name: str
+    flags: tuple[str, ...]
+    ratio: float | None
+    ratio_ci: Interval | None
+    median_ms: float | None
+    """None on an emulator."""
+    accuracy: Accuracy | None
+    size_mb: float | None
+    memory_mb: float | None = None
+    is_baseline: bool = False
+    recommended: bool = False
+    raced: bool = False
+    outcome: str = ""
+    """Of a trial whose gain is not proven."""
+    cycle_ratio: float | None = None
+    precision_loss: float | None = None
+    """All that the first release recorded of accuracy."""
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    view: CellView
+    listed: tuple[Choice, ...]
+    """A search's frontier, or else all that there are."""
+    others: tuple[Choice, ...]
+
+
+def trade_off(view: CellView, comparing: bool) -> TradeOff | None:
+    """None where nothing was traded."""
+    ran = (t for t in view.trials if t.status in (Status.TIMED, Status.ESTIMATED))
+    found = {t.hypothesis: _of_trial(t, view) for t in ran if t.hypothesis != CONTROL}
+    if comparing:
+        return TradeOff(view, tuple(found.values()), ()) if found else None
+    found |= {best.name: best for best in _champions(view)}
+    if view.cell.frontier:
+        listed = [found[name] for name in view.cell.frontier if name in found]
+    else:
+        listed = [c for c in found.values() if c.is_baseline or c.recommended or _is_lossy(c)]
+    if not any(map(_is_lossy, found.values())):
+        return None
+    return TradeOff(view, tuple(listed), tuple(c for c in found.values() if c not in listed))
+
+
+def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, Choice]]]:
+    """Each model's baseline and champions by target. A lone search has its frontier instead."""
+    rows: dict[str, list[tuple[CellView, Choice]]] = defaultdict(list)
+    cells = Counter(view.cell.model for view in views if view.baseline)
+    for view in views:
+        if view.baseline and (cells[view.cell.model] > 1 or not view.cell.frontier):
+            given = _of_trial(view.baseline, view)
+            rows[view.cell.model] += [(view, choice) for choice in (given, *_champions(view))]
+    return rows
+
+
+def _is_lossy(choice: Choice) -> bool:
+    return choice.accuracy is not None and any(map(is_lossy, choice.flags))
+
+
+def _of_trial(trial: Trial, view: CellView) -> Choice:
+    is_baseline = trial is view.baseline
+    return Choice(
+        trial.hypothesis,
+        trial.flags,
+        None if trial.emulated else trial.ratio,
+        trial.ratio_ci,
+        None if trial.emulated else trial.median_ms,
+        trial.accuracy,
+        trial.size_mb,
+        trial.peak_memory_mb,
+        is_baseline,
+        recommended=is_baseline and any(_keeps(best, view) for best in view.recommended),
+        raced=is_raced(trial),
+        outcome="" if trial.confirmed else outcome(trial),
+        cycle_ratio=None if is_baseline else trial.cycle_ratio,
+        precision_loss=trial.precision_loss,
+    )
+
+
+def _keeps(best: Champion, view: CellView) -> bool:
+    return view.baseline is not None and best.flags in ((), view.baseline.flags)
+
+
+def _champions(view: CellView) -> list[Choice]:
+    """With their own figures, which come from sessions that took no part in choosing them."""
+    cycles = {trial.hypothesis: trial.cycle_ratio for trial in view.trials}
+    return [
+        Choice(
+            best.hypothesis or " ".join(best.flags),
+            best.flags,
+            None if best.emulated else best.ratio,
+            best.ratio_ci,
+            None if best.emulated else best.median_ms,
+            best.accuracy,
+            best.size_mb,
+            recommended=best in view.recommended,
+            cycle_ratio=cycles.get(best.hypothesis or ""),
+            precision_loss=best.precision_loss,
+        )
+        for best in view.champions
+        if not _keeps(best, view)
+    ]

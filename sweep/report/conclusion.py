@@ -1,0 +1,90 @@
+"""What the terminal ends with, and what the report and the summary open with."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from sweep.report.accuracy import accuracy_text
+from sweep.report.answer import REFERENCES, CellView, cell_views, threshold_of
+from sweep.report.gain import size_text, speed_up
+from sweep.report.shipping import Answer, Line, answers
+from sweep.report.text import duration
+from sweep.results.digest import FAULTS
+from sweep.results.records import Results, Status, Trial
+from sweep.stats import Verdict
+
+
+def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
+    """What to ship for each model, or which of the compared files is the fastest."""
+    views = cell_views(results)
+    if results.run.kind == "compare":
+        return [_comparison(view, view.baseline) for view in views if view.baseline]
+    return answers(views, run_folder, threshold_of(results))
+
+
+def for_every_model(results: Results, run_folder: PurePath) -> list[Answer]:
+    """The conclusions, then why the other models have none."""
+    found, views = conclusions(results, run_folder), cell_views(results)
+    answered = {answer.model for answer in found}
+    others = dict.fromkeys(
+        v.cell.model for v in views if not {v.cell.model, v.cell.family} & answered
+    )
+    return found + [
+        _undecided(model, [view for view in views if view.cell.model == model]) for model in others
+    ]
+
+
+def _undecided(model: str, views: Sequence[CellView]) -> Answer:
+    lines = tuple(("Why", f"On {view.cell.target}, {_obstacle(view)}.") for view in views)
+    return Answer(model, "no recommendation", None, lines)
+
+
+def _obstacle(view: CellView) -> str:
+    statuses = {trial.status for trial in view.trials}
+    reasons = {
+        "the model as given fails or computes wrong outputs": view.baseline_fault,
+        "the device is not available": Status.UNAVAILABLE in statuses,
+        "the model could not be swept": view.cell.error,
+        "the timing was too noisy for any verdict": view.cell.void,
+        "placement and outputs were checked on an emulator. Nothing was timed: that takes "
+        "the device": Status.ESTIMATED in statuses,
+        "nothing was timed": Status.TIMED not in statuses,
+    }
+    return next((text for text, holds in reasons.items() if holds), "no best one was recorded")
+
+
+def _comparison(view: CellView, first: Trial) -> Answer:
+    model, target = view.cell.model, view.cell.target
+    others = [trial for trial in view.trials if trial.hypothesis not in REFERENCES]
+    others.sort(key=lambda trial: (not _wins(trial, view), trial.ratio or 1))
+    if first.emulated:
+        advice = f"{target} is emulated here, so no file is known to be faster on it"
+    elif others and _wins(others[0], view):
+        advice = f"{others[0].hypothesis} is faster on {target}"
+    else:
+        within = " within the limit" * bool(view.cell.limits)
+        advice = f"no other file is confirmed to be faster on {target}{within}"
+    lines = tuple(_differences(others[0], first)) if others else ()
+    return Answer(model, advice, None, lines)
+
+
+def _wins(trial: Trial, view: CellView) -> bool:
+    misses = trial.accuracy and (trial.accuracy.meets is False or trial.accuracy.ruined)
+    return trial.verdict is Verdict.FASTER and trial.confirmed and not (misses or view.cell.void)
+
+
+def _differences(trial: Trial, first: Trial) -> Iterator[Line]:
+    if trial.status in FAULTS:
+        yield "Why", f"{trial.hypothesis} does not work here. {trial.reason}"
+        return
+    if trial.ratio and trial.ratio_ci and trial.median_ms and not trial.emulated:
+        low, high = map(speed_up, reversed(trial.ratio_ci))
+        gain = f"{speed_up(trial.ratio)} as fast (95% interval {low} to {high})"
+        yield "Speed", f"{trial.hypothesis} is {gain}, at {duration(trial.median_ms)}."
+    reason = f" {trial.accuracy.reason}" if trial.accuracy and trial.accuracy.reason else ""
+    yield "Accuracy", f"{accuracy_text(trial.accuracy)}.{reason}"
+    for label, own, usual in (
+        ("Size", trial.size_mb, first.size_mb),
+        ("Memory", trial.peak_memory_mb, first.peak_memory_mb),
+    ):
+        if own and usual:
+            yield label, f"{size_text(own)}, against {size_text(usual)}."

@@ -193,7 +193,8 @@ def headline(views: list[CellView]) -> str:
     targets = ", ".join(dict.fromkeys(view.cell.target for view in views if view.baseline))
     where = f" for {models} models" * (models > 1) + f" on {targets}" * bool(targets)
     harms = len(regressions(views))
-    return f"Tried {tried} configuration{'s' * (tried > 1)}{where}; {harms or 'none'} did harm."
+    harm = f"{harms} did harm" if harms else "none was shown to do harm"
+    return f"Tried {tried} configuration{'s' * (tried > 1)}{where}; {harm}."
 
 
 def devices(views: list[CellView]) -> list[str]:

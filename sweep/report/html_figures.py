@@ -91,10 +91,11 @@ def _heat_map(views: Sequence[CellView], names: Sequence[str]) -> Figure:
         "ygap": 3,
     }
     models = [_wrapped(view.cell.model, 28, 2) + _footnote(view) for view, _ in shown]
+    left = min(200, 10 + 7 * max(len(row) for text in models for row in re.split("<.*?>", text)))
     layout = {
         "height": 70 + 50 * len(shown),
-        "width": 210 + len(names) * 96,
-        "margin": {"l": 200, "r": 10, "t": 60, "b": 10},
+        "width": left + 10 + len(names) * 96,
+        "margin": {"l": left, "r": 10, "t": 60, "b": 10},
         "xaxis": _labelled([_wrapped(n, 13, 3) for n in names]) | {"side": "top", "tickangle": 0},
         "yaxis": _labelled(models) | {"autorange": "reversed"},
     }

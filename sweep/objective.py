@@ -13,6 +13,8 @@ class Objective(Word):
     """The time to create the session."""
     SIZE = "size"
     """Of the model's files."""
+    ENERGY = "energy"
+    """For a run, over the idle machine."""
 
     @property
     def noun(self) -> str:

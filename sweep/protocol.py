@@ -48,8 +48,10 @@ class Protocol(Record):
     """The most that a trial with an open verdict gets beyond `sessions`."""
     timeout_s: float = Field(default=600.0, gt=0, le=1e6)
     """How long creating a session may take."""
-    # Out of its repr, which is in the hash by which a stored run is resumed.
+    # Both are out of its repr, which is in the hash by which a stored run is resumed.
     objective: Objective = Field(default=Objective.LATENCY, repr=False)
+    pace_ms: float | None = Field(default=None, ge=1, le=10_000, repr=False)
+    """One run starts this often, as with a camera. Null stands for back to back."""
 
     _numbers = field_validator("*", mode="before")(not_a_bool)
 
@@ -69,6 +71,10 @@ class Protocol(Record):
     def warmup_limit_s(self) -> float:
         """The warm-up ends after `warmup` runs or after this long."""
         return self.warmup * _AUTO_WARMUP_S_A_RUN if self.auto else math.inf
+
+    def slot_ms(self, run_ms: float) -> float:
+        """From the start of one run to that of the next."""
+        return max(run_ms, self.pace_ms or 0)
 
     def batches(self) -> Iterator[int]:
         """The sizes of the batches of extra sessions. A trial is judged after each."""
@@ -91,6 +97,7 @@ class Protocol(Record):
 
     def session_s(self, run_ms: float) -> float:
         """About how long one worker runs in one session, at most."""
+        run_ms = self.slot_ms(run_ms)
         blocks, run_s = self.blocks(run_ms), run_ms / 1000
         warmup_s = min(self.warmup * run_s, self.warmup_limit_s + 2 * run_s)
         return warmup_s + (sum(blocks) + len(blocks) * lead_in(run_ms)) * run_s

@@ -1,7 +1,5 @@
 """Looking into a finished cell: why its trials went wrong, and where its baseline's time goes."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +23,7 @@ from sweep.explanation.shares import summary
 from sweep.flags.parse import combine
 from sweep.graph.load import read_graph
 from sweep.objective import Objective
+from sweep.report.text import command_line
 from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, Cell, Ending, Status, Trial
 from sweep.stats import Verdict
 from sweep.worker.deadline import OutOfTime, time_limit
@@ -35,7 +34,6 @@ _PROFILE_S = 0.3
 _FEWEST_NODES, _SHORTEST_MS = 8, 0.5
 """Below both, a map of the baseline's time is not worth its session."""
 _RAN = (Status.TIMED, Status.ESTIMATED)
-_PLAIN_WORD = re.compile(r"[\w./:=+@-]+")
 
 
 def with_causes(
@@ -187,11 +185,4 @@ def _command(task: CellTask, setup: Setup, trial: Trial, baseline: Trial | None)
     words = (
         word for option, values in options.items() for v in values for word in (option, str(v))
     )
-    return " ".join(map(_quoted, ("sweep", "explain", task.source, *rivals, *words)))
-
-
-def _quoted(word: str) -> str:
-    """In single quotes, which PowerShell and a POSIX shell both take as they are."""
-    if _PLAIN_WORD.fullmatch(word.replace(os.sep, "/")):
-        return word
-    return "'" + word.replace("'", "''" if os.name == "nt" else "'\\''") + "'"
+    return command_line(("sweep", "explain", task.source, *rivals, *words))

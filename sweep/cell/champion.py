@@ -66,9 +66,9 @@ def _best_placed(setup: Setup, baseline: Candidate, passed: Sequence[Candidate])
     """In a preflight: by the nodes that fall back, and then by the compiler's cycles."""
 
     def cost(each: Candidate) -> tuple[int, float]:
-        fallen = each.facts.placement.fallback_ops if each.facts.placement else {}
+        burden = each.facts.placement.burden if each.facts.placement else 0
         margin = 1 - setup.protocol.threshold * (each is baseline)
-        return sum(fallen.values()), (each.cycles or math.inf) * margin
+        return burden, (each.cycles or math.inf) * margin
 
     able = [each for each in passed if may_win(each, baseline, Measurement())]
     exact = [each for each in able if is_exact(setup, each, baseline)]

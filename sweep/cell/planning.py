@@ -62,6 +62,7 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
         timeout_s=setup.protocol.timeout_s,
         baseline_flags=setup.baseline_flags,
         objective=Objective.LATENCY if setup.preflight else setup.protocol.objective,
+        pace_ms=None if setup.preflight else setup.protocol.pace_ms,
         limits=tuple(map(str, setup.limits)),
         device=setup.connection.device,
         notes=(*model.inputs.notes, *model.samples.notes, *notes),

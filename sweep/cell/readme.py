@@ -1,7 +1,5 @@
 """What a champion's README says of it."""
 
-import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from sweep.flags.parse import combine
 from sweep.flags.recipe import spelled_out
 from sweep.report.accuracy import accuracy_text
 from sweep.report.gain import gain_text, size_text, speed_up
-from sweep.report.text import duration, printable
+from sweep.report.text import command_line, duration, printable
 from sweep.results.records import Champion
 
 
@@ -49,14 +47,7 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
     }
     for option, file in files.items():
         words += [option, str(file) if isinstance(file, Path) else "SAMPLES"] if file else []
-    return " ".join(_quoted(_one_line(word)) for word in words)
-
-
-def _quoted(word: str) -> str:
-    """Single quotes keep a word as it is in PowerShell and in POSIX shells alike."""
-    if re.fullmatch(r"[\w=./:+-]+", word):
-        return word
-    return "'" + word.replace("'", "''" if os.name == "nt" else "'\\''") + "'"
+    return _one_line(command_line(words))
 
 
 def _one_line(text: str) -> str:

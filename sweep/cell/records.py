@@ -1,7 +1,7 @@
 """A trial's record, built once from its step, its check and its timing. Pure."""
 
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def trial_record(
         fields = {"status": Status.SKIPPED, "reason": reason}
     else:
         series = timed.series[name]
-        fields = _figures(series) | ({"ratio": 1.0} if is_lead else {})
+        fields = _figures(series, setup.protocol.pace_ms) | ({"ratio": 1.0} if is_lead else {})
         fields |= _judged(setup, step, outcome, checks, timed) if name in timed.judgements else {}
         notes += ["Ended early: clearly far slower."] * any(t.ended_early for t in series.timings)
         notes += dict.fromkeys(note for timing in series.timings for note in timing.notes)
@@ -103,11 +103,12 @@ def _estimated(candidate: Candidate, checks: Checks) -> Fields:
     }
 
 
-def _figures(series: Series) -> Fields:
+def _figures(series: Series, pace_ms: float | None) -> Fields:
     """Only the planned sessions give the figures: every trial of the cell took part in those."""
     timings = series.timings[: series.planned]
     medians = [rounded(median(timing.samples_ms)) for timing in series.timings]
     samples = [sample for timing in timings for sample in timing.samples_ms]
+    energies = [timing.energy_mj for timing in timings if timing.energy_mj is not None]
     p90, p99 = map(float, np.percentile(samples, [90, 99]))
     return {
         "status": Status.TIMED,
@@ -117,6 +118,8 @@ def _figures(series: Series) -> Fields:
         "p90_ms": rounded(p90),
         "p99_ms": rounded(p99),
         "cpu_ms": rounded(sum(timing.cpu_ms for timing in timings) / len(samples)),
+        "energy_mj": rounded(median(energies)) if energies else None,
+        "missed_deadlines": pace_ms and rounded(fmean(ms > pace_ms for ms in samples)),
         "create_ms": rounded(median(timing.create_ms for timing in timings)),
         "peak_memory_mb": round(max(timing.peak_bytes for timing in timings) / 2**20, 1) or None,
     }

@@ -17,12 +17,18 @@ from sweep.targets.device import State
 from sweep.worker.supervisor import Worker, WorkerFault
 
 _COMPILE_TIMEOUT_S = 600.0
+_NODES_A_PARTITION = 5
 
 
 class Placement(Record):
     partitions: int = 0
     on_target: int = 0
     fallback_ops: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def burden(self) -> int:
+        """The nodes on the CPU. Each further partition copies tensors, and counts as several."""
+        return sum(self.fallback_ops.values()) + _NODES_A_PARTITION * max(0, self.partitions - 1)
 
     def falls_back_more(self, other: "Placement") -> bool:
         """Whether some operator falls back to the CPU more often than in the other."""

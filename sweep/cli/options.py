@@ -74,8 +74,12 @@ PreprocessorOption = Annotated[
 ObjectiveOption = Annotated[
     str | None,
     typer.Option(
-        metavar="O", help="What to minimize: latency (the default), cpu, memory, startup or size."
+        metavar="O", help="Minimize latency (the default), cpu, memory, startup, size or energy."
     ),
+]
+PaceOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Start one run this often, as in 33ms, not back to back."),
 ]
 CatalogOption = Annotated[
     str | None,

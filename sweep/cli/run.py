@@ -47,6 +47,7 @@ def command(
     accuracy: options.AccuracyOption = None,
     preprocessor: options.PreprocessorOption = None,
     objective: options.ObjectiveOption = None,
+    pace: options.PaceOption = None,
     require_device: options.RequireDeviceOption = False,
     time_emulated: options.TimeEmulatedOption = False,
     ep_library: Annotated[
@@ -91,6 +92,7 @@ def command(
                 accuracy=accuracy,
                 preprocessor=preprocessor,
                 objective=objective,
+                pace=pace,
                 require_device=require_device,
                 time_emulated=time_emulated,
                 ep_library=ep_library,

@@ -19,6 +19,7 @@ def command(
     accuracy: options.AccuracyOption = None,
     preprocessor: options.PreprocessorOption = None,
     objective: options.ObjectiveOption = None,
+    pace: options.PaceOption = None,
     budget: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Spend at most this long. Default: 10m a model."),
@@ -59,6 +60,7 @@ def command(
             accuracy=accuracy,
             preprocessor=preprocessor,
             objective=objective,
+            pace=pace,
             targets=options.target_names(targets, ep, device),
             baseline=options.baseline_flags(baseline, chip),
             hypotheses=hypotheses or (),

@@ -207,6 +207,7 @@ class _Learner:
             content=self.cell.content if effect.is_fault else None,
             inputs=self.cell.inputs if effect.is_fault else None,
             objective=self.cell.objective if other else None,
+            pace_ms=None if effect.is_fault else self.cell.pace_ms,
             timeout_s=self.cell.timeout_s if effect is Effect.HANGS else None,
         )
 

@@ -79,15 +79,16 @@ def relevant(findings: Iterable[Finding], cell: Cell) -> tuple[Finding, ...]:
         if in_scope(finding.scope, cell)
         and (finding.bound_to is None or holds_in(finding.bound_to, cell))
         and not finding.unknown_conditions
-        and _objective(finding) in (None, cell.objective)
+        and _question(finding) in (None, (cell.objective, cell.pace_ms))
     )
 
 
-def _objective(finding: Finding) -> Objective | None:
-    """None for a fault or a fallback, which counts whatever is minimized."""
+def _question(finding: Finding) -> tuple[Objective, float | None] | None:
+    """What was minimized, and at what pace. None for a fault or a fallback, which always counts."""
     if finding.effect not in (Effect.FASTER, Effect.SLOWER):
         return None
-    return (finding.bound_to and finding.bound_to.objective) or Objective.LATENCY
+    bound = finding.bound_to or Binding(device="")
+    return bound.objective or Objective.LATENCY, bound.pace_ms
 
 
 def _outdated(finding: Finding, cell: Cell) -> bool:

@@ -130,6 +130,8 @@ class Binding(Record):
     """With `content`: a hash of the user's inputs, or null for generated ones."""
     objective: Objective | None = None
     """Of `faster` and `slower`, where it is not latency."""
+    pace_ms: float | None = None
+    """Of `faster` and `slower`, where the runs were not back to back."""
     timeout_s: float | None = None
     """Of a hang: a run that waits longer asks anew."""
 

@@ -23,13 +23,14 @@ def gain_text(ratio: float, objective: Objective) -> str:
 
 
 def amount(trial: Trial, objective: Objective) -> float | None:
-    """How much of the objective it takes, in ms or MB."""
+    """How much of the objective it takes, in ms, MB or mJ."""
     return {
         Objective.LATENCY: trial.median_ms,
         Objective.CPU: trial.cpu_ms,
         Objective.MEMORY: trial.peak_memory_mb,
         Objective.STARTUP: trial.create_ms,
         Objective.SIZE: trial.size_mb,
+        Objective.ENERGY: trial.energy_mj,
     }[objective]
 
 

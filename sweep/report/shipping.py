@@ -136,6 +136,9 @@ def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
         yield from _speed(view, best, baseline)
     if trial and (price := processor_price(trial, baseline)):
         yield "Load", price
+    if trial and view.cell.pace_ms and trial.missed_deadlines is not None:
+        missed = f"{trial.missed_deadlines:.1%} of runs take over {duration(view.cell.pace_ms)}"
+        yield "Deadlines", f"{missed}, instead of {baseline.missed_deadlines or 0:.1%}."
     lossless = best.exact and (not best.accuracy or (best.accuracy.error or 0) < _ROUNDING)
     limits = f". The limit is {' and '.join(view.cell.limits)}" if view.cell.limits else ""
     same = "the same outputs, to rounding" + ", on generated inputs" * (not view.cell.inputs)

@@ -124,6 +124,7 @@ def _labels(cell: Cell, trials: Sequence[Trial]) -> str:
         labels.append("EMULATED: not device times" if timed else "emulated preflight, no latency")
     if cell.objective is not Objective.LATENCY:
         labels.append(f"changes and verdicts are of {cell.objective.noun}")
+    labels += [f"a run every {duration(cell.pace_ms)}"] if cell.pace_ms else []
     labels += ["seeded weights"] * cell.seeded_weights
     return printable(f" ({'; '.join(labels)})") if labels else ""
 
@@ -214,6 +215,10 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield trial.accuracy.reason
     if trial.verdict and trial.flags and (price := processor_price(trial, baseline)):
         yield price
+    if trial.missed_deadlines is not None:
+        yield f"Missed {trial.missed_deadlines:.1%} of its deadlines."
+    if trial.energy_mj is not None:
+        yield f"Takes {trial.energy_mj:.3g} mJ a run, over the idle machine."
     if trial.ratio_to_opset:
         yield f"{change(trial.ratio_to_opset)} against its opset alone."
 

@@ -1,5 +1,9 @@
 """Text for terminals. Names from models and catalogs stay text: no markup, no escape codes."""
 
+import os
+import re
+from collections.abc import Iterable
+
 from rich.console import Console
 
 from sweep.errors import printable as printable
@@ -37,3 +41,14 @@ def duration(ms: float) -> str:
     if ms < 1:
         return f"{ms * 1000:.4g} us" if ms >= 0.1 else f"{ms * 1000:.3g} us"
     return f"{ms:.4g} ms" if ms < 1000 else f"{ms / 1000:.4g} s"
+
+
+def command_line(words: Iterable[str]) -> str:
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """In single quotes, which PowerShell and a POSIX shell both take as they are."""
+    if re.fullmatch(r"[\w./:=+@-]+", word.replace(os.sep, "/")):
+        return word
+    return "'" + word.replace("'", "''" if os.name == "nt" else "'\\''") + "'"

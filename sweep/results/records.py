@@ -77,6 +77,10 @@ class Trial(Record):
     p90_ms: float | None = None
     p99_ms: float | None = None
     cpu_ms: float | None = None
+    energy_mj: float | None = None
+    """For a run, over the idle machine. Measured only where energy is the objective."""
+    missed_deadlines: float | None = None
+    """With a pace, the share of the runs that took longer than that."""
     create_ms: float | None = None
     peak_memory_mb: float | None = None
     output_error: float | None = None
@@ -147,6 +151,7 @@ class Cell(Record):
     left_by_budget: tuple[str, ...] = ()
     objective: Objective = Objective.LATENCY
     """What its ratios and verdicts are of. `faster` means less of it."""
+    pace_ms: float | None = None
     limits: tuple[str, ...] = ()
     """On accuracy, as `--accuracy` takes them."""
     search: Ending | None = None

@@ -17,7 +17,7 @@ from sweep.protocol import Protocol
 from sweep.report.progress import Progress
 from sweep.results.records import Results
 from sweep.runner.loop import TUNE, Order, execute
-from sweep.runner.request import Request, make_order, override, with_inputs
+from sweep.runner.request import Request, make_order, override, parse_pace, with_inputs
 from sweep.targets import CPU, get_target
 from sweep.workspace import PathLike, Workspace
 
@@ -59,6 +59,7 @@ def run(
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
     objective: str | None = None,
+    pace: str | float | None = None,
     _progress: Progress | None = None,
 ) -> Results:
     """Sweep a catalog or some models, as `sweep run` does, and return the results document.
@@ -81,6 +82,7 @@ def run(
             "threshold": threshold,
             "timeout_s": timeout_s,
             "objective": objective and choose("objective", objective, Objective),
+            "pace_ms": parse_pace(pace),
         },
         dims or {},
         inputs,
@@ -107,6 +109,7 @@ def tune(
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
     objective: str | None = None,
+    pace: str | float | None = None,
     targets: str | Sequence[str] = (),
     baseline: str | Sequence[str] = (),
     hypotheses: str | Sequence[str] = (),
@@ -137,6 +140,7 @@ def tune(
         protocol={
             "iterations": iterations,
             "objective": objective and choose("objective", objective, Objective),
+            "pace_ms": parse_pace(pace),
         },
         dims=dims or {},
         inputs=inputs,

@@ -34,6 +34,7 @@ from sweep.runner.loop import TUNE, Order
 from sweep.runner.sizes import at_each_size, axes_reader, require_known
 from sweep.targets import TARGETS, get_target, installed_targets
 from sweep.usercode import UserFunction
+from sweep.worker.energy import require_meter
 from sweep.worker.runtimes import get_runtime
 from sweep.workspace import PathLike, Workspace
 
@@ -84,6 +85,10 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     options = replace(request.options, protocol=override(protocol, request.protocol))
     if kind == "nightly" and options.protocol.objective is not Objective.LATENCY:
         raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
+    if options.protocol.objective is Objective.ENERGY and not (
+        request.scheduler or options.dry_run
+    ):
+        require_meter()
     cells = _cells(_with_inputs(catalog.models, request), targets, request.dims)
     _require_few(sum(trials[target] for _, target in cells))
     tasks = [
@@ -214,6 +219,16 @@ def parse_budget(budget: str | float | None) -> float:
     if not re.fullmatch(f"(?:{part})+", text) or not seconds:
         raise SweepError(f"--budget '{budget}' is no duration. Write it as 2h, 90m or 45s.")
     return seconds
+
+
+def parse_pace(pace: str | float | None) -> float | None:
+    """Milliseconds, from a number of them or from text such as 33ms or 30fps."""
+    if not isinstance(pace, str):
+        return pace
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|fps|hz)", pace.lower().replace(" ", ""))
+    if not found or not (number := float(found[1])):
+        raise SweepError(f"--pace '{pace}' is no time between runs. Write it as 33ms or 30fps.")
+    return {"ms": number, "s": number * 1000}.get(found[2], 1000 / number)
 
 
 def _catalog(request: Request, workspace: Workspace) -> Catalog:

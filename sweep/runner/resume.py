@@ -35,8 +35,9 @@ def fingerprint(tasks: Sequence[CellTask]) -> str:
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in pairs if value or name not in _LATER_FIELDS}
 
-    objectives = {task.options.protocol.objective for task in tasks} - {Objective.LATENCY}
-    return cache.key([asdict(task, dict_factory=fields) for task in tasks], *objectives)
+    later = {(task.options.protocol.objective, task.options.protocol.pace_ms) for task in tasks}
+    later -= {(Objective.LATENCY, None)}
+    return cache.key([asdict(task, dict_factory=fields) for task in tasks], *later)
 
 
 def find_resumable(workspace: Workspace, asked: Run, tasks: Sequence[CellTask]) -> Results | None:

@@ -32,8 +32,7 @@ class Cost(NamedTuple):
 def cost_of(trial: Trial) -> Cost | None:
     """None for a trial that did not run."""
     if trial.status is Status.ESTIMATED:
-        on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
-        return Cost(on_cpu, trial.cycles or math.inf)
+        return Cost(trial.placement.burden if trial.placement else 0, trial.cycles or math.inf)
     ratio = trial.search and trial.search.ratio
     return Cost(0, ratio) if trial.status is Status.TIMED and ratio else None
 

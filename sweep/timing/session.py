@@ -15,6 +15,7 @@ from sweep import stats
 from sweep.check.candidate import Candidate
 from sweep.objective import Objective
 from sweep.protocol import Protocol, lead_in
+from sweep.timing.energy import idle_watts, millijoules_a_run
 from sweep.worker import system
 from sweep.worker.job import CPU_PROVIDER
 from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
@@ -24,6 +25,7 @@ _ROUNDS_TO_TELL = 5
 _LOSING = ((3, 0.2), (6, 0.05), (12, 0.0))
 """After so many rounds of a race, the log ratio beyond which a trial has lost."""
 _LEAST_CPU_MS = 1.0  # Windows counts processor time in steps of 16 ms, so it can read 0.
+_BRIEF_MS = 50.0
 _CRAWLING = 3.0
 _RUN_TIMEOUT_S = 60.0
 _UNLIMITED_S = 1e9
@@ -38,6 +40,7 @@ class Timing:
     cpu_ms: float = 0.0
     peak_bytes: int = 0
     size_mb: float | None = None
+    energy_mj: float | None = None
     ended_early: bool = False
     notes: tuple[str, ...] = ()
 
@@ -58,6 +61,7 @@ class Timing:
             Objective.MEMORY: self.peak_bytes,
             Objective.STARTUP: self.create_ms,
             Objective.SIZE: self.size_mb,
+            Objective.ENERGY: self.energy_mj,
         }[objective]
         return [figure or 1.0] * len(self.blocks)
 
@@ -80,12 +84,9 @@ class TimedWorker:
     """A candidate's worker. It is suspended whenever it is not running."""
 
     def __init__(self, candidate: Candidate, protocol: Protocol, stack: ExitStack) -> None:
-        self.candidate, self.protocol, self.timing = (
-            candidate,
-            protocol,
-            Timing(size_mb=candidate.facts.size_mb),
-        )
-        self.run_ms = candidate.run_ms
+        self.candidate, self.protocol = candidate, protocol
+        self.timing = Timing(size_mb=candidate.facts.size_mb)
+        self.run_ms = protocol.slot_ms(candidate.run_ms)
         with self.blamed():
             self.worker = stack.enter_context(Worker(candidate.job.runtime, candidate.log))
 
@@ -96,8 +97,8 @@ class TimedWorker:
         except WorkerFault as fault:
             raise SessionFault(self.candidate, fault) from fault
 
-    def warm_up(self, pace_ms: float | None) -> None:
-        """Load and warm up, for no longer than a few times what the baseline's pace needs."""
+    def warm_up(self, usual_ms: float | None) -> None:
+        """Load and warm up, for no longer than a few times what the baseline's latency needs."""
         job = self.candidate.job
         with self.blamed():
             loaded = self.worker.ask("load", self.protocol.timeout_s, job=job.to_json())
@@ -107,15 +108,16 @@ class TimedWorker:
                 raise WorkerFault(FaultKind.FAILED, reason, operation="load")
         self.timing.create_ms = loaded["create_ms"]
         count = max(1, self.protocol.warmup)
-        limit_s = 0.5 + _CRAWLING * pace_ms * count / 1000 if pace_ms else _UNLIMITED_S
+        limit_s = 0.5 + _CRAWLING * usual_ms * count / 1000 if usual_ms else _UNLIMITED_S
         limit_s = min(limit_s, self.protocol.warmup_limit_s)
         # The first run allocates and compiles, and could use up a short warm-up by itself.
         untimed = 1 if self.protocol.auto else 0
-        self.run_ms = max(median(self.run(untimed, count, limit_s)[0]), 1e-4)
+        warm_ms = max(median(self.run(untimed, count, limit_s)[0]), 1e-4)
+        self.run_ms = self.protocol.slot_ms(warm_ms)
 
-    def time_block(self, count: int, pace_ms: float) -> None:
-        crawling = self.run_ms > _CRAWLING * pace_ms
-        limit_s = _CRAWLING * pace_ms * count / 1000 if crawling else _UNLIMITED_S
+    def time_block(self, count: int, usual_ms: float) -> None:
+        crawling = self.run_ms > _CRAWLING * usual_ms
+        limit_s = _CRAWLING * usual_ms * count / 1000 if crawling else _UNLIMITED_S
         samples_ms, cpu_ms = self.run(lead_in(self.run_ms), count, limit_s)
         self.timing.blocks.append(samples_ms)
         self.timing.cpu_ms += cpu_ms
@@ -123,15 +125,20 @@ class TimedWorker:
     def run(
         self, untimed: int, count: int, limit_s: float = _UNLIMITED_S
     ) -> tuple[list[float], float]:
+        pace_s = (self.protocol.pace_ms or 0) / 1000
         expected_s = (untimed + count) * self.run_ms / 1000
         timeout_s = min(self.protocol.timeout_s, _RUN_TIMEOUT_S) + 10 * expected_s
         with self.blamed():
             self.worker.resume()
             reply = self.worker.ask(
-                "time", timeout_s, lead_in=untimed, count=count, limit_s=limit_s
+                "time", timeout_s, lead_in=untimed, count=count, limit_s=limit_s, pace_s=pace_s
             )
             self.worker.suspend()
         return reply["samples_ms"], reply["cpu_ms"]
+
+    def run_briefly(self) -> int:
+        """Returns how often it ran."""
+        return len(self.run(0, max(1, round(_BRIEF_MS / self.run_ms)))[0])
 
     def read_log(self) -> None:
         """A provider may only log a refusal, or hide a restart in one slow sample."""
@@ -167,9 +174,9 @@ def interleave(
     *,
     short: bool = False,
     racing: bool = False,
-    pace_ms: float | None = None,
+    usual_ms: float | None = None,
 ) -> Session:
-    """Time the candidates in rounds, each round in a new order. The first reference sets the pace.
+    """Time the candidates in rounds, each round in a new order. The first reference sizes blocks.
 
     A trial that is clearly far slower ends early; a `short` session ends with its last trial.
     With `auto`, so does every session, and a trial also ends once its ratio is precise.
@@ -179,14 +186,14 @@ def interleave(
         lead = workers[0]
         # Shuffled, so that nothing that goes with the order of loading sticks to one candidate.
         for each in rng.sample(workers, len(workers)):
-            each.warm_up(pace_ms if each.candidate in references else pace_ms or lead.run_ms)
-        pace_ms = pace_ms or lead.run_ms
-        meter, blocks = _LoadMeter(workers), protocol.blocks(pace_ms)
+            each.warm_up(usual_ms if each.candidate in references else usual_ms or lead.run_ms)
+        usual_ms = usual_ms or lead.run_ms
+        meter, blocks = _LoadMeter(workers), protocol.blocks(usual_ms)
         staying, running = workers[: len(references)], workers[len(references) :]
         against = [each.timing for each in staying]
         for done, count in enumerate(blocks):
             for each in rng.sample(staying + running, len(staying + running)):
-                each.time_block(count, pace_ms)
+                each.time_block(count, usual_ms)
             for each in running if protocol.objective is Objective.LATENCY else ():
                 each.timing.ended_early = all(_is_far_slower(each.timing, o) for o in against)
             running = [each for each in running if not has_enough(each.timing, against, protocol)]
@@ -195,6 +202,10 @@ def interleave(
             on_round((len(blocks) - done if over else 1) / len(blocks))
             if over:
                 break
+        if protocol.objective is Objective.ENERGY:
+            idle_w = idle_watts()
+            for each in rng.sample(workers, len(workers)):
+                each.timing.energy_mj = millijoules_a_run(each.run_briefly, idle_w)
         for each in workers:
             each.read_log()
             with suppress(psutil.Error):

@@ -55,7 +55,7 @@ class Timer:
 
     def __post_init__(self) -> None:
         self._rng = random.Random()
-        self._pace_ms: float | None = None
+        self._usual_ms: float | None = None
         everyone = [*self.references, *self.trials.values()]
         self._group = group_size(everyone, psutil.virtual_memory().available)
         if not self._group:
@@ -109,7 +109,7 @@ class Timer:
     def _one_at_a_time(self, candidates: list[Candidate]) -> Session:
         """Whole sessions in a random order. Each counts as one block of one round."""
         order = self._rng.sample(candidates, len(candidates))
-        if self._pace_ms is None:
+        if self._usual_ms is None:
             order.sort(key=lambda each: not self._is_reference(each))
         alone = [self._alone(each) for each in order]
         timings = {
@@ -123,12 +123,12 @@ class Timer:
         return any(candidate is each for each in self.references)
 
     def _alone(self, each: Candidate) -> Session:
-        pace_ms = None if self._is_reference(each) else self._pace_ms
+        usual_ms = None if self._is_reference(each) else self._usual_ms
         session = interleave(
-            [each], [], self.protocol, self._rng, self.on_progress, pace_ms=pace_ms
+            [each], [], self.protocol, self._rng, self.on_progress, usual_ms=usual_ms
         )
         if self._is_reference(each):
-            self._pace_ms = median(session.timings[each.name].samples_ms)
+            self._usual_ms = median(session.timings[each.name].samples_ms)
         return session
 
     def _try_alone(self, candidate: Candidate) -> Session | Rejection:

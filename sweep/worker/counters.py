@@ -1,4 +1,4 @@
-"""What Windows knows of the load on its GPUs and NPUs, and of its lock screen."""
+"""What Windows knows of the load on its GPUs and NPUs, of energy, and of its lock screen."""
 
 import sys
 
@@ -9,6 +9,7 @@ if sys.platform == "win32":
     from ctypes import byref, wintypes
 
     _ENGINES = r"\GPU Engine(*)\Utilization Percentage"
+    _ENERGY = r"\Energy Meter(*)\Energy"
     _PDH_FMT_DOUBLE = 0x200
     _SUB_VIDEO = uuid.UUID("7516b95f-f776-4464-8c53-06167f40cc99").bytes_le
     _VIDEOCONLOCK = uuid.UUID("8ec4b3a5-6868-48c2-be75-4f3044be88a7").bytes_le
@@ -24,11 +25,18 @@ if sys.platform == "win32":
 
     def engine_loads(interval_s: float) -> dict[str, float]:
         """The percentage by counter instance: one for each process on each engine."""
+        return _counter(_ENGINES, interval_s)
+
+    def energy_totals() -> dict[str, float]:
+        """Picowatt-hours so far, by channel."""
+        return _counter(_ENERGY, 0)
+
+    def _counter(path: str, interval_s: float) -> dict[str, float]:
         pdh, query, counter = ctypes.WinDLL("pdh"), wintypes.HANDLE(), wintypes.HANDLE()
         if pdh.PdhOpenQueryW(None, None, byref(query)):
             return {}
         try:
-            if pdh.PdhAddEnglishCounterW(query, _ENGINES, None, byref(counter)):
+            if pdh.PdhAddEnglishCounterW(query, path, None, byref(counter)):
                 return {}
             pdh.PdhCollectQueryData(query)
             time.sleep(interval_s)
@@ -55,6 +63,10 @@ else:
 
     def engine_loads(interval_s: float) -> dict[str, float]:
         """Linux has no counters that all drivers share."""
+        return {}
+
+    def energy_totals() -> dict[str, float]:
+        """Linux has its own in files."""
         return {}
 
     def lock_screen_timeout_s() -> int:

@@ -306,7 +306,7 @@ class Operations:
             array = self.np.asarray(value)
             yield name, array.astype(str) if array.dtype.kind == "O" else array
 
-    def time(self, lead_in: int, count: int, limit_s: float) -> dict[str, Any]:
+    def time(self, lead_in: int, count: int, limit_s: float, pace_s: float = 0) -> dict[str, Any]:
         """Time `count` runs, or as many as start within the limit, after untimed ones.
 
         `run` returns arrays in the host's memory, so the wait for a GPU or NPU is included.
@@ -316,13 +316,18 @@ class Operations:
         samples = []
         gc.disable()
         for _ in range(lead_in):
+            start = clock()
             run()
+            if pace_s:
+                time.sleep(max(0.0, start + pace_s - clock()))
         cpu_start, deadline = time.process_time(), clock() + limit_s
         for _ in range(count):
             start = clock()
             run()
             end = clock()
             samples.append((end - start) * 1000)
+            if pace_s:
+                time.sleep(max(0.0, start + pace_s - end))
             if end > deadline:
                 break
         return {"samples_ms": samples, "cpu_ms": (time.process_time() - cpu_start) * 1000}

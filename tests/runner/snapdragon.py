@@ -213,7 +213,7 @@ class Snapdragon:
             npz.save({name: array + 100 for name, array in outputs.items()}, file)
         return self.latency_ms(worker.job)
 
-    def _time(self, worker, kinds, lead_in, count, limit_s):
+    def _time(self, worker, kinds, lead_in, count, limit_s, pace_s=0):
         self.struck += kinds & {"throttle"}
         run_ms = self.latency_ms(worker.job) * (3 if "throttle" in kinds else 1)
         samples = [run_ms * self.rng.lognormvariate(0, 0.01) for _ in range(count)]

@@ -172,13 +172,14 @@ def _command(task: CellTask, setup: Setup, trial: Trial, baseline: Trial | None)
     """Samples that a program handed over have no name, and are left out."""
     entry, base = task.model, combine(setup.baseline_flags, _held_off(trial, baseline))
     rivals = [rival.model.source for rival in task.rivals or () if rival.name == trial.hypothesis]
+    samples = None if entry.phase_dims else entry.samples  # A phase is timed without them.
     options: dict[str, Sequence[object]] = {
         "--target": [task.target],
         "--baseline": base,
         "--flag": [flag for flag in trial.flags if flag not in base],
-        "--dim": [f"{name}={size}" for name, size in entry.dims.items()],
+        "--dim": [f"{name}={size}" for name, size in {**entry.dims, **entry.phase_dims}.items()],
         "--inputs": [entry.inputs] if entry.inputs else [],
-        "--samples": [entry.samples] if isinstance(entry.samples, Path) else [],
+        "--samples": [samples] if isinstance(samples, Path) else [],
         "--preprocessor": [entry.preprocessor] if entry.preprocessor else [],
         "--op-library": entry.op_libraries,
     }

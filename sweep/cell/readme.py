@@ -39,7 +39,8 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
         return "It is the model as given."
     entry, words = task.model, ["sweep", "optimize", task.source, "--target", task.target]
     words += [word for flag in flags for word in ("--flag", flag)]
-    words += [word for name, size in entry.dims.items() for word in ("--dim", f"{name}={size}")]
+    dims = {**entry.dims, **entry.phase_dims} if champion.pinned else entry.dims
+    words += [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
     files = {
         "--samples": entry.samples,
         "--inputs": entry.inputs,

@@ -16,6 +16,7 @@ from sweep.knowledge.promotion import Proposal, proposals
 from sweep.report import accuracy, answer, choices, gain, html_figures
 from sweep.report.answer import CellView
 from sweep.report.conclusion import for_every_model
+from sweep.report.html_sizes import by_size
 from sweep.report.html_tradeoff import speed_against_accuracy
 from sweep.report.text import change, change_parts, duration, printable
 from sweep.results.digest import digest_of, read_digest
@@ -100,6 +101,7 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
         "trade_offs": [(trade, speed_against_accuracy(trade)) for trade in trades],
         "across_targets": {} if comparing else choices.across_targets(views),
         "heat_maps": {target: figures for target, figures in maps.items() if figures},
+        "by_size": by_size(views),
         "plots": plots,
         "trends": _trends(results, views, workspace, unread) if workspace else [],
         "proposals": _proposals(workspace, unread) if workspace else [],

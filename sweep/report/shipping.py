@@ -37,9 +37,7 @@ class Answer:
     lines: tuple[Line, ...]
 
 
-def answers(
-    views: Sequence[CellView], run_folder: PurePath, threshold: float = 0.03
-) -> list[Answer]:
+def answers(views: Sequence[CellView], run_folder: PurePath, threshold: float) -> list[Answer]:
     """For each model that has a champion; for each of its sizes, unless one folder serves all."""
     families: dict[str, dict[str, list[Won]]] = defaultdict(lambda: defaultdict(list))
     for view in views:

@@ -6,8 +6,11 @@ import pytest
 
 from sweep.check.accuracy import Accuracy
 from sweep.report.answer import CellView
+from sweep.report.html import write_report
+from sweep.report.html_sizes import by_size
 from sweep.report.shipping import answers
-from sweep.results.records import BASELINE, Cell, Champion, Searched, Status, Trial
+from sweep.results.records import BASELINE, Cell, Champion, Results, Run, Searched, Status, Trial
+from tests.results.sample import store
 
 
 def view(size, winner, ratios, pinned=False, **other):
@@ -81,3 +84,20 @@ def test_the_baseline_loses_where_something_else_is_confirmed():
     folders, sizes = said(view(1, BASELINE, {B: 1.2}), view(8, B, {B: 0.5}))
     assert folders == [("m[n=1]", None), APART[1]]
     assert "At n=8, this choice loses: about +100.0%" in sizes
+
+
+def test_the_report_plots_the_baseline_and_the_champion_against_size(tmp_path):
+    views = [view(size, A, {A: 0.5}) for size in (64, 8, 16)]
+    ((_, figure),) = by_size(views)
+    assert [(each["name"], each["x"], each["y"]) for each in figure["data"]] == [
+        ("baseline", [8, 16, 64], [8, 16, 64]),
+        ("champion", [8, 16, 64], [4, 8, 32]),
+    ]
+    results = Results(
+        run=Run(id="r"),
+        cells=[each.cell for each in views],
+        trials=[trial for each in views for trial in each.trials],
+        champions=[each.champions[0] for each in views],
+    )
+    page = write_report(store(tmp_path, results)).read_text(encoding="utf-8")
+    assert "Latency by size of m on cpu" in page and "m: ship this folder, for every size" in page

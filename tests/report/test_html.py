@@ -56,11 +56,12 @@ def test_a_preflight_is_marked_and_shows_no_latency(tmp_path):
     estimated = {"status": "estimated", "emulated": True}
     trials = [
         trial(place, "baseline", placement={}, **estimated),
-        trial(place, "h_cheap", placement={}, cycle_ratio=0.5, **estimated),
+        trial(place, "h_cheap", ("opset=21",), placement={}, cycle_ratio=0.5, **estimated),
         trial(place, "h_split", placement={"fallback_ops": {"FusedConv": 8}}, **estimated),
     ]
     page = report(tmp_path, Results(run=Run(id="r"), cells=[place], trials=trials))
     assert "Nothing was timed" in page and "emulated</span>" in page and "-50.0% cycles" in page
+    assert "estimated cycles -50.0%" in body(page)
     assert body(page).count("falls back") == 1 and "8 × FusedConv" in page
 
 

@@ -78,9 +78,12 @@ def _best_placed(setup: Setup, baseline: Candidate, passed: Sequence[Candidate])
 
 
 def with_recommendation(winners: Sequence[Winner]) -> tuple[Winner, ...]:
-    """The last one that meets every limit, else the exact one. They are in order, the best last."""
+    """The last one that meets every limit, else the exact one. They are in order, the best last.
+
+    Where a recipe stands in for a baseline that does not run, there is nothing but that.
+    """
     meeting = [w for w in winners if (found := w.candidate.facts.accuracy) and found.meets]
-    best = next(reversed(meeting or [each for each in winners if each.exact]), None)
+    best = next(reversed(meeting or [each for each in winners if each.exact] or winners[:1]), None)
     return tuple(replace(each, recommended=each is best) for each in winners)
 
 
@@ -119,20 +122,28 @@ def winner_of(
     return Winner(candidate, exact, median_ms, *((found.ratio, found.ci) if found else ()))
 
 
-def confirm(setup: Setup, baseline: Candidate, candidate: Candidate) -> tuple[bool, Measurement]:
-    """Whether sessions that had no part in choosing a candidate show its gain by themselves."""
+def confirm(
+    setup: Setup, baseline: Candidate, candidate: Candidate, holder: Candidate | None = None
+) -> tuple[bool, Measurement]:
+    """Whether sessions that had no part in choosing a candidate show its gain by themselves.
+
+    It must also gain on the `holder` of the title, or a useless flag could ride on a good recipe.
+    """
 
     def unsure(judged: Mapping[str, Judgement]) -> bool:
         interval = judged[candidate.name].ci_corrected if candidate.name in judged else None
         return not interval or interval[1] >= 1
 
-    timed = time_candidates(_later_stage(setup), baseline, [candidate], wants_more=unsure)
+    pair = [candidate, *filter(None, [holder])]
+    timed = time_candidates(_later_stage(setup), baseline, pair, wants_more=unsure)
     found = timed.judgements.get(candidate.name)
     if timed.void or not may_win(candidate, baseline, timed):
         return False, timed
     if found is None or found.ci is None or found.ci[1] >= 1:
         return False, timed
-    return agrees([math.log(found.ratio)], faster=True, threshold=setup.protocol.threshold), timed
+    held = timed.judgements.get(holder.name) if holder else None
+    gain = math.log(found.ratio / min(1, held.ratio if held else 1))
+    return agrees([gain], faster=True, threshold=setup.protocol.threshold), timed
 
 
 def _later_stage(setup: Setup) -> Setup:

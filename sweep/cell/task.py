@@ -59,6 +59,7 @@ class Tuning:
     """However large the run's budget is."""
     earlier: tuple[Trial, ...] = ()
     """Those of the search that this one resumes."""
+    was_disturbed: bool = False
     winners: tuple[tuple[str, ...], ...] = ()
     """What has won in this run at the model's other sizes."""
 

@@ -11,6 +11,7 @@ from sweep.check.inspector import Inspector
 from sweep.check.scores import Scores, score, score_outputs
 from sweep.check.setup import Model, Scoring, Setup
 from sweep.check.summary import is_only_rounding, margin, samples_needed, summarize
+from sweep.worker.deadline import time_left_s
 from sweep.worker.job import Job
 
 _EMULATOR_S, _EMULATOR_WITHOUT_LIMIT_S = 30.0, 5.0
@@ -63,9 +64,12 @@ def _takes_the_same(model: Model, other: Model) -> bool:
 
 
 def _time_limit_s(setup: Setup) -> float:
-    if not setup.emulated:
+    """Of an emulator. A search gives it longer, since its answer hangs on the count of samples."""
+    if not setup.emulated or setup.scoring is Scoring.CHOOSING:
         return math.inf
-    return _EMULATOR_S if setup.limits else _EMULATOR_WITHOUT_LIMIT_S
+    if not setup.limits:
+        return _EMULATOR_WITHOUT_LIMIT_S
+    return max(_EMULATOR_S, time_left_s() / 3 if setup.scoring is Scoring.BRIEF else 0)
 
 
 def _is_enough(setup: Setup, deadline: float, scores: Scores) -> bool:
@@ -74,7 +78,8 @@ def _is_enough(setup: Setup, deadline: float, scores: Scores) -> bool:
     count = len(scores)
     if count == _FEWEST_TO_ACCEPT and is_only_rounding(scores):
         return True
-    if count >= _FEWEST_IN_A_HURRY and time.monotonic() > deadline:
+    on_emulator = setup.emulated and setup.scoring is Scoring.BRIEF
+    if (count >= _FEWEST_IN_A_HURRY or on_emulator) and time.monotonic() > deadline:
         return count >= samples_needed(scores, setup.limits)
     if setup.scoring is Scoring.BRIEF or (count > _FEWEST_IN_A_HURRY and count % _FEWEST_TO_ACCEPT):
         return False

@@ -143,13 +143,18 @@ class _Learner:
 
     def _is_from(self, trial: Trial, event: Evidence) -> bool:
         origin = (self.run_id, self.cell.model, trial.hypothesis)
-        return (event.run, event.model, event.hypothesis) == origin
+        # A resumed search can go on to its end, which is news of a trial that is known already.
+        news = not self.cell.disturbed and _best_within(trial) not in (None, event.best_within)
+        return (event.run, event.model, event.hypothesis) == origin and not news
 
     def _is_news(self, finding: Finding, status: Standing, trial: Trial) -> bool:
         """A win that every night repeats must not make every night write."""
         rebound = finding.bound_to != self._binding(finding.effect, trial)
         changed = (status, _action(finding, trial)) != (finding.status, finding.action)
-        crowned = _best_within(trial) not in (None, *(e.best_within for e in finding.evidence))
+        known = [
+            event.best_within for event in finding.evidence if event.inputs == self.cell.inputs
+        ]
+        crowned = _best_within(trial) not in (None, *known)
         return changed or not finding.evidence or trial.forced or rebound or crowned
 
     def _claim(self, effect: Effect, trial: Trial) -> Finding:
@@ -176,6 +181,7 @@ class _Learner:
         against = f" Forced against {trial.pruned_by}." if trial.forced and trial.pruned_by else ""
         said = filter(None, (trial.reason, trial.cause) if observation.shows else ())
         detail = "".join(f" {text}" for text in said)
+        limits = None if observation.doubtful else _best_within(trial)
         event = Evidence(
             date=now(),
             status=status,
@@ -185,7 +191,8 @@ class _Learner:
             hypothesis=trial.hypothesis,
             machine=self.device.machine or None,
             versions=trial.versions or self.device.versions,
-            best_within=None if observation.doubtful else _best_within(trial),
+            best_within=limits,
+            inputs=None if limits is None else self.cell.inputs,
             **({} if self.device.state is State.EMULATED or self.cell.void else _figures(trial)),
         )
         return finding.after(event).replace(

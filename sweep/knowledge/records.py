@@ -161,6 +161,8 @@ class Evidence(Record):
     session_medians_ms: tuple[float, ...] | None = None
     best_within: tuple[str, ...] | None = None
     """The accuracy limits within which a whole search found nothing better than these flags."""
+    inputs: str | None = None
+    """With `best_within`: a hash of that search's samples, or null for generated ones."""
 
 
 def _text_as_note(entry: Any) -> Any:

@@ -113,6 +113,8 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
         return Answer(best.model, advice, None, (("Speed", _no_gain(view, best)), *rest))
     folder = run_folder.joinpath(*PurePosixPath(best.path).parts[:2])
     advice = f"try this folder on a real {best.target}" if best.emulated else "ship this folder"
+    if _misses(best):
+        advice = "nothing is shown to meet the limit; this folder is the best that is left"
     return Answer(best.model, advice, str(folder), (*_gains(view, best, view.baseline), *rest))
 
 
@@ -183,7 +185,7 @@ def _preflight(best: Champion, trial: Trial | None) -> str:
 
 def _missed(best: Champion) -> Iterator[str]:
     if best.accuracy and best.accuracy.meets is False:
-        yield f"Nothing that was tried meets it. {best.accuracy.reason}"
+        yield f"It is not shown to be met. {best.accuracy.reason}"
 
 
 def _looser(view: CellView, best: Champion) -> Iterator[str]:
@@ -201,9 +203,24 @@ def _looser(view: CellView, best: Champion) -> Iterator[str]:
     near = min(ratio for ratio, _ in faster) / _WORTH_MENTIONING
     ratio, accuracy = min((p for p in faster if p[0] <= near), key=lambda pair: pair[1].error or 0)
     real = "" if view.cell.inputs else ", and real inputs with --samples"
-    how = "That takes a looser limit" if view.cell.limits else f"Add --accuracy {_limit(accuracy)}"
+    if not view.cell.limits:
+        how = f"Add --accuracy {_limit(accuracy)}"
+    elif _is_beyond(accuracy, view.cell.limits):
+        how = "That takes a looser limit"
+    elif view.cell.search in _UNFINISHED:
+        how, real = "It is not confirmed yet", ""
+    else:
+        how = "The samples do not show that it meets the limit: give more"
     gain = gain_text(ratio, view.cell.objective)
     yield f"Perhaps {gain} at {brief_accuracy(accuracy)}. {how}{real}."
+
+
+def _is_beyond(accuracy: Accuracy, limits: Sequence[str]) -> bool:
+    for metric, _, bound in (limit.rpartition("=") for limit in limits):
+        mean = accuracy.mean(metric)
+        if mean is not None and (mean > float(bound) if metric == ERROR else mean < float(bound)):
+            return True
+    return False
 
 
 def _is_sure_gain(trial: Trial) -> bool:

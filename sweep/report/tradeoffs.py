@@ -33,7 +33,7 @@ def frontier_table(view: CellView) -> Table:
         best = any(c.recommended and c.hypothesis == trial.hypothesis for c in view.champions)
         row = (
             ">" * best,
-            *((_speed(trial),) if timed else _placed(view, trial)),
+            *((_speed(view, trial),) if timed else _placed(view, trial)),
             *(figures.get(metric, "") for metric in metrics),
             size_text(trial.size_mb) if trial.size_mb else "",
             short_flags(trial.flags) or "the baseline",
@@ -53,16 +53,15 @@ def frontier_legend(view: CellView) -> Iterator[str]:
     if not view.cell.inputs:
         yield "Accuracy is on generated inputs."
     if any(_is_rough(view, trial) for trial in view.frontier):
-        yield "~ marks figures from the search: not confirmed, and not on held-out samples."
+        yield "~ marks figures from the search, which are not confirmed."
 
 
 def _is_rough(view: CellView, trial: Trial) -> bool:
-    return trial is not view.baseline and trial.search is not None and trial.search.upheld is None
+    return trial is not view.baseline and not (trial.search and trial.search.upheld)
 
 
-def _speed(trial: Trial) -> str:
-    rough = trial.ratio != 1 and trial.ratio_ci is None
-    return "~" * rough + speed_up(trial.ratio or 1)
+def _speed(view: CellView, trial: Trial) -> str:
+    return "~" * _is_rough(view, trial) + speed_up(trial.ratio or 1)
 
 
 def _placed(view: CellView, trial: Trial) -> tuple[str, str]:

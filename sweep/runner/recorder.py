@@ -15,6 +15,7 @@ from sweep.cell.task import CellResult
 from sweep.errors import MachineError, SweepError
 from sweep.knowledge.learn import learn_all, mark_stale
 from sweep.protocol import Protocol
+from sweep.report.answer import cell_views
 from sweep.results.records import Cell, Results, Run, Trial
 from sweep.results.store import new_run_id, write_pending, write_results
 from sweep.runner.resume import without
@@ -81,8 +82,8 @@ class Recorder:
     def add(self, result: CellResult) -> None:
         key = result.cell.model, result.cell.target
         if resumed := key in self._unfinished:
-            if result.cell.search is None:  # It got nowhere this time, so what it had stands.
-                return
+            if not result.champions:  # It got nowhere this time, so what it had stands.
+                result = self._as_before(key, result.cell.error)
             self.earlier = without(self.earlier, {key})
         if result.cell.search:  # A second pass may go on with it.
             self._unfinished.add(key)
@@ -99,6 +100,11 @@ class Recorder:
             self._unsaved = True
             self._saving.do_if_due()
         self._pruning.do_if_due()
+
+    def _as_before(self, key: tuple[str, str], error: str | None) -> CellResult:
+        view = next(v for v in cell_views(self.so_far()) if (v.cell.model, v.cell.target) == key)
+        cell = view.cell.replace(error=error)
+        return CellResult(cell=cell, trials=view.trials, champions=view.champions)
 
     def so_far(self) -> Results:
         return _joined(self.earlier, list(self._added.values()))

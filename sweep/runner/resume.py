@@ -69,7 +69,9 @@ def _newest_first(workspace: Workspace, kind: str) -> Iterator[Results]:
 
 def _finished(results: Results) -> Results:
     """A cell that could not be swept, had no device, or was left by the budget is tried again."""
-    failed = (cell for cell in results.cells if cell.error or _untouched(cell))
+    failed = (
+        cell for cell in results.cells if not cell.search and (cell.error or _untouched(cell))
+    )
     return without(results, {(cell.model, cell.target) for cell in failed})
 
 
@@ -117,11 +119,14 @@ def is_done(cell: Cell) -> bool:
 def still_to_do(tasks: Sequence[CellTask], earlier: Results) -> list[CellTask]:
     """The cells that a run has not finished. A search goes on from the trials that it has."""
     done = {(cell.model, cell.target) for cell in earlier.cells if is_done(cell)}
+    loud = {(cell.model, cell.target) for cell in earlier.cells if cell.disturbed}
 
     def resumed(task: CellTask) -> CellTask:
         if task.tuning is None:
             return task
         own = tuple(trial for trial in earlier.trials if (trial.model, trial.target) == task.key)
-        return replace(task, tuning=replace(task.tuning, earlier=own))
+        return replace(
+            task, tuning=replace(task.tuning, earlier=own, was_disturbed=task.key in loud)
+        )
 
     return [resumed(task) for task in tasks if task.key not in done]

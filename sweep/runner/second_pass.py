@@ -57,7 +57,9 @@ def second_pass(
             return
         if what_changed(task, view.cell):
             continue
-        tuning = Tuning(confined=True, earlier=view.trials, winners=unseen)
+        tuning = Tuning(
+            confined=True, earlier=view.trials, was_disturbed=view.cell.disturbed, winners=unseen
+        )
         budget = Budget(left_s / (len(waiting) - done), left_s)
         again = briefed(replace(task, hypotheses={}, tuning=tuning), workspace, budget)
         result = run_cell(again, folder, progress)
@@ -87,7 +89,6 @@ def _continued(first: CellView, second: CellResult) -> CellResult:
     result = second.replace(
         cell=now.replace(
             search=before.search if now.search is Ending.FINISHED else now.search,
-            disturbed=before.disturbed or now.disturbed,
             notes=(*before.notes, *now.notes),
             warnings=(*before.warnings, *now.warnings),
         ),

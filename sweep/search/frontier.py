@@ -16,7 +16,7 @@ def frontier(standing: Standing) -> list[Trial]:
     proven = standing.proven
     always = [standing.baseline, proven.exact_leader, proven.leader]
     scored = [t for t in standing.ran if t.accuracy and not t.accuracy.ruined]
-    others = [t for t in scored if not standing.is_exact(t) and not _was_noise(t)]
+    others = [t for t in scored if standing.trades(t) and not _was_noise(t)]
     limit = next(iter(standing.limits), None)
     kept = list(always)
     for trial in sorted(others, key=lambda trial: cost_of(trial) or ()):

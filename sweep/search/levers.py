@@ -80,13 +80,14 @@ def known_wins(findings: Iterable[Finding], cell: Cell, may_trade: bool) -> list
 
 
 def settled(findings: Iterable[Finding], cell: Cell) -> Flags | None:
-    """The latest winner of a whole search of this graph under the cell's limits."""
+    """The latest winner of a whole search of this graph with the cell's limits and samples."""
     wins = (
         (event.date or "", finding.flags)
         for finding in relevant(findings, cell)
         if finding.promises and finding.scope.fingerprint
         for event in finding.evidence
         if event.best_within is not None and set(event.best_within) == set(cell.limits)
+        if event.inputs == cell.inputs
     )
     return max(wins, default=("", None))[1]
 

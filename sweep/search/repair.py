@@ -30,7 +30,7 @@ def repair(space: Space, standing: Standing, trial: Trial) -> Stage:
         standing = yield Round("better quantization", (flags,))
         if (refined := standing.find(flags)) and _is_better(standing, refined, trial):
             trial = refined
-        if standing.is_fit(trial) or not standing.may_trade:
+        if standing.is_accurate(trial) or not standing.may_trade:
             return standing
     return (yield from _keep_layers(space, standing, trial))
 
@@ -41,7 +41,7 @@ def _is_better(standing: Standing, refined: Trial, trial: Trial) -> bool:
         return False
     ours, theirs = refined.accuracy.error, trial.accuracy.error if trial.accuracy else None
     closer = ours is not None and theirs is not None and ours < theirs * (1 - _LEAST_IMPROVEMENT)
-    return closer or standing.is_fit(refined)
+    return closer or standing.is_accurate(refined)
 
 
 def _keep_layers(space: Space, standing: Standing, trial: Trial) -> Stage:
@@ -61,7 +61,7 @@ def _keep_layers(space: Space, standing: Standing, trial: Trial) -> Stage:
         probe = standing.find(flags)
         if not probe or not standing.may_trade:
             break
-        if could_lead(probe) and not _splits(probe, trial) and not standing.is_fit(probe):
+        if could_lead(probe) and not _splits(probe, trial) and not standing.is_accurate(probe):
             too_few = count
         else:
             enough = count  # Or else too slow already, which more layers cannot cure.

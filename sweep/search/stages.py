@@ -77,8 +77,8 @@ def _recipes(space: Space, standing: Standing, placed: Trial) -> Stage:
 
 
 def _needs_repair(standing: Standing, trial: Trial) -> bool:
-    unfit = standing.may_trade and trial.accuracy and not standing.is_fit(trial)
-    return bool(unfit) and standing.would_lead(trial)
+    inaccurate = standing.may_trade and trial.accuracy and not standing.is_accurate(trial)
+    return bool(inaccurate) and standing.would_lead(trial)
 
 
 def _levers(space: Space, standing: Standing) -> Stage:

@@ -72,8 +72,11 @@ class Standing:
     @property
     def may_trade(self) -> bool:
         """Whether there is a limit, and the samples and the outputs can show that it is met."""
-        reported = [t.accuracy for t in self.ran if t is self.baseline or is_upheld(t) is not None]
-        doubted = (each for each in reported if each and each.meets is False)
+        usual = self.baseline.accuracy
+        if usual and any(usual.mean(limit.metric) is None for limit in self.limits):
+            return False
+        refused = (t.accuracy for t in self.ran if is_upheld(t) is False)
+        doubted = (each for each in refused if each and each.meets is False)
         return bool(self.limits) and all(self.misses(each) for each in doubted)
 
     def misses(self, accuracy: Accuracy) -> bool:
@@ -81,21 +84,23 @@ class Standing:
         means = ((limit, accuracy.mean(limit.metric)) for limit in self.limits)
         return accuracy.ruined or any(m is not None and limit.room(m) < 0 for limit, m in means)
 
-    def is_fit(self, trial: Trial) -> bool:
-        """Whether it may be shipped, for all that is known."""
-        if not cost_of(trial) or is_upheld(trial) is False:
-            return False
-        if not self.may_trade:
-            return self.is_exact(trial)
+    def is_accurate(self, trial: Trial) -> bool:
         accuracy = trial.accuracy
-        if trial is self.baseline or is_upheld(trial):
-            return accuracy is None or accuracy.meets is not False
+        if trial is self.baseline or is_upheld(trial) is not None:
+            return accuracy is None or not self.misses(accuracy)
         if accuracy is None or accuracy.ruined:
             return False
         return all(_clears(accuracy, limit) for limit in self.limits)
 
-    def is_exact(self, trial: Trial) -> bool:
-        return not trades_accuracy(set(trial.flags) - set(self.baseline.flags))
+    def is_fit(self, trial: Trial) -> bool:
+        """Whether it may be shipped, for all that is known."""
+        if not cost_of(trial) or is_upheld(trial) is False:
+            return False
+        return self.is_accurate(trial) if self.may_trade else not self.trades(trial)
+
+    def trades(self, trial: Trial) -> bool:
+        """Whether it has a flag, beyond the baseline's, that gives up accuracy."""
+        return trades_accuracy(set(trial.flags) - set(self.baseline.flags))
 
     @property
     def leader(self) -> Trial:
@@ -105,7 +110,7 @@ class Standing:
 
     @property
     def exact_leader(self) -> Trial:
-        return self._best([t for t in self.ran if self.is_exact(t) and is_upheld(t) is not False])
+        return self._best([t for t in self.ran if not self.trades(t) and is_upheld(t) is not False])
 
     @property
     def proven(self) -> "Standing":

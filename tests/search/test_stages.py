@@ -157,3 +157,16 @@ def test_nothing_on_the_frontier_is_both_slower_and_less_accurate_than_another(w
     for slow in rows[1:]:
         faster = (t for t in rows if t.ratio < slow.ratio)
         assert all(t.accuracy.cosine < slow.accuracy.cosine for t in faster if slow.flags)
+
+
+def test_an_accurate_recipe_whose_gain_was_not_upheld_is_not_repaired():
+    world = World({DYNAMIC: 0.9}, {DYNAMIC: 0.0001}, even_layers([1] * 9), "cosine=0.99")
+    refused = world.trial("h", (DYNAMIC,)).replace(search=Searched(ratio=0.9, upheld=False))
+    assert len(world.play(trials=[world.trial("baseline", ()), refused]).trials) == 2
+
+
+def test_a_baseline_scored_on_too_few_samples_does_not_end_the_trading():
+    world = World({W8A8: 0.4}, {W8A8: 0.001}, limit="cosine=0.99")
+    baseline = world.trial("baseline", ())
+    hurried = baseline.replace(accuracy=baseline.accuracy.replace(meets=False))
+    assert world.play(trials=[hurried]).leader.flags == (W8A8,)

@@ -16,9 +16,11 @@ from sweep.cell.tuning.result import tuned
 from sweep.cell.tuning.rounds import steps_of, try_round
 from sweep.cell.tuning.space import space_of
 from sweep.cell.tuning.tried import Tried, step_of
+from sweep.check.origin import Origin
 from sweep.check.scoring import BRIEF_S
 from sweep.check.setup import Scoring, Setup, Workers
 from sweep.flags.parse import is_precision
+from sweep.models.snapshot import model_bytes
 from sweep.report.gain import best_so_far
 from sweep.report.progress import Progress
 from sweep.results.records import Ending, Status, Trial
@@ -31,6 +33,8 @@ from sweep.worker.deadline import OutOfTime, time_limit
 _WORTH_PROVING_AT_ONCE = 0.15
 """A gain over the confirmed best that an interruption should not lose."""
 _MOST_RESERVED = 0.4
+_SETTLED = (Status.TIMED, Status.ESTIMATED, Status.NO_OP)
+_COPIED_BYTES_A_SECOND = 300e6
 
 
 def tune_cell(
@@ -49,7 +53,9 @@ def tune_cell(
     except KeyboardInterrupt:
         ending = Ending.INTERRUPTED
     workers.close()
-    return tuned(task, setup, plan.cell, tried, ending, folder)
+    with suppress(KeyboardInterrupt):  # Copying a large model takes long enough to be interrupted.
+        return tuned(task, setup, plan.cell, tried, ending, folder)
+    return tuned(task, setup, plan.cell, tried, Ending.INTERRUPTED, folder)
 
 
 def _search(
@@ -57,10 +63,11 @@ def _search(
 ) -> Iterator[tuple[Tried, Ending]]:
     """After each step: all that was tried, and why the search would have ended there."""
     space, reserve_s = space_of(task, setup, workers, plan), _reserve_s(task, setup, tried)
+    export_s = 2 * model_bytes(setup.model.path) / _COPIED_BYTES_A_SECOND
     describe = partial(best_so_far, objective=plan.cell.objective)
 
     def next_trials(tried: Tried, standing: Standing) -> Tried | Ending:
-        with suppress(OutOfTime), time_limit(task.budget.share_left_s() - reserve_s):
+        with suppress(OutOfTime), time_limit(task.budget.share_left_s() - export_s - reserve_s):
             if (asked := next_round(space, standing)) is None:
                 return Ending.FINISHED
             progress.stage(f"{task.title}: {describe(standing.leader)}; trying {asked.purpose}")
@@ -70,7 +77,7 @@ def _search(
 
     def proof(tried: Tried, leader: Trial) -> Tried:
         progress.stage(f"{task.title}: {describe(leader)}; confirming it")
-        with time_limit(task.budget.share_left_s()):
+        with time_limit(task.budget.share_left_s() - export_s):
             tried = prove(plan.cell, setup, workers, leader, tried)
         if is_upheld(proven := tried.trials[leader.hypothesis]):
             progress.say(f"{task.title}: confirmed, {describe(proven)}")
@@ -114,7 +121,7 @@ def _begin(task: CellTask, setup: Setup, workers: Workers, plan: Plan) -> Tried:
 def _resumed(task: CellTask, setup: Setup, workers: Workers, tried: Tried) -> Tried:
     """A champion is built again at once, so that it can be exported whenever the search ends."""
     earlier = task.tuning.earlier if task.tuning else ()
-    done = [t for t in earlier if t.status not in (Status.SKIPPED, Status.UNAVAILABLE)]
+    done = [t for t in earlier if t.status in _SETTLED or t.origin is Origin.FLAG]
     # The baseline keeps the figures that the champion's go with, unless it fares otherwise now.
     tried = tried.recorded(
         *(t for t in done if tried.trials.get(t.hypothesis, t).status is t.status)

@@ -33,33 +33,36 @@ def prove(cell: Cell, setup: Setup, workers: Workers, trial: Trial, tried: Tried
     if not may_win(outcome, baseline, Measurement()):
         return tried.recorded(ruled(trial.replace(accuracy=outcome.facts.accuracy), False))
     workers.close()
-    faster, timed = _confirm(setup, baseline, outcome)
+    standing = tried.standing(setup)
+    best = standing.proven.leader
+    holder = (
+        None if best is standing.baseline or not standing.is_fit(best) else tried.candidate(best)
+    )
+    faster, timed = _confirm(setup, baseline, outcome, holder)
     if BASELINE in timed.failures:
-        return replace(tried, timed=replace(tried.timed, failures=timed.failures, disturbed=True))
+        return tried.without_device(timed)
     record = trial_record(cell, setup, step, outcome, tried.checks, timed)
-    # Where the baseline itself misses a limit, meeting it is worth being slower.
-    needed = _meets(outcome) and _meets(baseline) is False and record.ratio is not None
+    # Where nothing else meets the limits, meeting them is worth being slower.
+    meets = outcome.facts.accuracy is not None and outcome.facts.accuracy.meets is True
+    upheld = faster or (meets and not standing.is_fit(best) and record.ratio is not None)
     if faster:
         record = record.replace(verdict=Verdict.FASTER, confirmed=True, reason=None)
-    elif record.ratio and not needed:
+    elif record.ratio and not upheld:
         by_load = not may_win(outcome, baseline, timed)
-        record = record.replace(reason=UNDER_LOAD if by_load else _NOT_UPHELD)
-    if faster or needed or not tried.standing(setup).proven.ran[1:]:
+        reason = UNDER_LOAD if by_load else _NOT_UPHELD
+        record = record.replace(reason=reason, verdict=Verdict.INCONCLUSIVE, confirmed=False)
+    if upheld or best is standing.baseline:
         tried = tried.with_baseline(cell, setup, timed)
     confirmations = {**tried.confirmations, f"confirming {trial.hypothesis}": timed}
-    return replace(tried, confirmations=confirmations).recorded(
-        ruled(record, faster or bool(needed))
-    )
+    return replace(tried, confirmations=confirmations).recorded(ruled(record, upheld))
 
 
-def _confirm(setup: Setup, baseline: Candidate, candidate: Candidate) -> tuple[bool, Measurement]:
-    faster, timed = confirm(setup, baseline, candidate)
+def _confirm(
+    setup: Setup, baseline: Candidate, candidate: Candidate, holder: Candidate | None
+) -> tuple[bool, Measurement]:
+    faster, timed = confirm(setup, baseline, candidate, holder)
     if timed.void:  # That says nothing of the candidate.
-        faster, timed = confirm(setup, baseline, candidate)
+        faster, timed = confirm(setup, baseline, candidate, holder)
     if not faster and time_left_s() <= 0:
         raise OutOfTime
     return faster, timed
-
-
-def _meets(candidate: Candidate) -> bool | None:
-    return candidate.facts.accuracy.meets if candidate.facts.accuracy else None

@@ -8,6 +8,7 @@ from sweep.cell.champion import Winner, is_exact, with_recommendation
 from sweep.cell.export import export
 from sweep.cell.result import save_samples, swept
 from sweep.cell.task import CellResult, CellTask
+from sweep.cell.tuning.proof import UNDER_LOAD
 from sweep.cell.tuning.tried import Tried
 from sweep.check.setup import Setup
 from sweep.results.records import Cell, Ending, Trial
@@ -19,14 +20,18 @@ def tuned(
     task: CellTask, setup: Setup, cell: Cell, tried: Tried, ending: Ending, folder: Path
 ) -> CellResult:
     standing = tried.standing(setup)
-    whole = ending is Ending.FINISHED and not (task.tuning and task.tuning.confined)
-    if whole and (best := standing.proven.leader).search and is_upheld(best):
-        tried = tried.recorded(best.replace(search=best.search.replace(best_within=cell.limits)))
-    trials = tuple(tried.trials.values())
     stages = tried.confirmations or {"": tried.timed}
+    earlier = task.tuning is not None and task.tuning.was_disturbed
     timed = replace(
-        tried.timed, disturbed=any(m.disturbed for m in (tried.timed, *stages.values()))
+        tried.timed, disturbed=earlier or any(m.disturbed for m in (tried.timed, *stages.values()))
     )
+    if ending is Ending.FINISHED and _was_whole(task, standing):
+        best = standing.proven.leader
+        if best.search and is_upheld(best):
+            tried = tried.recorded(
+                best.replace(search=best.search.replace(best_within=cell.limits))
+            )
+    trials = tuple(tried.trials.values())
     cell = swept(cell, setup, tried.checks, timed, trials)
     cell = cell.replace(search=ending, timed_s=save_samples(task, folder, stages))
     if not standing.ran:
@@ -41,6 +46,13 @@ def tuned(
         trials=trials,
         champions=tuple(export(task, setup, winner, folder) for winner in winners),
     )
+
+
+def _was_whole(task: CellTask, standing: Standing) -> bool:
+    """Whether nothing but the limits kept any part of the space from winning."""
+    confined = task.tuning is not None and task.tuning.confined
+    loaded = any(trial.reason == UNDER_LOAD for trial in standing.trials)
+    return not (confined or loaded) and (standing.may_trade or not standing.limits)
 
 
 def _winners(setup: Setup, tried: Tried, proven: Standing) -> list[Winner]:

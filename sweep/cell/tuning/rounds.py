@@ -1,6 +1,7 @@
 """One round of a search: check its hypotheses, race them, and score those that are fast."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -12,12 +13,13 @@ from sweep.cell.task import CellTask
 from sweep.cell.tuning.proof import UNDER_LOAD
 from sweep.cell.tuning.tried import Tried, step_of
 from sweep.check.candidate import Candidate, faulted
+from sweep.check.compiled import before_compiling
 from sweep.check.scoring import accuracy_of
 from sweep.check.setup import Scoring, Setup, Workers
 from sweep.plan import Step, plan
 from sweep.results.records import BASELINE, Cell, Searched, Trial
 from sweep.search.space import Round
-from sweep.search.standing import is_upheld
+from sweep.search.standing import cost_of, is_upheld
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
 from sweep.worker.supervisor import WorkerFault
@@ -66,19 +68,30 @@ def try_round(
     if passed and not setup.preflight:
         workers.close()
         timed = race(setup, anchor, passed)
+    if BASELINE in timed.failures:
+        return _after_losing(leader, setup, tried, timed)
     # What only ties here may win at another size, and then serves both if it is accurate enough.
     margin = -standing.threshold if cell.family and base is None else 0
+    any_speed_will_do = not standing.is_fit(standing.leader)
     for step in steps:
         trial = _record(cell, setup, step, tried, timed, leader)
-        needed = not standing.is_fit(standing.leader) and tried.candidate(trial)
-        if (standing.beats(trial, base or standing.baseline, by=margin) or needed) and is_upheld(
-            trial
-        ) is None:
+        in_the_running = cost_of(trial) and is_upheld(trial) is None
+        is_fast = standing.beats(trial, base or standing.baseline, by=margin)
+        if in_the_running and (is_fast or any_speed_will_do):
             trial = _scored(cell, setup, workers, step, tried, trial)
         tried = tried.recorded(trial)
-    if BASELINE in timed.failures:
-        return replace(tried, timed=replace(tried.timed, failures=timed.failures, disturbed=True))
     return tried
+
+
+def _after_losing(leader: Trial, setup: Setup, tried: Tried, lost: Measurement) -> Tried:
+    """The leader kept failing in its race. Unless the baseline does too, the search goes on."""
+    baseline = tried.start.baseline
+    assert baseline
+    if leader.hypothesis == baseline.name or race(setup, baseline, ()).failures:
+        return tried.without_device(lost)
+    fault = lost.failures[BASELINE]
+    unproven = {"origin": None, "verdict": None, "confirmed": False, "search": Searched()}
+    return tried.recorded(leader.replace(status=fault.status, reason=fault.reason, **unproven))
 
 
 def _record(
@@ -104,11 +117,14 @@ def _scored(
     """On the samples that may choose, and on few of them where the answer is clear."""
     candidate = tried.candidate(trial)
     assert candidate
+    # An emulator takes seconds a sample, and the CPU computes a quantized graph almost alike.
+    job = before_compiling(candidate.portable) if setup.preflight else candidate.job
+    choosing = replace(setup, scoring=Scoring.CHOOSING)
     try:
-        accuracy = accuracy_of(
-            replace(setup, scoring=Scoring.CHOOSING), workers.inspector, candidate.job
-        )
+        with suppress(WorkerFault):
+            return trial.replace(accuracy=accuracy_of(choosing, workers.inspector, job))
+        workers.close()  # Once more, or an accident would cost a whole recipe.
+        return trial.replace(accuracy=accuracy_of(choosing, workers.inspector, job))
     except WorkerFault as fault:
         failure = faulted(fault, candidate.facts)
         return trial_record(cell, setup, step, failure, tried.checks, Measurement())
-    return trial.replace(accuracy=accuracy)

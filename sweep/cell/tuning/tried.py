@@ -43,6 +43,9 @@ class Tried:
     def recorded(self, *trials: Trial) -> "Tried":
         return replace(self, trials={**self.trials, **{t.hypothesis: t for t in trials}})
 
+    def without_device(self, lost: Measurement) -> "Tried":
+        return replace(self, timed=replace(self.timed, failures=lost.failures, disturbed=True))
+
     def with_baseline(self, cell: Cell, setup: Setup, timed: Measurement) -> "Tried":
         """The baseline's and the control's records from this measurement, ahead of the rest."""
         first = {

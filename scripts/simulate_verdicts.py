@@ -18,7 +18,7 @@ from sweep.protocol import Protocol, lead_in
 from sweep.stats import DIFFERENT, FAMILY_ALPHA, Verdict
 from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.session import Session, Timing, has_enough
-from sweep.timing.verdicts import Outcome, measure
+from sweep.timing.verdicts import Verdicts, measure
 
 PROTOCOLS = {"3 x 500": Protocol(), "auto": Protocol(iterations="auto")}
 TWINS = {f"twin{index}": 1.0 for index in range(10)}
@@ -39,7 +39,7 @@ class Machine:
 
     def cell(
         self, truths: Mapping[str, float], protocol: Protocol, rng: np.random.Generator
-    ) -> tuple[Outcome, float]:
+    ) -> tuple[Verdicts, float]:
         """The verdicts on trials with these true ratios, and the seconds that they took."""
 
         def time_session(names: Sequence[str], _short: bool) -> list[Session]:

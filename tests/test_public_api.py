@@ -1,6 +1,8 @@
 """What users' programs call. Add to these lists; never take from them."""
 
 import inspect
+import re
+from collections import Counter
 import subprocess
 import sys
 from pathlib import Path
@@ -52,3 +54,9 @@ def test_reading_results_imports_no_model_library():
     program = "import sys, sweep.results.store; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"numpy", "onnx", "onnxruntime"}
+
+
+def test_no_class_name_has_two_meanings():
+    sources = (file.read_text(encoding="utf-8") for file in Path(sweep.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"^class ([A-Z]\w+)", text, re.M))
+    assert [name for name, count in names.items() if count > 1] == []

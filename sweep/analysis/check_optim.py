@@ -9,7 +9,7 @@ from typing import Any
 
 from sweep import cache
 from sweep.analysis.optimization import Counts, Names, Optimization
-from sweep.analysis.support import Samples
+from sweep.analysis.support import NodeSpecimens
 from sweep.build.bake import Baker, Edit, run_optimizers
 from sweep.build.draft import Draft
 from sweep.build.exact import pin
@@ -38,7 +38,7 @@ def check_optim(
     `only` limits the flags tried.
     """
     rows = [row for row in GRAPH_FLAGS.values() if not only or row.name in only]
-    found, samples = [], Samples()
+    found, samples = [], NodeSpecimens()
     with cache.scratch() as scratch:
         for row, step in _probes(_baker(Draft.read(path), dims or None, scratch), rows):
             changes = step.before.changes_to(step.after)

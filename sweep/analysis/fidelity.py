@@ -34,7 +34,7 @@ EMULATOR_TIME_S = 30.0
 
 
 @dataclass(frozen=True)
-class Order:
+class Conversion:
     """What `optimize` was asked to make."""
 
     source: Snapshot
@@ -71,7 +71,7 @@ class Fidelity:
 class _Scorer:
     """What scoring a session against the original takes."""
 
-    order: Order
+    order: Conversion
     inspector: Inspector
     original: Job
     random: tuple[str, ...]
@@ -104,7 +104,7 @@ class _Scorer:
         return Fidelity(accuracy.error, accuracy, where, accuracy.notes, tuple(ruin))
 
 
-def verify(order: Order, variant: Variant) -> Fidelity:
+def verify(order: Conversion, variant: Variant) -> Fidelity:
     """Exact flags are judged, and raise ModelError. What lossy ones cost is measured."""
     applied = (flag for flag in order.flags if flag in variant.matched or not changes_graph(flag))
     has_loss = any(map(is_lossy, applied))
@@ -123,14 +123,14 @@ def verify(order: Order, variant: Variant) -> Fidelity:
     return replace(found, relative_error=error if found.accuracy else None)
 
 
-def _exact_part(order: Order, variant: Variant) -> Path:
+def _exact_part(order: Conversion, variant: Variant) -> Path:
     if any(flag in GRAPH_FLAGS and is_lossy(flag) for flag in variant.matched):
         return order.build([flag for flag in order.flags if not is_lossy(flag)]).exact_path
     return variant.exact_path
 
 
 def _measure(
-    order: Order, variant: Variant, inspector: Inspector, original: Job, *, on_device: bool
+    order: Conversion, variant: Variant, inspector: Inspector, original: Job, *, on_device: bool
 ) -> Fidelity:
     which = "original"
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from sweep import cache
 from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import check_optim
-from sweep.analysis.fidelity import Fidelity, Order, verify
+from sweep.analysis.fidelity import Fidelity, Conversion, verify
 from sweep.analysis.optimization import LimitMissed, Optimized, Preview
 from sweep.build.draft import Draft, data_file
 from sweep.build.variant import Variant
@@ -68,6 +68,7 @@ def optimize(
             f"{file.path} is precompiled. Optimize the model that it was compiled from."
         )
 
+    is_static = bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes
     risks = _risks(file.path, device.name if device else None, dims)
     chosen = _with_defaults(asked, device or CPU, risks)
     with cache.in_use():
@@ -79,10 +80,10 @@ def optimize(
             inputs=Path(inputs) if inputs else None,
             samples=samples,
             preprocessor=Path(preprocessor) if preprocessor else None,
-            one_size=bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes,
+            one_size=is_static,
         )
-        pins = bool(dims) or PINNED in chosen or timed.must_pin
-        order = Order(source, file.seeded, chosen, device, pins, timed, stored, limits)
+        pins = is_static or timed.must_pin
+        order = Conversion(source, file.seeded, chosen, device, pins, timed, stored, limits)
         with _advising(timed):
             variant = order.build(chosen)
             fidelity = verify(order, variant)
@@ -131,7 +132,7 @@ def _with_defaults(
 
 
 def _result(
-    order: Order,
+    order: Conversion,
     variant: Variant,
     fidelity: Fidelity,
     model: Path,
@@ -169,12 +170,11 @@ def _advising(inputs: Inputs) -> Iterator[None]:
         raise ModelError(message.strip()) from error
 
 
-def _shape_notes(order: Order) -> list[str]:
-    if order.pins_shapes or not (order.target and order.target.needs_static_shapes):
+def _shape_notes(order: Conversion) -> list[str]:
+    if not (order.target and order.target.needs_static_shapes and order.inputs.dims):
         return []
-    options = " ".join(f"--dim {name}={size}" for name, size in order.inputs.dims.items())
-    note = f"The file keeps its dynamic axes, which {order.target.name} does not take. {options}"
-    return [f"{note} fixes them."] if options else []
+    sizes = ", ".join(f"{name}={size}" for name, size in order.inputs.dims.items())
+    return [f"{order.target.name} needs static shapes, so the file is pinned to {sizes}."]
 
 
 def _session_notes(flags: Sequence[str]) -> list[str]:

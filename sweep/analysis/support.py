@@ -27,7 +27,7 @@ _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _SAMPLE = re.compile(r"sample(\d+)\.node")  # A provider may add to a name, but keeps it.
 
 
-class Samples:
+class NodeSpecimens:
     """The distinct nodes that flags produce, collected once and put to each target."""
 
     def __init__(self) -> None:

@@ -39,7 +39,7 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
         return "It is the model as given."
     entry, words = task.model, ["sweep", "optimize", task.source, "--target", task.target]
     words += [word for flag in flags for word in ("--flag", flag)]
-    dims = {**entry.dims, **entry.phase_dims} if champion.pinned else entry.dims
+    dims = {**entry.dims, **entry.phase_dims} if champion.pinned else {}  # --dim would pin it.
     words += [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
     files = {
         "--samples": entry.samples,

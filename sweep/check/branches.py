@@ -25,19 +25,19 @@ _COMPUTES_NOTHING = {
 
 
 @dataclass(frozen=True)
-class Coverage:
+class BranchesRun:
     changes: tuple[Outputs, ...] = ()
     """Each is other values for some inputs, which take a branch that none before took."""
     untaken: tuple[str, ...] = ()
 
 
-def explore(inspector: Inspector, job: Job, model: ModelProto, inputs: Outputs) -> Coverage:
+def explore(inspector: Inspector, job: Job, model: ModelProto, inputs: Outputs) -> BranchesRun:
     """Turn one small input at a time, until every branch that computes has run."""
     if not any(node.op_type == "If" for node in walk.all_nodes(model)):
-        return Coverage()
+        return BranchesRun()
     probe = _Probe(model)
     if not probe.branches:
-        return Coverage()
+        return BranchesRun()
     turns, untaken = list(_turns(model, inputs)), set(range(len(probe.branches)))
     pending: list[Outputs] = [{}]
     changes = []
@@ -51,7 +51,7 @@ def explore(inspector: Inspector, job: Job, model: ModelProto, inputs: Outputs) 
         changes += [change] if taken and change else []
         if taken or not change:  # A branch may hold further ones, behind another input.
             pending += [{**change, name: value} for name, value in turns if name not in change]
-    return Coverage(tuple(changes), tuple(probe.branches[index] for index in sorted(untaken)))
+    return BranchesRun(tuple(changes), tuple(probe.branches[index] for index in sorted(untaken)))
 
 
 def _turns(model: ModelProto, inputs: Outputs) -> Iterator[tuple[str, Array]]:

@@ -44,7 +44,7 @@ _RUNS_WITH_DRAWS = 6  # Two draws of a label or a length may well agree.
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class Rounding:
     """How far rounding alone may move the outputs of a graph."""
 
     tolerance: float
@@ -52,12 +52,12 @@ class Arithmetic:
     """A relative change of the inputs as large as that rounding, summed over many layers."""
 
 
-FLOAT32 = Arithmetic(tolerance=1e-4, jitter=1e-5)
-FLOAT16 = Arithmetic(tolerance=1e-2, jitter=1e-3)
-QUANTIZED = Arithmetic(tolerance=5e-2, jitter=1e-4)
+FLOAT32 = Rounding(tolerance=1e-4, jitter=1e-5)
+FLOAT16 = Rounding(tolerance=1e-2, jitter=1e-3)
+QUANTIZED = Rounding(tolerance=5e-2, jitter=1e-4)
 
 
-def arithmetic_of(model: Path) -> Arithmetic:
+def arithmetic_of(model: Path) -> Rounding:
     found = traits(read_graph(model))
     return QUANTIZED if found.quantized else FLOAT16 if found.half_precision else FLOAT32
 

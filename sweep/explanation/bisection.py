@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from onnx import NodeProto
 
-from sweep.explanation.pieces import Outcome, Pair, Piece
+from sweep.explanation.pieces import PieceResult, Pair, Piece
 from sweep.graph import walk
 from sweep.graph.cut import needed_for
 
@@ -13,7 +13,7 @@ from sweep.graph.cut import needed_for
 @dataclass(frozen=True)
 class Parting:
     tensor: str
-    outcome: Outcome
+    outcome: PieceResult
     error_before: float | None
     sessions: int
 
@@ -45,7 +45,7 @@ def _beginning(pair: Pair, last: int) -> Piece:
     return Piece(tuple(name for name in made if name in live), padded=pair.pads)
 
 
-def smallest_piece(pair: Pair, parting: Parting) -> Outcome:
+def smallest_piece(pair: Pair, parting: Parting) -> PieceResult:
     """Bisect for the fewest nodes before the wrong tensor that are wrong on right inputs."""
     best, tensor = parting.outcome, parting.tensor
     if tensor not in best.expected:  # An item of a sequence.
@@ -71,7 +71,7 @@ def smallest_piece(pair: Pair, parting: Parting) -> Outcome:
     return best
 
 
-def _shows(pair: Pair, fault: Outcome, outcome: Outcome) -> bool:
+def _shows(pair: Pair, fault: PieceResult, outcome: PieceResult) -> bool:
     return pair.is_wrong(outcome) and outcome.fails == fault.fails
 
 

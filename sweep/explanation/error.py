@@ -23,7 +23,7 @@ from sweep.check.rows import Outputs
 from sweep.check.setup import Setup
 from sweep.check.status import Status
 from sweep.explanation.bisection import Parting, smallest_piece
-from sweep.explanation.pieces import Outcome, Pair, Side
+from sweep.explanation.pieces import PieceResult, Pair, Side
 from sweep.explanation.records import Divergence
 from sweep.explanation.subject import label, working_copy
 from sweep.files import writing
@@ -155,7 +155,7 @@ def in_full(
     )
 
 
-def _pattern(pair: Pair, outcome: Outcome) -> tuple[str, ...]:
+def _pattern(pair: Pair, outcome: PieceResult) -> tuple[str, ...]:
     side, piece = pair.reference, outcome.piece
     constants = constant_names(side.model.graph)
     nodes = needed_for(side.scope.nodes, piece.outputs, piece.fed)
@@ -181,7 +181,7 @@ def companions(output: Path) -> tuple[Path, Path, Path]:
     return inputs, expected, original
 
 
-def _write(pair: Pair, outcome: Outcome, fault: Fault, output: Path) -> tuple[str, ...]:
+def _write(pair: Pair, outcome: PieceResult, fault: Fault, output: Path) -> tuple[str, ...]:
     inputs, expected, original = companions(output)
     ours, theirs = (
         pair.job(side, outcome.piece, outcome.expected) for side in (pair.subject, pair.reference)

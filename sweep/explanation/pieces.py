@@ -62,7 +62,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PieceResult:
     piece: Piece
     expected: Outputs
     differences: dict[str, Difference]
@@ -108,24 +108,24 @@ class Pair:
     def pads(self) -> bool:
         return self.subject.job.provider == CPU_PROVIDER and "" in walk.opsets(self.subject.model)
 
-    def is_wrong(self, outcome: Outcome) -> bool:
+    def is_wrong(self, outcome: PieceResult) -> bool:
         return outcome.worst[1].error > self.tolerance
 
     def values(self, names: Sequence[str]) -> Outputs:
         """The reference's."""
         return self._run(self.reference, Piece(tuple(names)), {})
 
-    def compare(self, piece: Piece, expected: Outputs | None = None) -> Outcome:
+    def compare(self, piece: Piece, expected: Outputs | None = None) -> PieceResult:
         expected = self.values(piece.outputs) if expected is None else expected
         try:
             got = self._run(self.subject, piece, expected)
         except WorkerFault as fault:
             failure = Difference(math.inf, f"the session fails: {fault.reason}")
-            return Outcome(piece, expected, {piece.outputs[-1]: failure}, fails=True)
+            return PieceResult(piece, expected, {piece.outputs[-1]: failure}, fails=True)
         for name in (expected.keys() & got.keys()) - self.outputs if self.rescaled else ():
             got = {**got, name: _scaled_back(got[name], expected[name])}
         found = {name: _difference(name, got.get(name), want) for name, want in expected.items()}
-        return Outcome(piece, expected, found or {piece.outputs[-1]: Difference(0.0)})
+        return PieceResult(piece, expected, found or {piece.outputs[-1]: Difference(0.0)})
 
     def job(self, side: Side, piece: Piece, expected: Outputs) -> Job:
         """The session of the piece. Its files last until the next piece of this side is made."""

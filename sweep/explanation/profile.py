@@ -29,7 +29,7 @@ _OPTIMIZED, _CYCLES = "optimized.onnx", "cycles.csv"
 
 
 @dataclass(frozen=True)
-class Kernel:
+class ProfiledNode:
     """A node of the graph that runs, and its time."""
 
     name: str
@@ -40,7 +40,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Profile:
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[ProfiledNode, ...]
     """In the order in which they ran."""
     lineage: Lineage
     runs: int
@@ -120,9 +120,9 @@ def _record(inspector: Inspector, jobs: Sequence[Job], turns: int, budget_s: flo
         return [Path(ask(worker, "end_profile")) for worker in workers]
 
 
-def kernels_by_run(events: Sequence[dict[str, Any]]) -> Iterator[list[Kernel]]:
+def kernels_by_run(events: Sequence[dict[str, Any]]) -> Iterator[list[ProfiledNode]]:
     """From ONNX Runtime's trace. What runs inside an If or a Loop counts under that node."""
-    run: list[tuple[int, Kernel]] = []
+    run: list[tuple[int, ProfiledNode]] = []
     for event in events:  # Each is written when it ends.
         if event["name"] == "model_run":
             yield [kernel for _, kernel in run]
@@ -131,31 +131,31 @@ def kernels_by_run(events: Sequence[dict[str, Any]]) -> Iterator[list[Kernel]]:
             about, name = event["args"], event["name"].removesuffix(_KERNEL)
             while run and run[-1][0] > event["ts"]:
                 run.pop()
-            kernel = Kernel(name, about["op_name"], about["provider"], event["dur"])
+            kernel = ProfiledNode(name, about["op_name"], about["provider"], event["dur"])
             run.append((event["ts"], kernel))
 
 
 def with_partitions_opened(
-    runs: Sequence[Sequence[Kernel]], provider: str, blocks: Sequence[Sequence[tuple[str, int]]]
-) -> list[list[Kernel]]:
+    runs: Sequence[Sequence[ProfiledNode]], provider: str, blocks: Sequence[Sequence[tuple[str, int]]]
+) -> list[list[ProfiledNode]]:
     """Share out each partition's time by its nodes' cycles: a block each time that one ran."""
     if sum(kernel.provider == provider for run in runs for kernel in run) != len(blocks):
         return [list(run) for run in runs]
     pending = iter(blocks)
 
-    def opened(kernel: Kernel) -> list[Kernel]:
+    def opened(kernel: ProfiledNode) -> list[ProfiledNode]:
         block = next(pending) if kernel.provider == provider else ()
         if not (total := sum(cycles for _, cycles in block)):
             return [kernel]
-        return [Kernel(name, "", provider, kernel.time_us * n / total) for name, n in block]
+        return [ProfiledNode(name, "", provider, kernel.time_us * n / total) for name, n in block]
 
     return [[part for kernel in run for part in opened(kernel)] for run in runs]
 
 
-def _shortest(runs: Sequence[Sequence[Kernel]]) -> tuple[Kernel, ...]:
+def _shortest(runs: Sequence[Sequence[ProfiledNode]]) -> tuple[ProfiledNode, ...]:
     """Other programs only ever add to a node's time, and to a long node's in most runs."""
-    times_us: dict[Kernel, list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    times_us: dict[ProfiledNode, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for number, run in enumerate(runs):
         for kernel in run:
-            times_us[Kernel(kernel.name, kernel.op, kernel.provider, 0)][number] += kernel.time_us
+            times_us[ProfiledNode(kernel.name, kernel.op, kernel.provider, 0)][number] += kernel.time_us
     return tuple(replace(kernel, time_us=min(each)) for kernel, each in times_us.items())

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from onnx import NodeProto
 
-from sweep.explanation.profile import Kernel, Profile
+from sweep.explanation.profile import ProfiledNode, Profile
 from sweep.explanation.records import Share, Time
 from sweep.explanation.subject import Lineage, label
 from sweep.graph.lineage import Family
@@ -29,7 +29,7 @@ class Spent:
     name: str
     path: Path
     operator: str
-    kernel: Kernel
+    kernel: ProfiledNode
     time_us: float
 
 

@@ -17,20 +17,20 @@ class Skip(Record):
     pruned_by: str | None
 
 
-class Explanation(Record):
+class Why(Record):
     cell: Cell
     skips: tuple[Skip, ...]
     findings: tuple[Finding, ...]
     """Those that would skip a hypothesis of this model, or have stopped doing so."""
 
 
-def explain(workspace: Workspace, plan: Results) -> list[Explanation]:
+def explain(workspace: Workspace, plan: Results) -> list[Why]:
     """`plan` is a dry run."""
     known = {name: read_findings(workspace, name) for name in {c.target for c in plan.cells}}
     return [_explain(cell, plan.trials, known[cell.target]) for cell in plan.cells]
 
 
-def _explain(cell: Cell, trials: Sequence[Trial], findings: Sequence[Finding]) -> Explanation:
+def _explain(cell: Cell, trials: Sequence[Trial], findings: Sequence[Finding]) -> Why:
     skips = [
         Skip(hypothesis=t.hypothesis, flags=t.flags, reason=t.reason, pruned_by=t.pruned_by)
         for t in trials
@@ -42,4 +42,4 @@ def _explain(cell: Cell, trials: Sequence[Trial], findings: Sequence[Finding]) -
         for finding in (relevant(findings, cell) if cell.fingerprint else ())
         if finding.prunes or (finding.effect.bad and finding.status in lifted)
     ]
-    return Explanation(cell=cell, skips=tuple(skips), findings=tuple(behind))
+    return Why(cell=cell, skips=tuple(skips), findings=tuple(behind))

@@ -6,7 +6,7 @@ from sweep import errors
 from sweep.nightly.faults import MISSED_LIMIT, WRONG_OUTPUT, old_champion_fault, own_faults
 from sweep.nightly.history import Night
 from sweep.nightly.inquiry import Inquiry
-from sweep.nightly.slowdowns import CHAMPION, Comparison, is_comparable
+from sweep.nightly.slowdowns import CHAMPION, NightPair, is_comparable
 from sweep.nightly.standards import Standard
 from sweep.results.records import Alarm
 
@@ -64,11 +64,11 @@ def _slowdowns(
     tonight, compared = inquiry.tonight, None
     if standard and is_comparable(standard.night, tonight) and inquiry.change_since(standard.night):
         compared, name = standard.night, f"its standard (the night of {standard.night.run_id})"
-        comparison = Comparison(inquiry, compared, standard.alike or [compared], name)
+        comparison = NightPair(inquiry, compared, standard.alike or [compared], name)
         yield from comparison.alarms(comparison.subjects)
     if last := next((night for night in earlier if is_comparable(night, tonight)), None):
         alike = [night for night in earlier if night.baseline and night.setting == last.setting]
-        comparison = Comparison(inquiry, last, alike, f"its previous night ({last.run_id})")
+        comparison = NightPair(inquiry, last, alike, f"its previous night ({last.run_id})")
         subjects = comparison.subjects
         if compared and compared.setting == last.setting:
             another = last.champion_flags not in ((), compared.champion_flags)

@@ -16,7 +16,7 @@ from sweep.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Change:
+class WhatChanged:
     """What differs between an earlier night and tonight."""
 
     cause: str
@@ -30,17 +30,17 @@ class Inquiry:
     workspace: Workspace
     progress: Progress
 
-    def change_since(self, then: Night) -> Change | None:
+    def change_since(self, then: Night) -> WhatChanged | None:
         now = self.tonight
         changes = version_changes(then.versions, now.versions)
         said = [f"Versions changed: {', '.join(changes)}."] if changes else []
         if then.cell.content != now.cell.content:
-            return Change("model", " ".join(["The model changed.", *said]))
+            return WhatChanged("model", " ".join(["The model changed.", *said]))
         if then.cell.baseline_flags != now.cell.baseline_flags:
-            return Change("model", " ".join(["The baseline's flags changed.", *said]))
+            return WhatChanged("model", " ".join(["The baseline's flags changed.", *said]))
         if changes:
             only_driver = all(change.startswith("driver") for change in changes)
-            return Change("driver" if only_driver else "runtime", said[0])
+            return WhatChanged("driver" if only_driver else "runtime", said[0])
         return None
 
     def model_of(self, night: Night) -> ModelEntry | None:

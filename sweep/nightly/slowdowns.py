@@ -16,7 +16,7 @@ from sweep.explanation.brief import what_grew
 from sweep.flags.parse import combine
 from sweep.knowledge.matching import version_changes
 from sweep.nightly.history import Night
-from sweep.nightly.inquiry import Change, Inquiry
+from sweep.nightly.inquiry import WhatChanged, Inquiry
 from sweep.report.text import change as change_text
 from sweep.results.records import BASELINE, Alarm, Interval, Status, Trial
 from sweep.stats import Verdict
@@ -29,11 +29,11 @@ _NOTABLE = 1.10
 _MIN_NIGHTS = 3
 _SURE_WITH_HISTORY = 1.25
 _SURE_WITHOUT = 2.0
-_NOISE = Change("noise", "Model, runtime and driver are the same, so the night was noisy.")
+_NOISE = WhatChanged("noise", "Model, runtime and driver are the same, so the night was noisy.")
 
 
 @dataclass(frozen=True)
-class Comparison:
+class NightPair:
     """Of tonight with one earlier night."""
 
     inquiry: Inquiry
@@ -48,7 +48,7 @@ class Comparison:
         return [BASELINE, CHAMPION] if self.then.champion_flags else [BASELINE]
 
     @property
-    def change(self) -> Change:
+    def change(self) -> WhatChanged:
         return self.inquiry.change_since(self.then) or _NOISE
 
     def alarms(self, subjects: Sequence[str]) -> list[Alarm]:

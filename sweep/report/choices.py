@@ -11,7 +11,7 @@ from sweep.results.records import CONTROL, Champion, Interval, Status, Trial
 
 
 @dataclass(frozen=True)
-class Choice:
+class Tradeoff:
     """A trial or a champion, by what it gains and costs."""
 
     name: str
@@ -36,9 +36,9 @@ class Choice:
 @dataclass(frozen=True)
 class TradeOff:
     view: CellView
-    listed: tuple[Choice, ...]
+    listed: tuple[Tradeoff, ...]
     """A search's frontier, or else all that there are."""
-    others: tuple[Choice, ...]
+    others: tuple[Tradeoff, ...]
 
 
 def trade_off(view: CellView, comparing: bool) -> TradeOff | None:
@@ -57,9 +57,9 @@ def trade_off(view: CellView, comparing: bool) -> TradeOff | None:
     return TradeOff(view, tuple(listed), tuple(c for c in found.values() if c not in listed))
 
 
-def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, Choice]]]:
+def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, Tradeoff]]]:
     """Each model's baseline and champions by target. A lone search has its frontier instead."""
-    rows: dict[str, list[tuple[CellView, Choice]]] = defaultdict(list)
+    rows: dict[str, list[tuple[CellView, Tradeoff]]] = defaultdict(list)
     cells = Counter(view.cell.model for view in views if view.baseline)
     for view in views:
         if view.baseline and (cells[view.cell.model] > 1 or not view.cell.frontier):
@@ -68,13 +68,13 @@ def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, 
     return rows
 
 
-def _is_lossy(choice: Choice) -> bool:
+def _is_lossy(choice: Tradeoff) -> bool:
     return choice.accuracy is not None and any(map(is_lossy, choice.flags))
 
 
-def _of_trial(trial: Trial, view: CellView) -> Choice:
+def _of_trial(trial: Trial, view: CellView) -> Tradeoff:
     is_baseline = trial is view.baseline
-    return Choice(
+    return Tradeoff(
         trial.hypothesis,
         trial.flags,
         None if trial.emulated else trial.ratio,
@@ -96,11 +96,11 @@ def _keeps(best: Champion, view: CellView) -> bool:
     return view.baseline is not None and best.flags in ((), view.baseline.flags)
 
 
-def _champions(view: CellView) -> list[Choice]:
+def _champions(view: CellView) -> list[Tradeoff]:
     """With their own figures, which come from sessions that took no part in choosing them."""
     cycles = {trial.hypothesis: trial.cycle_ratio for trial in view.trials}
     return [
-        Choice(
+        Tradeoff(
             best.hypothesis or " ".join(best.flags),
             best.flags,
             None if best.emulated else best.ratio,

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from sweep.check.limits import COSINE, ERROR, TOP1
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text
-from sweep.report.choices import Choice, TradeOff
+from sweep.report.choices import Tradeoff, TradeOff
 from sweep.report.gain import gain_text, short_flags
 from sweep.report.html_figures import Figure, hover, label, line, titled
 
 _AXES = {COSINE: "cosine similarity", TOP1: "top-1 agreement", ERROR: "relative error"}
 _NO_SPREAD = 1e-5
-Point = tuple[float, float, Choice]
+Point = tuple[float, float, Tradeoff]
 
 
 def speed_against_accuracy(trade: TradeOff) -> list[Figure]:
@@ -26,7 +26,7 @@ def speed_against_accuracy(trade: TradeOff) -> list[Figure]:
     return [figure for figure in figures if figure]
 
 
-def _points(choices: Sequence[Choice], metric: str) -> list[Point]:
+def _points(choices: Sequence[Tradeoff], metric: str) -> list[Point]:
     """A ruined model would squeeze all the others into one spot."""
     return [
         (value, 1 / choice.ratio, choice)

@@ -10,7 +10,7 @@ from sweep.knowledge.matching import standing_text
 from sweep.knowledge.merging import Merged
 from sweep.knowledge.promotion import Proposal
 from sweep.knowledge.records import Binding, Evidence, Finding, Note
-from sweep.knowledge.why import Explanation
+from sweep.knowledge.why import Why
 from sweep.report.text import change_text, console, printable
 
 
@@ -117,7 +117,7 @@ def print_merged(outcomes: Sequence[Merged]) -> None:
         say(f"{merged.target}: {len(merged.changed)} findings added or changed{notes}.")
 
 
-def print_why(explanations: Iterable[Explanation]) -> None:
+def print_why(explanations: Iterable[Why]) -> None:
     for explanation in explanations:
         cell = explanation.cell
         traits = ", ".join(filter(None, (cell.architecture, *cell.tags)))

@@ -113,6 +113,8 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
         return Answer(best.model, advice, None, (("Speed", _no_gain(view, best)), *rest))
     folder = run_folder.joinpath(*PurePosixPath(best.path).parts[:2])
     advice = f"try this folder on a real {best.target}" if best.emulated else "ship this folder"
+    if view.cell.seeded_weights and not best.emulated:
+        advice = "use the flags of this folder"
     if _misses(best):
         advice = "nothing is shown to meet the limit; this folder is the best that is left"
     return Answer(best.model, advice, str(folder), (*_gains(view, best, view.baseline), *rest))

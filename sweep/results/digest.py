@@ -38,6 +38,7 @@ class ChampionDigest(InCell):
     flags: tuple[str, ...]
     median_ms: float | None
     exact: bool
+    recommended: NotRequired[bool]
 
 
 class DeviceDigest(TypedDict):

@@ -44,7 +44,8 @@ def _points(digest: Digest) -> Iterator[tuple[CellDigest, Point]]:
         for trial in digest.trials
         if trial["hypothesis"] in (BASELINE, SAFE_BASELINE) and trial["median_ms"]
     }
-    champions = {(c["model"], c["target"]): c["median_ms"] for c in digest.champions if c["exact"]}
+    shipped = (best for best in digest.champions if best["exact"] or best.get("recommended"))
+    champions = {(best["model"], best["target"]): best["median_ms"] for best in shipped}
     for cell in digest.cells:
         key, device = _key(cell), cell["device"]
         if digest.run.started and device and (baseline_ms := baselines.get(key)):

@@ -2,26 +2,26 @@
 
 from sweep.check.limits import COSINE, ERROR, TOP1, Limit
 from sweep.results.records import Trial
-from sweep.search.standing import Standing, cost_of, is_upheld
+from sweep.search.leaderboard import Leaderboard, cost_of, is_upheld
 
 _ALIKE = 1.1
 """Losses within this factor are as one: the samples cannot tell them apart."""
 
 
-def frontier(standing: Standing) -> list[Trial]:
+def frontier(board: Leaderboard) -> list[Trial]:
     """The trials that no other beats in both speed and accuracy, the slowest first.
 
     The baseline and the champions are always among them.
     """
-    proven = standing.proven
-    always = [standing.baseline, proven.exact_leader, proven.leader]
-    scored = [t for t in standing.ran if t.accuracy and not t.accuracy.ruined]
-    others = [t for t in scored if standing.trades(t) and not _was_noise(t)]
-    limit = next(iter(standing.limits), None)
+    proven = board.proven
+    always = [board.baseline, proven.exact_leader, proven.leader]
+    scored = [t for t in board.ran if t.accuracy and not t.accuracy.ruined]
+    others = [t for t in scored if board.trades(t) and not _was_noise(t)]
+    limit = next(iter(board.limits), None)
     kept = list(always)
     for trial in sorted(others, key=lambda trial: cost_of(trial) or ()):
         as_accurate = (each for each in kept if _loss(each, limit) <= _loss(trial, limit) * _ALIKE)
-        if all(standing.beats(trial, each) for each in as_accurate):
+        if all(board.beats(trial, each) for each in as_accurate):
             kept.append(trial)
     unique = {trial.hypothesis: trial for trial in kept}.values()
     return sorted(unique, key=lambda trial: (trial.ratio or 0, cost_of(trial)), reverse=True)

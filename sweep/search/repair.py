@@ -13,7 +13,7 @@ from sweep.flags.parse import combine
 from sweep.flags.recipe import keeping
 from sweep.results.records import Trial
 from sweep.search.space import Round, Space, Stage
-from sweep.search.standing import Standing
+from sweep.search.leaderboard import Leaderboard
 
 _LEAST_IMPROVEMENT = 0.05
 _MOST_SLOWDOWN = 0.1
@@ -24,49 +24,49 @@ _OVERHEAD = 0.003
 """What keeping any layer costs in conversions, as a share of the model's arithmetic."""
 
 
-def repair(space: Space, standing: Standing, trial: Trial) -> Stage:
+def repair(space: Space, board: Leaderboard, trial: Trial) -> Stage:
     for change in refinements(combine(space.baseline_flags, trial.flags), space.target):
         flags = combine(trial.flags, change)
-        standing = yield Round("better quantization", (flags,))
-        if (refined := standing.find(flags)) and _is_better(standing, refined, trial):
+        board = yield Round("better quantization", (flags,))
+        if (refined := board.find(flags)) and _is_better(board, refined, trial):
             trial = refined
-        if standing.is_accurate(trial) or not standing.may_trade:
-            return standing
-    return (yield from _keep_layers(space, standing, trial))
+        if board.is_accurate(trial) or not board.may_trade:
+            return board
+    return (yield from _keep_layers(space, board, trial))
 
 
-def _is_better(standing: Standing, refined: Trial, trial: Trial) -> bool:
+def _is_better(board: Leaderboard, refined: Trial, trial: Trial) -> bool:
     """By its error, which moves long before a count of right answers does."""
-    if not refined.accuracy or standing.beats(trial, refined, _MOST_SLOWDOWN):
+    if not refined.accuracy or board.beats(trial, refined, _MOST_SLOWDOWN):
         return False
     ours, theirs = refined.accuracy.error, trial.accuracy.error if trial.accuracy else None
     closer = ours is not None and theirs is not None and ours < theirs * (1 - _LEAST_IMPROVEMENT)
-    return closer or standing.is_accurate(refined)
+    return closer or board.is_accurate(refined)
 
 
-def _keep_layers(space: Space, standing: Standing, trial: Trial) -> Stage:
+def _keep_layers(space: Space, board: Leaderboard, trial: Trial) -> Stage:
     """Bisect for the fewest layers to keep in higher precision, most harm for their time first."""
     option = keeping(combine(space.baseline_flags, trial.flags), space.target)
     layers = by_worth(space.layers(trial.flags)) if option else []
     spent = list(accumulate((_time(layer) for layer in layers), initial=0.0))
     too_few, enough = 0, len(layers)
-    count = _first_guess(layers, _allowed_share(trial.accuracy, standing.limits))
+    count = _first_guess(layers, _allowed_share(trial.accuracy, board.limits))
     for _ in range(_MOST_PROBES):
-        if enough - too_few < 2 or spent[enough] - spent[too_few] < standing.threshold:
+        if enough - too_few < 2 or spent[enough] - spent[too_few] < board.threshold:
             break
         count = min(max(count, too_few + 1), enough - 1)
         flags = combine(trial.flags, [f"{option}={layer.name}" for layer in layers[:count]])
-        could_lead = standing.would_lead
-        standing = yield Round(f"{count} of {len(layers)} layers in higher precision", (flags,))
-        probe = standing.find(flags)
-        if not probe or not standing.may_trade:
+        could_lead = board.would_lead
+        board = yield Round(f"{count} of {len(layers)} layers in higher precision", (flags,))
+        probe = board.find(flags)
+        if not probe or not board.may_trade:
             break
-        if could_lead(probe) and not _splits(probe, trial) and not standing.is_accurate(probe):
+        if could_lead(probe) and not _splits(probe, trial) and not board.is_accurate(probe):
             too_few = count
         else:
             enough = count  # Or else too slow already, which more layers cannot cure.
         count = bisect_left(spent, (spent[too_few] + spent[enough]) / 2)
-    return standing
+    return board
 
 
 def by_worth(layers: Sequence[Layer]) -> list[Layer]:

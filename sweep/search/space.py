@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sweep.build.precision.ranking import Layer
 from sweep.results.records import Trial
-from sweep.search.standing import Standing
+from sweep.search.leaderboard import Leaderboard
 from sweep.targets import Target
 
 Flags = tuple[str, ...]
@@ -41,5 +41,5 @@ class Round:
     """They are of interest only if they beat this one."""
 
 
-Stage = Generator[Round, Standing, Standing]
+Stage = Generator[Round, Leaderboard, Leaderboard]
 """Asks for rounds. It is told how the search stands after each, and returns that at its end."""

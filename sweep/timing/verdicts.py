@@ -39,7 +39,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Verdicts:
     series: dict[str, Series]
     judgements: dict[str, Judgement]
     """`faster` and `slower` here have been confirmed."""
@@ -55,7 +55,7 @@ def measure(
     *,
     comparisons: int | None = None,
     wants_more: Callable[[Mapping[str, Judgement]], bool] = lambda _judged: True,
-) -> Outcome:
+) -> Verdicts:
     """Time every trial, then give fresh sessions to those whose verdict is still open.
 
     The looks are fixed beforehand and share the error rate, so stopping at any of them is valid.
@@ -80,14 +80,14 @@ def measure(
     # Those with no session of their own to wait for gain from the better known spread.
     fresh = tally.judge_all()
     judged |= {n: fresh[n] for n, s in tally.series.items() if n in fresh and not _extra(s)}
-    return _unless_void(Outcome(dict(tally.series), judged, tally.sessions, None))
+    return _unless_void(Verdicts(dict(tally.series), judged, tally.sessions, None))
 
 
 def _extra(series: Series) -> list[float]:
     return series.log_ratios[series.planned :]
 
 
-def _unless_void(outcome: Outcome) -> Outcome:
+def _unless_void(outcome: Verdicts) -> Verdicts:
     control = outcome.judgements[CONTROL]
     if control.verdict not in DIFFERENT:
         return outcome

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from tests.runner import rig
 import onnxruntime
 import pytest
 
@@ -167,3 +168,11 @@ def test_random_outputs_give_no_figure(tmp_path):
     result = sweep.optimize(save(tmp_path, text), flags=["identity_elimination"])
     assert (result.changed, result.relative_error, result.accuracy) == (True, None, None)
     assert any("'y'" in note for note in result.notes)
+
+
+def test_a_model_for_the_npu_gets_static_shapes(cli, tmp_path):
+    rig.save(tmp_path / "free.onnx", "g (float[n, 8] x) => (float[n, 8] y) { y = Relu(x) }")
+    status, out, _ = cli("optimize", "free.onnx", "--target", "qnn_npu", "-o", "fixed.onnx")
+    (value,) = onnx.load(tmp_path / "fixed.onnx").graph.input
+    assert [dim.dim_value for dim in value.type.tensor_type.shape.dim] == [1, 8]
+    assert (status, "pinned to n=1" in " ".join(out.split())) == (0, True)

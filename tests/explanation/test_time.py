@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.explanation.profile import Kernel, Profile, kernels_by_run, with_partitions_opened
+from sweep.explanation.profile import ProfiledNode, Profile, kernels_by_run, with_partitions_opened
 from sweep.explanation.shares import summary
 from sweep.explanation.subject import Lineage
 from tests.explanation import made
@@ -45,7 +45,7 @@ def test_repeated_blocks_are_one_module():
     model = parse(f"g (float[1] x) => (float[1] y) {{ {made.chain('x', 'y', 120, 't')} }}")
     for index, node in enumerate(model.graph.node):
         node.name = f"/encoder/layer.{index // 20}/{'ab'[index % 2]}/part_{chr(97 + index % 20)}/Op"
-    kernels = tuple(Kernel(node.name, node.op_type, "", 10) for node in model.graph.node)
+    kernels = tuple(ProfiledNode(node.name, node.op_type, "", 10) for node in model.graph.node)
     found = summary(Profile(kernels, Lineage(model.graph, model), runs=1))
     assert {share.name for share in found.modules} == {"encoder/layer.*/a", "encoder/layer.*/b"}
 
@@ -60,7 +60,7 @@ def test_a_loop_is_counted_once():
 
 
 def test_a_partition_is_shared_out_by_cycles():
-    run = [Kernel("part", "", "npu", 80), Kernel("det", "Det", "cpu", 5)]
+    run = [ProfiledNode("part", "", "npu", 80), ProfiledNode("det", "Det", "cpu", 5)]
     (opened,) = with_partitions_opened([run], "npu", [[("a", 300), ("b", 100)]])
     assert [(kernel.name, kernel.time_us) for kernel in opened] == [
         ("a", 60),

@@ -12,7 +12,7 @@ from sweep.runner.request import Request, make_order
 from sweep.runner.resume import fingerprint
 from sweep.search.space import Space
 from sweep.search.stages import next_round
-from sweep.search.standing import Standing
+from sweep.search.leaderboard import Leaderboard
 from sweep.targets import CPU
 from tests.runner import rig
 
@@ -132,7 +132,7 @@ def test_a_dry_run_estimates_each_target(tmp_path, capsys):
 def test_the_winners_of_other_sizes_come_before_what_the_knowledge_has_settled():
     baseline = Trial(model="m", target="cpu", hypothesis="baseline", status="timed", search=ONE)
     space = Space(CPU, settled=("threads=2",), at_other_sizes=(("threads=1",),))
-    asked = next_round(space, Standing((baseline,)))
+    asked = next_round(space, Leaderboard((baseline,)))
     assert asked.hypotheses == (("threads=1",),)
 
 

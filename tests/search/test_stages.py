@@ -5,7 +5,7 @@ from sweep.results.records import Searched
 from sweep.search.frontier import frontier
 from sweep.search.repair import by_worth
 from sweep.search.stages import next_round
-from sweep.search.standing import Standing
+from sweep.search.leaderboard import Leaderboard
 from sweep.targets import TARGETS
 from tests.search.world import DYNAMIC, W8A8, World, accuracy, even_layers
 
@@ -19,46 +19,46 @@ def kept(trial):
 def test_the_fastest_recipe_within_the_limit_leads_and_small_levers_go_on_top():
     ratios = {DYNAMIC: 0.5, W8A8: 0.4, "precision=w4": 0.9, ONE: 0.9, NO_SPIN: 0.93, "opset=21": 1}
     losses = {DYNAMIC: 0.005, W8A8: 0.3, "precision=w4": 0.05}
-    standing = World(ratios, losses, limit="cosine=0.99").play()
-    assert set(standing.leader.flags) == {DYNAMIC, ONE, NO_SPIN}
-    assert all(DYNAMIC in trial.flags for trial in standing.trials if ONE in trial.flags)
+    board = World(ratios, losses, limit="cosine=0.99").play()
+    assert set(board.leader.flags) == {DYNAMIC, ONE, NO_SPIN}
+    assert all(DYNAMIC in trial.flags for trial in board.trials if ONE in trial.flags)
     # It could not lead however accurate it were, so nothing is spent on it.
-    assert [t.flags for t in standing.trials if "precision=w4" in t.flags] == [("precision=w4",)]
+    assert [t.flags for t in board.trials if "precision=w4" in t.flags] == [("precision=w4",)]
 
 
 def test_without_a_limit_only_exact_settings_lead_but_the_frontier_shows_the_rest():
     world = World({DYNAMIC: 0.5, ONE: 0.9, "gelu_approximation": 0.8}, {DYNAMIC: 0.005})
-    standing = world.play()
-    assert standing.leader.flags == (ONE,)
-    assert (DYNAMIC,) in [trial.flags for trial in frontier(standing)]
+    board = world.play()
+    assert board.leader.flags == (ONE,)
+    assert (DYNAMIC,) in [trial.flags for trial in frontier(board)]
 
 
 def test_options_are_tried_before_any_layer_is_kept():
     losses = {DYNAMIC: 0.015, "quant.smooth=0.5": 0.4}
     world = World({DYNAMIC: 0.5}, losses, even_layers([5, 1, 1]), "cosine=0.99")
-    standing = world.play()
-    assert standing.leader.flags == (DYNAMIC, "quant.smooth=0.5")
-    assert not any(map(kept, standing.trials))
+    board = world.play()
+    assert board.leader.flags == (DYNAMIC, "quant.smooth=0.5")
+    assert not any(map(kept, board.trials))
 
 
 def test_harm_is_weighed_against_time():
     layers = even_layers([40, 30, 25, 1, 1, 1, 1, 1], [50, 2, 2, 10, 10, 10, 10, 6])
-    standing = World({W8A8: 0.4}, {W8A8: 0.02}, layers, "cosine=0.99").play()
-    assert kept(standing.leader) == {"layer1", "layer2"}
+    board = World({W8A8: 0.4}, {W8A8: 0.02}, layers, "cosine=0.99").play()
+    assert kept(board.leader) == {"layer1", "layer2"}
 
 
 def test_an_npu_keeps_layers_at_16_bits_and_never_in_float():
     world = World({W8A8: 0.5}, {W8A8: 0.02}, even_layers([9, 1, 1, 1]), "cosine=0.99")
-    standing = world.play(world.space(TARGETS["qnn_npu"]))
-    assert "quant.keep_16bit=layer0" in standing.leader.flags
-    assert not any("keep_float" in flag for trial in standing.trials for flag in trial.flags)
+    board = world.play(world.space(TARGETS["qnn_npu"]))
+    assert "quant.keep_16bit=layer0" in board.leader.flags
+    assert not any("keep_float" in flag for trial in board.trials for flag in trial.flags)
 
 
 def test_what_cures_a_fallback_is_tried_first_and_stays_under_the_recipes():
     ratios = {W8A8: 0.5, "gelu_fusion": 0.7}
     world = World(ratios, {W8A8: 0.001}, limit="cosine=0.99", fallback={"gelu_fusion": "Erf"})
-    standing = world.play(world.space(TARGETS["qnn_npu"], operators=frozenset({"Erf"})))
-    assert [t.flags for t in standing.trials[1:3]] == [("gelu_fusion",), ("gelu_fusion", W8A8)]
+    board = world.play(world.space(TARGETS["qnn_npu"], operators=frozenset({"Erf"})))
+    assert [t.flags for t in board.trials[1:3]] == [("gelu_fusion",), ("gelu_fusion", W8A8)]
 
 
 def test_a_choice_that_the_held_out_samples_refuse_is_repaired_further():
@@ -79,9 +79,9 @@ def test_samples_too_few_for_the_limit_end_the_trading():
     fast = fast.replace(
         accuracy=fast.accuracy.replace(meets=False), search=Searched(ratio=0.4, upheld=False)
     )
-    standing = world.play(trials=[baseline, fast])
-    assert [trial.flags for trial in standing.trials[2:]] == [(ONE,)]
-    assert standing.leader.flags == (ONE,)
+    board = world.play(trials=[baseline, fast])
+    assert [trial.flags for trial in board.trials[2:]] == [(ONE,)]
+    assert board.leader.flags == (ONE,)
 
 
 def test_a_mean_that_only_just_meets_the_limit_does_not_lead():
@@ -110,7 +110,7 @@ def test_in_a_preflight_nodes_on_the_cpu_count_before_cycles():
         world.trial(str(count), flags).replace(status="estimated", cycles=count, ratio=None)
         for flags, count in cycles.items()
     )
-    assert Standing(tuple(trials), world.limits).leader.flags == (W8A8,)
+    assert Leaderboard(tuple(trials), world.limits).leader.flags == (W8A8,)
 
 
 worlds = st.builds(
@@ -133,10 +133,10 @@ worlds = st.builds(
 
 @given(worlds)
 def test_a_search_ends_soon_within_the_limit_and_near_the_best(world):
-    standing = world.play()
-    assert next_round(world.space(), standing) is None
-    assert len({trial.flags for trial in standing.trials}) == len(standing.trials) <= 20
-    ratio, cosine = world.truth(standing.leader.flags)
+    board = world.play()
+    assert next_round(world.space(), board) is None
+    assert len({trial.flags for trial in board.trials}) == len(board.trials) <= 20
+    ratio, cosine = world.truth(board.leader.flags)
     assert cosine >= 0.99
 
     order = [f"quant.keep_float={layer.name}" for layer in by_worth(world.layers)]

@@ -11,7 +11,7 @@ from sweep.check.placement import Placement
 from sweep.results.records import Searched, Trial
 from sweep.search.space import Space
 from sweep.search.stages import next_round
-from sweep.search.standing import Standing
+from sweep.search.leaderboard import Leaderboard
 from sweep.targets import CPU
 
 W8A8, DYNAMIC = "precision=w8a8", "precision=int8_dynamic"
@@ -84,11 +84,11 @@ class World:
     def play(self, space=None, trials=(), rounds=200):
         space, trials = space or self.space(), list(trials) or [self.trial("baseline", ())]
         for _ in range(rounds):
-            if (asked := next_round(space, Standing(tuple(trials), self.limits))) is None:
+            if (asked := next_round(space, Leaderboard(tuple(trials), self.limits))) is None:
                 break
             for flags in asked.hypotheses:
                 trials.append(self.trial(f"h_{len(trials)}", flags))
-        return Standing(tuple(trials), self.limits)
+        return Leaderboard(tuple(trials), self.limits)
 
 
 def even_layers(harms, costs=None):

@@ -12,7 +12,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import (
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
-from sweep.build.precision.linear import Kernel, convert_linear, left_in_float
+from sweep.build.precision.linear import IntegerOperator, convert_linear, left_in_float
 from sweep.build.precision.products import WeightEditor
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe
@@ -30,7 +30,7 @@ def lower(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path)
     return Edit(draft, editor.finish(), (PRECISION.name,) if converted else (), notes)
 
 
-def _kernel(editor: WeightEditor, recipe: Recipe, name: str, matrix: np.ndarray) -> Kernel:
+def _kernel(editor: WeightEditor, recipe: Recipe, name: str, matrix: np.ndarray) -> IntegerOperator:
     layout = {"bits": _BITS[recipe.precision], "block_size": recipe.block_size}
     config = DefaultWeightOnlyQuantConfig(is_symmetric=recipe.signed, **layout)
     quantizer = DefaultWeightOnlyQuantizer(config)
@@ -43,4 +43,4 @@ def _kernel(editor: WeightEditor, recipe: Recipe, name: str, matrix: np.ndarray)
     )
     rows, columns = matrix.shape
     attributes = {"K": rows, "N": columns, "accuracy_level": _INT8_ACTIVATIONS, **layout}
-    return Kernel("MatMulNBits", weights, attributes)
+    return IntegerOperator("MatMulNBits", weights, attributes)

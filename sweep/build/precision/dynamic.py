@@ -13,7 +13,7 @@ from onnx import helper
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
-from sweep.build.precision.linear import Kernel, become, convert_linear, left_in_float
+from sweep.build.precision.linear import IntegerOperator, become, convert_linear, left_in_float
 from sweep.build.precision.products import MICROSOFT, Site, WeightEditor
 from sweep.build.precision.smooth import smooth
 from sweep.flags.quant import PRECISION
@@ -68,8 +68,8 @@ def _store(editor: WeightEditor, recipe: Recipe, name: str, matrix: np.ndarray) 
     return tuple(editor.constant(f"{name}_{part}", np.asarray(a)) for part, a in parts.items())
 
 
-def _kernel(editor: WeightEditor, recipe: Recipe, name: str, matrix: np.ndarray) -> Kernel:
-    return Kernel("DynamicQuantizeMatMul", _store(editor, recipe, name, matrix))
+def _kernel(editor: WeightEditor, recipe: Recipe, name: str, matrix: np.ndarray) -> IntegerOperator:
+    return IntegerOperator("DynamicQuantizeMatMul", _store(editor, recipe, name, matrix))
 
 
 def _attention(editor: WeightEditor, recipe: Recipe, site: Site) -> bool:

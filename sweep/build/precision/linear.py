@@ -18,7 +18,7 @@ _MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Kernel:
+class IntegerOperator:
     """An operator that takes the activation, then `weights`, then the bias."""
 
     op_type: str
@@ -27,10 +27,10 @@ class Kernel:
 
 
 def convert_linear(
-    editor: WeightEditor, sites: Iterable[Site], pack: Callable[[str, np.ndarray], Kernel]
+    editor: WeightEditor, sites: Iterable[Site], pack: Callable[[str, np.ndarray], IntegerOperator]
 ) -> list[Site]:
     """`pack` stores a named matrix, once however many nodes read it. Returns those converted."""
-    packed: dict[tuple[int, int, float], Kernel] = {}
+    packed: dict[tuple[int, int, float], IntegerOperator] = {}
     converted = [site for site in sites if _is_linear(editor, site)]
     for site in converted:
         alpha = walk.attribute(site.node, "alpha", 1.0)
@@ -81,7 +81,7 @@ def _is_linear(editor: WeightEditor, site: Site) -> bool:
     return plain and bool(np.isfinite(editor.values(site, 1)).all())
 
 
-def _replace(editor: WeightEditor, site: Site, kernel: Kernel) -> None:
+def _replace(editor: WeightEditor, site: Site, kernel: IntegerOperator) -> None:
     width = editor.matrix(site).shape[1]
     bias, addend = "", ""
     if not site.input(2):

@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from sweep.build.draft import Draft
 from sweep.build.precision.prepare import values_of, weights
-from sweep.build.precision.ranges import MASK_BELOW, Extent, Range
+from sweep.build.precision.ranges import MASK_BELOW, ValueRange, Range
 from sweep.build.precision.wiring import MOVERS, Wiring
 from sweep.graph import walk
 
@@ -50,7 +50,7 @@ def soften_masks(draft: Draft) -> Draft:
     return draft.with_model(model) if changed else draft
 
 
-def find_masks(wiring: Wiring, extents: Mapping[str, Extent]) -> Masks:
+def find_masks(wiring: Wiring, extents: Mapping[str, ValueRange]) -> Masks:
     """By the graph as well as by the samples, which may have had nothing to mask."""
     masked = wiring.downstream(_sources(wiring, extents), _carries)
     in_float, spans = set[str](), dict[str, Range]()
@@ -92,13 +92,13 @@ def _joins(wiring: Wiring, node: NodeProto) -> bool:
     return node.op_type in ("Add", "Where") and reader is not None and reader.op_type == "Softmax"
 
 
-def _unmasked(wiring: Wiring, extents: Mapping[str, Extent], name: str) -> Range:
+def _unmasked(wiring: Wiring, extents: Mapping[str, ValueRange], name: str) -> Range:
     if (values := wiring.constant(name)) is not None:
         return float(values.min(initial=0, where=values > MASK_BELOW)), float(values.max(initial=0))
     return (extents[name].unmasked_low, extents[name].whole[1]) if name in extents else (0, 0)
 
 
-def _sources(wiring: Wiring, extents: Mapping[str, Extent]) -> set[str]:
+def _sources(wiring: Wiring, extents: Mapping[str, ValueRange]) -> set[str]:
     before = _before_softmax(wiring)
     found = {name for name in before & extents.keys() if extents[name].whole[0] <= MASK_BELOW}
     # An input may bring its own mask, though no sample had one.

@@ -47,7 +47,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Extent:
+class ValueRange:
     """What calibration saw of a tensor. Every range holds 0."""
 
     whole: Range
@@ -85,7 +85,7 @@ class Histogram:
         self.counts += np.bincount(values.view(np.uint32) >> _DROPPED_BITS, minlength=len(_STARTS))
         return None
 
-    def extent(self, method: str) -> Extent:
+    def extent(self, method: str) -> ValueRange:
         whole, filled = (self.low, self.high), np.flatnonzero(self.counts)
         ends, counts = _ENDS[filled].astype(float), self.counts[filled].astype(float)
         low, high = whole
@@ -98,7 +98,7 @@ class Histogram:
         unmasked = max(float(ends[ends > MASK_BELOW].min(initial=0)), self.low)
         sizes, present = np.abs(ends), np.abs(ends) > 1e-30
         typical = float(sizes[present] @ counts[present] / max(counts[present].sum(), 1))
-        return Extent(whole, clipped, unmasked, typical, self.finite)
+        return ValueRange(whole, clipped, unmasked, typical, self.finite)
 
 
 def _least_error(values: np.ndarray, counts: np.ndarray, whole: Range) -> Range:

@@ -20,7 +20,7 @@ from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.layers import Kernel
 from sweep.build.precision.moments import Layers, Moments, batches
 from sweep.build.precision.prepare import graphs, values_of
-from sweep.build.precision.ranges import Extent, Histogram
+from sweep.build.precision.ranges import ValueRange, Histogram
 from sweep.build.precision.reshaping import reshape_for_integers
 from sweep.build.precision.rounding import Rounded, round_weights
 from sweep.build.precision.stems import aligns
@@ -46,7 +46,7 @@ _APPLIED_LATER: dict[str, Any] = {
 
 
 class _Findings(Record):
-    extents: dict[str, dict[str, Extent]]
+    extents: dict[str, dict[str, ValueRange]]
     """By calibration method."""
     notes: tuple[str, ...]
 
@@ -55,7 +55,7 @@ class _Findings(Record):
 class Study:
     wiring: Wiring
     """Of the float model that the rest describes."""
-    extents: Mapping[str, Extent]
+    extents: Mapping[str, ValueRange]
     """Of every float32 activation that a sample gave rise to."""
     notes: tuple[str, ...]
     folder: Path

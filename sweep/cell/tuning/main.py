@@ -25,7 +25,7 @@ from sweep.report.gain import best_so_far
 from sweep.report.progress import Progress
 from sweep.results.records import Ending, Status, Trial
 from sweep.search.stages import next_round
-from sweep.search.standing import Standing, is_upheld
+from sweep.search.leaderboard import Leaderboard, is_upheld
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
 from sweep.worker.deadline import OutOfTime, time_limit
@@ -45,7 +45,7 @@ def tune_cell(
     setup = replace(setup, scoring=Scoring.BRIEF)
     tried, ending = _begin(task, setup, workers, plan), Ending.DEVICE_FAILED
     try:
-        if tried.standing(setup).ran:
+        if tried.board(setup).ran:
             for step in _search(task, setup, workers, plan, tried, progress):
                 tried, ending = step
     except OutOfTime:
@@ -66,11 +66,11 @@ def _search(
     export_s = 2 * model_bytes(setup.model.path) / _COPIED_BYTES_A_SECOND
     describe = partial(best_so_far, objective=plan.cell.objective)
 
-    def next_trials(tried: Tried, standing: Standing) -> Tried | Ending:
+    def next_trials(tried: Tried, board: Leaderboard) -> Tried | Ending:
         with suppress(OutOfTime), time_limit(task.budget.share_left_s() - export_s - reserve_s):
-            if (asked := next_round(space, standing)) is None:
+            if (asked := next_round(space, board)) is None:
                 return Ending.FINISHED
-            progress.stage(f"{task.title}: {describe(standing.leader)}; trying {asked.purpose}")
+            progress.stage(f"{task.title}: {describe(board.leader)}; trying {asked.purpose}")
             steps = list(steps_of(task, setup, plan, asked, tried))
             return try_round(plan.cell, setup, workers, steps, asked.on_top_of, tried)
         return Ending.OUT_OF_TIME
@@ -85,12 +85,12 @@ def _search(
 
     while not (tried.device_failed or given_up(setup, tried.checks)):
         progress.advance(1 - task.budget.share_left_s() / task.budget.share_s)
-        standing = tried.standing(setup)
-        leader = standing.leader
-        unproven = leader is not standing.baseline and not is_upheld(leader)
-        if unproven and standing.beats(leader, standing.proven.leader, _WORTH_PROVING_AT_ONCE):
+        board = tried.board(setup)
+        leader = board.leader
+        unproven = leader is not board.baseline and not is_upheld(leader)
+        if unproven and board.beats(leader, board.proven.leader, _WORTH_PROVING_AT_ONCE):
             tried = proof(tried, leader)
-        elif isinstance(step := next_trials(tried, standing), Tried):
+        elif isinstance(step := next_trials(tried, board), Tried):
             tried = step
         elif unproven:
             tried = proof(tried, leader)
@@ -115,7 +115,7 @@ def _begin(task: CellTask, setup: Setup, workers: Workers, plan: Plan) -> Tried:
     for step in (step for step in plan.steps if step.skip):
         record = trial_record(plan.cell, setup, step, skipped(setup, step.skip or ""), start, timed)
         tried = tried.recorded(record)
-    return _resumed(task, setup, workers, tried) if tried.standing(setup).ran else tried
+    return _resumed(task, setup, workers, tried) if tried.board(setup).ran else tried
 
 
 def _resumed(task: CellTask, setup: Setup, workers: Workers, tried: Tried) -> Tried:
@@ -126,7 +126,7 @@ def _resumed(task: CellTask, setup: Setup, workers: Workers, tried: Tried) -> Tr
     tried = tried.recorded(
         *(t for t in done if tried.trials.get(t.hypothesis, t).status is t.status)
     )
-    for trial in tried.standing(setup).proven.ran[1:]:
+    for trial in tried.board(setup).proven.ran[1:]:
         outcome = check_step(setup, workers, step_of(trial), tried.start)
         tried = tried.checked(step_of(trial), outcome)
         if tried.candidate(trial) is None:

@@ -33,10 +33,10 @@ def prove(cell: Cell, setup: Setup, workers: Workers, trial: Trial, tried: Tried
     if not may_win(outcome, baseline, Measurement()):
         return tried.recorded(ruled(trial.replace(accuracy=outcome.facts.accuracy), False))
     workers.close()
-    standing = tried.standing(setup)
-    best = standing.proven.leader
+    board = tried.board(setup)
+    best = board.proven.leader
     holder = (
-        None if best is standing.baseline or not standing.is_fit(best) else tried.candidate(best)
+        None if best is board.baseline or not board.is_fit(best) else tried.candidate(best)
     )
     faster, timed = _confirm(setup, baseline, outcome, holder)
     if BASELINE in timed.failures:
@@ -44,14 +44,14 @@ def prove(cell: Cell, setup: Setup, workers: Workers, trial: Trial, tried: Tried
     record = trial_record(cell, setup, step, outcome, tried.checks, timed)
     # Where nothing else meets the limits, meeting them is worth being slower.
     meets = outcome.facts.accuracy is not None and outcome.facts.accuracy.meets is True
-    upheld = faster or (meets and not standing.is_fit(best) and record.ratio is not None)
+    upheld = faster or (meets and not board.is_fit(best) and record.ratio is not None)
     if faster:
         record = record.replace(verdict=Verdict.FASTER, confirmed=True, reason=None)
     elif record.ratio and not upheld:
         by_load = not may_win(outcome, baseline, timed)
         reason = UNDER_LOAD if by_load else _NOT_UPHELD
         record = record.replace(reason=reason, verdict=Verdict.INCONCLUSIVE, confirmed=False)
-    if upheld or best is standing.baseline:
+    if upheld or best is board.baseline:
         tried = tried.with_baseline(cell, setup, timed)
     confirmations = {**tried.confirmations, f"confirming {trial.hypothesis}": timed}
     return replace(tried, confirmations=confirmations).recorded(ruled(record, upheld))

@@ -19,7 +19,7 @@ from sweep.check.setup import Scoring, Setup, Workers
 from sweep.plan import Step, plan
 from sweep.results.records import BASELINE, Cell, Searched, Trial
 from sweep.search.space import Round
-from sweep.search.standing import cost_of, is_upheld
+from sweep.search.leaderboard import cost_of, is_upheld
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
 from sweep.worker.supervisor import WorkerFault
@@ -50,8 +50,8 @@ def try_round(
     cell: Cell, setup: Setup, workers: Workers, steps: list[Step], base: Trial | None, tried: Tried
 ) -> Tried:
     """`base` is the trial that the steps have to beat to be of interest, if not the baseline."""
-    standing = tried.standing(setup)
-    leader = base or standing.leader
+    board = tried.board(setup)
+    leader = base or board.leader
     for step in ([] if tried.candidate(leader) else [step_of(leader)]) + steps:
         reason = step.skip or given_up(setup, tried.checks)
         # Accuracy waits for the race: it is most of a check's time, and of no use for a loser.
@@ -71,12 +71,12 @@ def try_round(
     if BASELINE in timed.failures:
         return _after_losing(leader, setup, tried, timed)
     # What only ties here may win at another size, and then serves both if it is accurate enough.
-    margin = -standing.threshold if cell.family and base is None else 0
-    any_speed_will_do = not standing.is_fit(standing.leader)
+    margin = -board.threshold if cell.family and base is None else 0
+    any_speed_will_do = not board.is_fit(board.leader)
     for step in steps:
         trial = _record(cell, setup, step, tried, timed, leader)
         in_the_running = cost_of(trial) and is_upheld(trial) is None
-        is_fast = standing.beats(trial, base or standing.baseline, by=margin)
+        is_fast = board.beats(trial, base or board.baseline, by=margin)
         if in_the_running and (is_fast or any_speed_will_do):
             trial = _scored(cell, setup, workers, step, tried, trial)
         tried = tried.recorded(trial)

@@ -9,7 +9,7 @@ from sweep.check.candidate import Candidate
 from sweep.check.setup import Setup
 from sweep.plan import Step
 from sweep.results.records import BASELINE, CONTROL, Cell, Searched, Trial
-from sweep.search.standing import Standing
+from sweep.search.leaderboard import Leaderboard
 from sweep.timing.measurement import Measurement
 
 
@@ -29,8 +29,8 @@ class Tried:
     def device_failed(self) -> bool:
         return BASELINE in self.timed.failures
 
-    def standing(self, setup: Setup) -> Standing:
-        return Standing(tuple(self.trials.values()), setup.limits, setup.protocol.threshold)
+    def board(self, setup: Setup) -> Leaderboard:
+        return Leaderboard(tuple(self.trials.values()), setup.limits, setup.protocol.threshold)
 
     def candidate(self, trial: Trial) -> Candidate | None:
         """None for a trial of a resumed search that has not been checked again yet."""

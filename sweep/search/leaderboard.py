@@ -46,13 +46,13 @@ def is_upheld(trial: Trial) -> bool | None:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Leaderboard:
     trials: tuple[Trial, ...]
     """The first that ran is the baseline."""
     limits: tuple[Limit, ...] = ()
     threshold: float = 0.03
 
-    def only(self, trials: Iterable[Trial]) -> "Standing":
+    def only(self, trials: Iterable[Trial]) -> "Leaderboard":
         return replace(self, trials=tuple(trials))
 
     def find(self, flags: Sequence[str]) -> Trial | None:
@@ -113,7 +113,7 @@ class Standing:
         return self._best([t for t in self.ran if not self.trades(t) and is_upheld(t) is not False])
 
     @property
-    def proven(self) -> "Standing":
+    def proven(self) -> "Leaderboard":
         """Of the baseline and the trials that have been confirmed."""
         return self.only(t for t in self.ran if t is self.baseline or is_upheld(t))
 

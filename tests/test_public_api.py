@@ -2,9 +2,9 @@
 
 import inspect
 import re
-from collections import Counter
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import typer
@@ -57,6 +57,10 @@ def test_reading_results_imports_no_model_library():
 
 
 def test_no_class_name_has_two_meanings():
-    sources = (file.read_text(encoding="utf-8") for file in Path(sweep.__file__).parent.rglob("*.py"))
-    names = Counter(name for text in sources for name in re.findall(r"^class ([A-Z]\w+)", text, re.M))
+    sources = (
+        file.read_text(encoding="utf-8") for file in Path(sweep.__file__).parent.rglob("*.py")
+    )
+    names = Counter(
+        name for text in sources for name in re.findall(r"^class ([A-Z]\w+)", text, re.M)
+    )
     assert [name for name, count in names.items() if count > 1] == []

@@ -10,7 +10,7 @@ from pathlib import Path
 from sweep import cache
 from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import check_optim
-from sweep.analysis.fidelity import Fidelity, Conversion, verify
+from sweep.analysis.fidelity import Conversion, Fidelity, verify
 from sweep.analysis.optimization import LimitMissed, Optimized, Preview
 from sweep.build.draft import Draft, data_file
 from sweep.build.variant import Variant
@@ -68,9 +68,9 @@ def optimize(
             f"{file.path} is precompiled. Optimize the model that it was compiled from."
         )
 
-    is_static = bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes
     risks = _risks(file.path, device.name if device else None, dims)
     chosen = _with_defaults(asked, device or CPU, risks)
+    is_static = bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes
     with cache.in_use():
         source = snapshot(file.path)
         timed, stored = load_samples(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from onnx import NodeProto
 
-from sweep.explanation.pieces import PieceResult, Pair, Piece
+from sweep.explanation.pieces import Pair, Piece, PieceResult
 from sweep.graph import walk
 from sweep.graph.cut import needed_for
 

@@ -23,7 +23,7 @@ from sweep.check.rows import Outputs
 from sweep.check.setup import Setup
 from sweep.check.status import Status
 from sweep.explanation.bisection import Parting, smallest_piece
-from sweep.explanation.pieces import PieceResult, Pair, Side
+from sweep.explanation.pieces import Pair, PieceResult, Side
 from sweep.explanation.records import Divergence
 from sweep.explanation.subject import label, working_copy
 from sweep.files import writing

@@ -136,7 +136,9 @@ def kernels_by_run(events: Sequence[dict[str, Any]]) -> Iterator[list[ProfiledNo
 
 
 def with_partitions_opened(
-    runs: Sequence[Sequence[ProfiledNode]], provider: str, blocks: Sequence[Sequence[tuple[str, int]]]
+    runs: Sequence[Sequence[ProfiledNode]],
+    provider: str,
+    blocks: Sequence[Sequence[tuple[str, int]]],
 ) -> list[list[ProfiledNode]]:
     """Share out each partition's time by its nodes' cycles: a block each time that one ran."""
     if sum(kernel.provider == provider for run in runs for kernel in run) != len(blocks):
@@ -157,5 +159,7 @@ def _shortest(runs: Sequence[Sequence[ProfiledNode]]) -> tuple[ProfiledNode, ...
     times_us: dict[ProfiledNode, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for number, run in enumerate(runs):
         for kernel in run:
-            times_us[ProfiledNode(kernel.name, kernel.op, kernel.provider, 0)][number] += kernel.time_us
+            times_us[ProfiledNode(kernel.name, kernel.op, kernel.provider, 0)][number] += (
+                kernel.time_us
+            )
     return tuple(replace(kernel, time_us=min(each)) for kernel, each in times_us.items())

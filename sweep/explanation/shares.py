@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from onnx import NodeProto
 
-from sweep.explanation.profile import ProfiledNode, Profile
+from sweep.explanation.profile import Profile, ProfiledNode
 from sweep.explanation.records import Share, Time
 from sweep.explanation.subject import Lineage, label
 from sweep.graph.lineage import Family

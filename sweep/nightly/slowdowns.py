@@ -16,7 +16,7 @@ from sweep.explanation.brief import what_grew
 from sweep.flags.parse import combine
 from sweep.knowledge.matching import version_changes
 from sweep.nightly.history import Night
-from sweep.nightly.inquiry import WhatChanged, Inquiry
+from sweep.nightly.inquiry import Inquiry, WhatChanged
 from sweep.report.text import change as change_text
 from sweep.results.records import BASELINE, Alarm, Interval, Status, Trial
 from sweep.stats import Verdict

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sweep.check.limits import COSINE, ERROR, TOP1
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text
-from sweep.report.choices import Tradeoff, TradeOff
+from sweep.report.choices import TradeOff, Tradeoff
 from sweep.report.gain import gain_text, short_flags
 from sweep.report.html_figures import Figure, hover, label, line, titled
 

@@ -12,8 +12,8 @@ from sweep.flags.advice import refinements
 from sweep.flags.parse import combine
 from sweep.flags.recipe import keeping
 from sweep.results.records import Trial
-from sweep.search.space import Round, Space, Stage
 from sweep.search.leaderboard import Leaderboard
+from sweep.search.space import Round, Space, Stage
 
 _LEAST_IMPROVEMENT = 0.05
 _MOST_SLOWDOWN = 0.1

@@ -6,9 +6,9 @@ from dataclasses import replace
 from sweep.flags.fixes import fixes_for
 from sweep.flags.parse import combine, is_precision, keeps_layer
 from sweep.results.records import Trial
+from sweep.search.leaderboard import Leaderboard, cost_of, trades_accuracy
 from sweep.search.repair import repair
 from sweep.search.space import Flags, Round, Space, Stage
-from sweep.search.leaderboard import Leaderboard, cost_of, trades_accuracy
 
 _LEVERS_A_ROUND = 4
 
@@ -50,7 +50,9 @@ def _stages(space: Space, board: Leaderboard) -> Stage:
     return (yield from _levers(space, board))
 
 
-def _fixes(space: Space, board: Leaderboard) -> Generator[Round, Leaderboard, tuple[Leaderboard, Trial]]:
+def _fixes(
+    space: Space, board: Leaderboard
+) -> Generator[Round, Leaderboard, tuple[Leaderboard, Trial]]:
     """Nodes that fall back cost more than any precision gains. Returns the best placed trial."""
     best = board.baseline
     fallback = best.placement.fallback_ops if best.placement else {}

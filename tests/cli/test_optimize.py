@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from tests.runner import rig
 import onnxruntime
 import pytest
 
@@ -14,6 +13,7 @@ from sweep.models.npz import load_saved
 from sweep.models.samples import load_samples
 from sweep.models.sources import fetch
 from tests.flags.graphs import CONV_RELU, GRAPHS, operators, run, save
+from tests.runner import rig
 
 
 def test_winmls_spellings_write_a_checked_model(cli, tmp_path):

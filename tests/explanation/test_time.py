@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.explanation.profile import ProfiledNode, Profile, kernels_by_run, with_partitions_opened
+from sweep.explanation.profile import Profile, ProfiledNode, kernels_by_run, with_partitions_opened
 from sweep.explanation.shares import summary
 from sweep.explanation.subject import Lineage
 from tests.explanation import made

@@ -29,7 +29,7 @@ def test_it_opens_with_the_answer(tmp_path):
     order = [
         "Wrong baseline",
         "Alarm:",
-        "net: ship this folder",
+        "net: use the flags of this folder",
         "wrong: no recommendation",
         "Not swept",
         "relative error 0.02",

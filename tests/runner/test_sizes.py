@@ -10,9 +10,9 @@ from sweep.report.terminal import print_results
 from sweep.results.records import Searched, Trial
 from sweep.runner.request import Request, make_order
 from sweep.runner.resume import fingerprint
+from sweep.search.leaderboard import Leaderboard
 from sweep.search.space import Space
 from sweep.search.stages import next_round
-from sweep.search.leaderboard import Leaderboard
 from sweep.targets import CPU
 from tests.runner import rig
 

@@ -3,9 +3,9 @@ from hypothesis import strategies as st
 
 from sweep.results.records import Searched
 from sweep.search.frontier import frontier
+from sweep.search.leaderboard import Leaderboard
 from sweep.search.repair import by_worth
 from sweep.search.stages import next_round
-from sweep.search.leaderboard import Leaderboard
 from sweep.targets import TARGETS
 from tests.search.world import DYNAMIC, W8A8, World, accuracy, even_layers
 

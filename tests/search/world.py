@@ -9,9 +9,9 @@ from sweep.check.accuracy import Accuracy
 from sweep.check.limits import parse_limits
 from sweep.check.placement import Placement
 from sweep.results.records import Searched, Trial
+from sweep.search.leaderboard import Leaderboard
 from sweep.search.space import Space
 from sweep.search.stages import next_round
-from sweep.search.leaderboard import Leaderboard
 from sweep.targets import CPU
 
 W8A8, DYNAMIC = "precision=w8a8", "precision=int8_dynamic"

@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from sweep.build.draft import Draft
 from sweep.build.precision.prepare import values_of, weights
-from sweep.build.precision.ranges import MASK_BELOW, ValueRange, Range
+from sweep.build.precision.ranges import MASK_BELOW, Range, ValueRange
 from sweep.build.precision.wiring import MOVERS, Wiring
 from sweep.graph import walk
 

@@ -20,7 +20,7 @@ from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.layers import Kernel
 from sweep.build.precision.moments import Layers, Moments, batches
 from sweep.build.precision.prepare import graphs, values_of
-from sweep.build.precision.ranges import ValueRange, Histogram
+from sweep.build.precision.ranges import Histogram, ValueRange
 from sweep.build.precision.reshaping import reshape_for_integers
 from sweep.build.precision.rounding import Rounded, round_weights
 from sweep.build.precision.stems import aligns

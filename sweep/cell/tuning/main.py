@@ -24,8 +24,8 @@ from sweep.models.snapshot import model_bytes
 from sweep.report.gain import best_so_far
 from sweep.report.progress import Progress
 from sweep.results.records import Ending, Status, Trial
-from sweep.search.stages import next_round
 from sweep.search.leaderboard import Leaderboard, is_upheld
+from sweep.search.stages import next_round
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
 from sweep.worker.deadline import OutOfTime, time_limit

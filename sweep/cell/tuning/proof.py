@@ -35,9 +35,7 @@ def prove(cell: Cell, setup: Setup, workers: Workers, trial: Trial, tried: Tried
     workers.close()
     board = tried.board(setup)
     best = board.proven.leader
-    holder = (
-        None if best is board.baseline or not board.is_fit(best) else tried.candidate(best)
-    )
+    holder = None if best is board.baseline or not board.is_fit(best) else tried.candidate(best)
     faster, timed = _confirm(setup, baseline, outcome, holder)
     if BASELINE in timed.failures:
         return tried.without_device(timed)

@@ -80,8 +80,6 @@ def _second_looks(board: Leaderboard) -> Iterator[str]:
 
 def _unsupported(board: Leaderboard) -> Iterator[str]:
     if board.limits and not board.may_trade:
-        found = (
-            t.accuracy for t in board.ran if t is board.baseline or is_upheld(t) is False
-        )
+        found = (t.accuracy for t in board.ran if t is board.baseline or is_upheld(t) is False)
         reasons = (a.reason for a in found if a and a.reason and not board.misses(a))
         yield f"Only exact settings can be recommended. {next(reasons, '')}"

@@ -18,8 +18,8 @@ from sweep.check.scoring import accuracy_of
 from sweep.check.setup import Scoring, Setup, Workers
 from sweep.plan import Step, plan
 from sweep.results.records import BASELINE, Cell, Searched, Trial
-from sweep.search.space import Round
 from sweep.search.leaderboard import cost_of, is_upheld
+from sweep.search.space import Round
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
 from sweep.worker.supervisor import WorkerFault

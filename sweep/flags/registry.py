@@ -200,6 +200,7 @@ LEVERS = (
     Lever("quant.block_size=128", "MatMulNBits", on_accelerators=True),
     Lever("opset=21", on_accelerators=True),
     Lever("mem_pattern=0"),
+    Lever("mem_arena=0"),
     Lever("io_binding=shared", on_accelerators=True),
     Lever("session.ep.dml.disable_graph_fusion=1", on_accelerators=True),
     Lever("session.ep.dml.enable_cpu_sync_spinning=1", on_accelerators=True),

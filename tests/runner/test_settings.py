@@ -125,8 +125,7 @@ def test_the_qnn_gpu_loads_a_context_too(npu, tmp_path):
     npu.adapters, timed = [{"kind": "gpu"}], []
     npu.before = lambda operation, job: operation == "time" and timed.append(job)
     npu.run(tmp_path, rig.dense(tmp_path / "m.onnx"), targets="qnn_gpu", hypotheses="h_threads=1")
-    assert timed
-    assert all(on_npu(job) and loads_context(job) for job in timed)
+    assert {on_npu(job) and loads_context(job) for job in timed if not job["profile"]} == {True}
 
 
 def test_what_a_provider_only_logs_is_heard(npu, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from sweep.flags.parse import is_lossy, keeps_layer, suits
+from sweep.flags.raw import RAW
 from sweep.flags.registry import GRAPH_FLAGS, LEVERS, OFF
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding
@@ -75,6 +76,8 @@ def known_wins(findings: Iterable[Finding], cell: Cell, may_trade: bool) -> list
     alike = _by_gain(f for f in everything if f.promises and _is_of_another_like(f, cell))
     # Another model's layers have other names.
     wins = [*own, *(tuple(flag for flag in flags if not keeps_layer(flag)) for flags in alike)]
+    # Findings can come from others, and an unchecked key may name a library to load.
+    wins = [flags for flags in wins if not any(flag.startswith(RAW) for flag in flags)]
     allowed = (flags for flags in wins if may_trade or not any(map(is_lossy, flags)))
     return list(dict.fromkeys(allowed))[:_MOST_KNOWN]
 

@@ -1,6 +1,8 @@
 from sweep.flags.parse import parse_flags
 from sweep.flags.registry import LEVERS
-from sweep.search.levers import Processor, by_time, registry_levers
+from sweep.knowledge.records import Finding
+from sweep.results.records import Cell
+from sweep.search.levers import Processor, by_time, known_wins, registry_levers
 from sweep.targets import CPU, TARGETS
 
 
@@ -29,3 +31,12 @@ def test_levers_go_by_where_the_time_goes():
     levers = [("no_skip_layer_norm_fusion",), ("threads=1",), ("no_nchwc_transformer",)]
     assert by_time(levers, {"FusedConv": 0.95, "SkipLayerNormalization": 0.05}) == levers[::-1]
     assert by_time(levers, {}) == levers
+
+
+def test_a_finding_cannot_make_a_search_pass_an_unchecked_key():
+    def win(name, *flags):
+        claim = {"status": "reported", "effect": "faster", "action": "try_first", "scope": {}}
+        return Finding(id=name, flags=flags, **claim)
+
+    findings = [win("a", "raw.ep.backend_path=other.dll"), win("b", "threads=1")]
+    assert known_wins(findings, Cell(model="m", target="cpu"), may_trade=True) == [("threads=1",)]

@@ -1,6 +1,7 @@
 """The flags that keep a model's precision, in their one order: opset, fusions, rewrites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -18,6 +19,9 @@ from sweep.flags.registry import GRAPH_FLAGS, OFF, OPSET, REWRITES
 from sweep.graph import walk
 from sweep.models.shapes import pin_shapes
 
+LAYER_NORM_OPSET = 17
+_LAYER_NORM = "LayerNormalization"
+
 
 def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
     """Apply parsed flags. Those of the session, and the precision, are not this step's."""
@@ -27,7 +31,9 @@ def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
     baker = Baker(steps[-1].after if steps else draft, scratch)
     fusions = [name for name in values if isinstance(GRAPH_FLAGS.get(name), Optimizer)]
     if baked := baker.bake(fusions, held_off):
-        steps.append(baked)
+        if OPSET.name not in values and _LAYER_NORM in _nonstandard(baked.after):
+            baked = _at_newer_opset(draft, fusions, held_off, scratch) or baked
+        steps.append(_with_checker_note(baked, draft))
         baker = Baker(baked.after, scratch)
     for row in (row for row in REWRITES if row.name in values):
         folds = FOLD in row.needs and FOLD not in held_off and row.may_match(baker.draft.operators)
@@ -36,6 +42,34 @@ def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
             baker = Baker(step.after, scratch)
     matched = tuple(name for step in steps for name in step.matched)
     return Edit(draft, baker.draft, matched, tuple(note for step in steps for note in step.notes))
+
+
+def _nonstandard(draft: Draft) -> set[str]:
+    """Operators that ONNX Runtime puts in ONNX's domain, though the model's opset lacks them."""
+    opset = walk.opsets(draft.model).get("", 0)
+    used = {node.op_type for node in walk.all_nodes(draft.model) if not walk.domain(node.domain)}
+    return {name for name in used if not onnx.defs.has(name, opset)}
+
+
+def _at_newer_opset(
+    draft: Draft, fusions: Sequence[str], held_off: Collection[str], scratch: Path
+) -> Edit | None:
+    """The same fusions at an opset that has LayerNormalization, if the model can be converted."""
+    try:
+        converted = convert_opset(draft, LAYER_NORM_OPSET).after
+    except ModelError:
+        return None
+    baked = Baker(converted, scratch).bake(fusions, held_off)
+    note = f"The opset was raised to {LAYER_NORM_OPSET}, the first that has {_LAYER_NORM}."
+    return baked and replace(baked, notes=(*baked.notes, note))
+
+
+def _with_checker_note(baked: Edit, original: Draft) -> Edit:
+    notes = (
+        f"{name} is not in the model's opset. ONNX Runtime runs it; ONNX's checker refuses it."
+        for name in sorted(_nonstandard(baked.after) - original.operators)
+    )
+    return replace(baked, notes=(*baked.notes, *notes))
 
 
 def pin(draft: Draft, shapes: Mapping[str, Sequence[int]], scratch: Path) -> Draft:

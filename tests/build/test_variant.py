@@ -123,6 +123,18 @@ def test_opsets(tmp_path):
         build(save(tmp_path, GRAPHS["skip_layer_norm_fusion"]), "opset=11")
 
 
+def test_a_fused_norm_is_in_the_models_opset_or_is_said_not_to_be(tmp_path):
+    old = onnx.load(save(tmp_path, GRAPHS["layer_norm_fusion"]))
+    next(entry for entry in old.opset_import if not entry.domain).version = 11
+    onnx.save(old, path := tmp_path / "old.onnx")
+    variant = build(path, "layer_norm_fusion")
+    assert operators(variant.path) == ["LayerNormalization"]
+    onnx.checker.check_model(variant.path, full_check=True)
+    assert_same_outputs(variant.path, path)
+    assert "raised to 17" in variant.notes[-1]
+    assert "checker refuses" in build(path, "layer_norm_fusion", "opset=13").notes[-1]
+
+
 @pytest.mark.parametrize("precision", ["fp16", "w8a8", "w8a16"])
 def test_precision_keeps_the_interface_and_is_applied_once(precision, tmp_path, capfd):
     path = save(tmp_path, CONV_RELU)

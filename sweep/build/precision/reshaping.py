@@ -7,7 +7,7 @@ import numpy as np
 
 from sweep.build.bake import Baker
 from sweep.build.draft import Draft
-from sweep.build.exact import convert_opset
+from sweep.build.exact import LAYER_NORM_OPSET, convert_opset
 from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.equalize import equalize
 from sweep.build.precision.masks import SOFT_MASK, soften_masks
@@ -18,7 +18,6 @@ from sweep.errors import ModelError
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
-_FIRST_OPSET_WITH_LAYER_NORM = 17
 _ROUNDING = 1e-3
 
 
@@ -57,7 +56,7 @@ def _fuse_norms(draft: Draft, scratch: Path) -> Draft | None:
     """Spelled out, a norm has squares among its tensors, whose range no grid can hold."""
     if not {"ReduceMean", "Sub", "Sqrt", "Div"} <= draft.operators:
         return None
-    opset = max(walk.opsets(draft.model)[""], _FIRST_OPSET_WITH_LAYER_NORM)
+    opset = max(walk.opsets(draft.model)[""], LAYER_NORM_OPSET)
     try:
         baked = Baker(convert_opset(draft, opset).after, scratch).bake(["layer_norm_fusion"])
     except ModelError:

@@ -95,7 +95,10 @@ ModelsOption = Annotated[
     ),
 ]
 HypothesesOption = Annotated[
-    list[str] | None, typer.Option("--hypothesis", metavar="H", help="Try only this hypothesis.")
+    list[str] | None,
+    typer.Option(
+        "--hypothesis", metavar="H", help="Try only this hypothesis. 'baseline' tries none."
+    ),
 ]
 BaselineOption = Annotated[
     list[str] | None, typer.Option(metavar="F", help="A flag for the baseline and all trials.")

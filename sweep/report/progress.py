@@ -13,6 +13,8 @@ from sweep.targets.device import State
 
 _BAR = "{percentage:3.0f}%|{bar:16}| {elapsed}, {remaining} left  {desc}"
 _LOG_INTERVAL_S = 30.0
+_FULLEST = 0.99
+"""Confirming sessions can follow even the last cell, so the bar goes away before it is full."""
 
 
 class Progress:
@@ -58,7 +60,7 @@ class Bar(Progress):
 
     def advance(self, share: float) -> None:
         if self._bar is not None:
-            position = min(self._done + share, self._bar.total or 1)
+            position = min(self._done + share, _FULLEST * (self._bar.total or 1))
             self._bar.update(max(0.0, position - self._bar.n))
 
     def finish(self, cell: Cell) -> None:

@@ -11,7 +11,7 @@ from sweep.check.limits import COSINE, ERROR, TOP1
 from sweep.flags.parse import changes_graph
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text, brief_accuracy
-from sweep.report.answer import CellView
+from sweep.report.answer import REFERENCES, CellView
 from sweep.report.families import Won, elsewhere, everywhere, for_all_sizes, size_of, tokens_text
 from sweep.report.gain import amount, gain_text, processor_price, short_flags, size_text, speed_up
 from sweep.report.text import change, duration
@@ -123,6 +123,8 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
 def _no_gain(view: CellView, best: Champion) -> str:
     within = "within the limit" if view.cell.limits else "with the same outputs"
     median = f"{duration(best.median_ms)}. " if best.median_ms else ""
+    if all(trial.hypothesis in REFERENCES for trial in view.trials):
+        return f"{median}Only the baseline was timed."
     objective = view.cell.objective
     better = "be faster" if objective is Objective.LATENCY else f"cut the {objective.noun}"
     return f"{median}Nothing that was tried is confirmed to {better} {within}."

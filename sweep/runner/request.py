@@ -33,6 +33,7 @@ from sweep.protocol import AUTO, Protocol
 from sweep.runner.loop import TUNE, Order
 from sweep.runner.sizes import at_each_size, axes_reader, require_known
 from sweep.targets import TARGETS, get_target, installed_targets
+from sweep.timing.names import BASELINE
 from sweep.usercode import UserFunction
 from sweep.worker.energy import require_meter
 from sweep.worker.runtimes import get_runtime
@@ -274,12 +275,14 @@ def _hypotheses(
         return {
             t: catalog.hypotheses[t] if catalog.hypotheses is not None else None for t in targets
         }
+    # The baseline is always timed, so to name it alone asks for a plain benchmark.
+    wanted = [name for name in request.hypotheses if spelling(name) != BASELINE]
     if catalog.hypotheses is not None:
         tables = _with_named(catalog.hypotheses, targets)
         known = dict.fromkeys(name for table in tables.values() for name in table)
-        names = [choose("hypothesis", name, known) for name in request.hypotheses]
+        names = [choose("hypothesis", name, known) for name in wanted]
         return {t: {n: table[n] for n in names if n in table} | own for t, table in tables.items()}
-    chosen = dict(map(_default_hypothesis, request.hypotheses))
+    chosen = dict(map(_default_hypothesis, wanted))
     return dict.fromkeys(targets, chosen | own)
 
 

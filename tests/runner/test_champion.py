@@ -75,3 +75,15 @@ def test_a_quantized_stand_in_is_not_exact(tmp_path, monkeypatch):
     results = rig.run(tmp_path, model, sessions=1, flags=["precision=w8a8", "threads=2"])
     assert [trial.status for trial in results.trials] == ["failed", "timed", "timed"]
     assert [champion.exact for champion in results.champions] == [False]
+
+
+def test_control_characters_are_escaped_in_the_snippets(cpu, tmp_path):
+    odd = "a\x7f\x85\u2028\u202eé"
+    graph = f'g (float[N] "\x1b{odd}") => (float[N] y) {{ y = Relu("\x1b{odd}") }}'
+    model = rig.save(tmp_path / f"{odd}.onnx", graph)
+    results = cpu.run(tmp_path, model, hypotheses="baseline", baseline="pin_shapes=1")
+    folder = (tmp_path / "results" / results.run.id / results.champions[0].path).parents[1]
+    for name in ("Run.cs", "run.cpp", "run.py"):
+        text = (folder / name).read_text(encoding="utf-8")
+        assert text.replace("\n", "").isprintable()
+        assert r"\u001ba\u007f\u0085\u2028\u202e" in text

@@ -169,3 +169,20 @@ def test_compare_blames_the_file_that_does_not_run(cpu, tmp_path):
     )
     assert [trial.status for trial in results.trials] == ["timed", "timed", "failed"]
     assert "bad.onnx" in results.cells[0].error
+
+
+@pytest.mark.parametrize("catalog", [(), ("--catalog", "demo")])
+def test_the_baseline_alone_is_a_plain_benchmark(cpu, cli, tmp_path, catalog):
+    model = rig.dense(tmp_path / "m.onnx")
+    status, out, _ = cli(
+        "run", *catalog, "-m", model, "--target", "cpu", "--hypothesis", "Baseline"
+    )
+    assert (status, "Only the baseline was timed." in out) == (0, True)
+    assert list(sweep.load_results(tmp_path / "results").hypothesis) == ["baseline", "control"]
+
+
+def test_a_preflight_ends_with_its_answer(cli, tmp_path):
+    rig.require("qnn_npu", "emulated")
+    model = rig.dense(tmp_path / "m.onnx")
+    _, out, _ = cli("run", "-m", model, "--target", "qnn_npu", "--hypothesis", "baseline")
+    assert "m: try this folder on a real qnn_npu" in out.partition("Results and report.html")[2]

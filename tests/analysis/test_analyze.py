@@ -48,6 +48,12 @@ def test_the_zoo(name, architecture, blocks):
     assert [FLAG in flags for flags in found.skip_sets.values()] == [blocks > 0] * 4
 
 
+@pytest.mark.parametrize(("name", "blocks"), [("mobilevit-demo", 3), ("vit-demo", 0)])
+def test_real_exports_whatever_their_names(analyzed, name, blocks):
+    found = analyzed(scrambled(onnx.load(fetch(f"zoo:{name}").path)))
+    assert (found.unfold_blocks, RISKY in found.tags) == (blocks, blocks > 0)
+
+
 @pytest.mark.parametrize("size", [(8, 8), (4, 12), (7, 7), (5, 8), (2, 2), (1, 1), (2, 6)])
 def test_any_size_of_feature_map(analyzed, size):
     run(mobilevit(*size))
@@ -62,6 +68,22 @@ def test_any_size_of_feature_map(analyzed, size):
 def test_near_misses(analyzed, change):
     found = analyzed(mobilevit(**change))
     assert (found.unfold_blocks, RISKY in found.tags) == (0, False)
+
+
+def test_an_unfold_by_gathering_as_in_mobilevit_v2(analyzed):
+    text = """g (float[1,3,4,4] x) => (float[1,2,4,4] y) {
+        map = Conv(x, w0) rows = Gather<axis=2>(map, cuts) both = Gather<axis=4>(rows, cuts)
+        patches = Transpose<perm=[0,1,2,4,3,5]>(both) tokens = Reshape(patches, token_shape)
+        query = Conv(tokens, w1) shares = Softmax(query) weighed = Mul(tokens, shares)
+        context = ReduceSum(weighed, last) mixed = Mul(tokens, context)
+        columns = Reshape(mixed, column_shape) folded = Col2Im<strides=[2,2]>(columns, size, patch)
+        y = Conv(folded, w2)
+    }"""
+    shapes = {"token_shape": [1, 6, 4, 4], "column_shape": [1, 24, 4], "size": [4, 4]}
+    weights = {"w0": (6, 3, 1, 1), "w1": (1, 6, 1, 1), "w2": (2, 6, 1, 1)}
+    model = parse(text, cuts=[[0, 2], [1, 3]], patch=[2, 2], last=[-1], **shapes, **weights)
+    run(model)
+    assert analyzed(model).unfold_blocks == 1
 
 
 def test_nodes_out_of_order(analyzed):

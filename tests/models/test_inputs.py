@@ -1,7 +1,3 @@
-import json
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +9,7 @@ from sweep.errors import ModelError, SweepError
 from sweep.graph.load import read_graph
 from sweep.models.inputs import load_saved, make_inputs
 from sweep.models.shapes import pin_shapes
+from tests.models.cases import ODD, write_odd
 from tests.models.graphs import declared, parse, run
 
 TEXT = """g (int64[batch, sequence] ids, int64[batch, sequence] attention_mask) => (float y)
@@ -135,19 +132,15 @@ def test_a_damaged_file_is_one_line(tmp_path_factory, data):
         assert "x.npz" in str(error)
 
 
-def test_odd_models_run_or_ask_for_what_they_lack(shared, tmp_path, npz):
-    subprocess.run([sys.executable, shared / "models/build.py", tmp_path], check=True)
-    cases = json.loads((shared / "models/expected.json").read_text(encoding="utf-8"))["odd"]
-    for name, case in cases.items():
-        path = tmp_path / "odd" / f"{name}.onnx"
-        model, asked = read_graph(path), ask(path)
-        assert (asked is None) == (case["expect"] == "timed"), name
-        if asked:
-            assert all(word in asked for word in (case["option"], *case["about"])), name
-        if case.get("option") == "--inputs":
-            run(path, make_inputs(model, inputs_file=npz(**case["runs_with"])).arrays)
-        elif "runs_with" in case:
-            run(path, make_inputs(model, case["runs_with"]).arrays)
+def test_odd_models_run_or_ask_for_what_they_lack(tmp_path, npz):
+    for name, path in write_odd(tmp_path).items():
+        case, model, asked = ODD[name], read_graph(path), ask(path)
+        assert bool(asked) == bool(case.asks), name
+        assert all(word in asked for word in case.asks), name
+        if "--inputs" in case.asks:
+            run(path, make_inputs(model, inputs_file=npz(**case.runs_with)).arrays)
+        elif case.runs_with:
+            run(path, make_inputs(model, case.runs_with).arrays)
 
 
 def ask(path):

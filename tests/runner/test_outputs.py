@@ -1,32 +1,28 @@
 """Models that an optimizer breaks, and awkward ones that must raise no alarm."""
 
-import json
-import subprocess
-import sys
-
-import onnxruntime
+import numpy as np
+import onnxruntime as ort
 import pytest
 
+from tests.models.cases import ODD, WRONG, write_odd
 from tests.runner import rig
 
 BRIEF = {"sessions": 1, "iterations": 3, "hypotheses": "h_conv_fusions"}
-WRONG = [
-    "gemm_identity_transpose_a",
-    "transposed_matrix_times_vector",
-    "layernorm_keepdims0",
-    "double_qdq_scales",
-    "reciprocal_mul_loses_rank",
-    "rmsnorm_epsilon_first",
-    "rmsnorm_gain_widens",
-    "cast_times_one",
-]
 
 
-@pytest.fixture(scope="module")
-def cases(shared, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cases")
-    subprocess.run([sys.executable, shared / "models" / "build.py", folder], check=True)
-    return folder, json.loads((shared / "models" / "expected.json").read_text(encoding="utf-8"))
+def status_due(path):
+    """What this ONNX Runtime's optimizers do to a model, found out without sweep."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    plain, rng = ort.InferenceSession(path, options), np.random.default_rng(0)
+    feed = {port.name: rng.standard_normal(port.shape, np.float32) for port in plain.get_inputs()}
+    (right,) = plain.run(None, feed)
+    try:
+        (found,) = ort.InferenceSession(path).run(None, feed)
+    except Exception:  # noqa: BLE001 (its errors share no other base)
+        return "failed"
+    same = found.shape == right.shape and np.allclose(found, right, atol=1e-4)
+    return "timed" if same else "wrong_output"
 
 
 def test_a_broken_baseline_is_bisected_and_held_off(tmp_path):
@@ -59,33 +55,28 @@ def test_a_trial_with_wrong_outputs_is_never_timed(tmp_path):
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_known_faults_are_caught_and_named(cpu, cases, tmp_path, name):
-    folder, expected = cases
-    case = expected["wrong"][name]["onnxruntime"].get(onnxruntime.__version__)
-    if case is None:
-        pytest.skip(f"no expectation for onnxruntime {onnxruntime.__version__}")
-    first = rig.run(tmp_path, folder / "wrong" / f"{name}.onnx", **BRIEF).trials[0]
-    assert (
-        first.status == {"ok": "timed", "wrong": "wrong_output", "fails": "failed"}[case["result"]]
-    )
-    guilty = case.get("cured_by_disabling", [])
+def test_known_faults_are_caught_and_named(cpu, tmp_path, name):
+    path = WRONG[name].write(tmp_path / "m.onnx")
+    first = rig.run(tmp_path, path, **BRIEF).trials[0]
+    assert first.status == status_due(path)
+    guilty = () if first.status == "timed" else WRONG[name].culprits
     assert set(guilty) <= set(first.culprits)
     assert len(first.culprits) <= 2 * len(guilty)
     assert all(name in first.reason for name in guilty)
 
 
-def test_awkward_models_are_timed_or_ask_for_what_they_lack(cpu, cases, tmp_path):
-    folder, expected = cases
-    results = rig.run(tmp_path, folder / "odd", sessions=1, iterations=3, flags="threads=1")
+def test_awkward_models_are_timed_or_ask_for_what_they_lack(cpu, tmp_path):
+    paths = write_odd(tmp_path / "odd")
+    results = rig.run(tmp_path, tmp_path / "odd", sessions=1, iterations=3, flags="threads=1")
     cells = {cell.model: cell for cell in results.cells}
     baselines = {t.model: t.status for t in results.trials if t.hypothesis == "baseline"}
-    for name, case in expected["odd"].items():
-        if case["expect"] == "timed":
-            assert baselines[name] == "timed", cells[name]
+    for name, case in ODD.items():
+        if case.asks:
+            assert all(word in cells[name].error for word in case.asks)
         else:
-            assert all(word in cells[name].error for word in (case["option"], *case["about"]))
+            assert baselines[name] == "timed", cells[name]
     assert any("'sample'" in note for note in cells["random_noise"].notes)
-    sized = rig.run(tmp_path, folder / "odd" / "zero_batch_dim.onnx", dims={"x:0": 4}, **BRIEF)
+    sized = rig.run(tmp_path, paths["batch_of_zero"], dims={"x:0": 4}, **BRIEF)
     assert sized.trials[0].status == "timed"
 
 

@@ -4,7 +4,6 @@ Last night alone is no yardstick, since a model can slow a little every night.
 """
 
 import platform
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from sweep.errors import SweepError
 from sweep.files import safe_name
 from sweep.nightly.history import NIGHTS_KEPT, Night
 from sweep.nightly.old_models import drop_models, find_model, keep_model
+from sweep.report.text import command_line
 from sweep.workspace import Workspace
 
 FORMAT = 1
@@ -31,7 +31,7 @@ class Standard(Record):
     def accept_command(self) -> str:
         catalog = ["--catalog", self.catalog] if self.catalog else []
         cell = ["-m", self.night.cell.model, "--target", self.night.cell.target]
-        return shlex.join(["sweep", "accept", *catalog, *cell])
+        return command_line(["sweep", "accept", *catalog, *cell])
 
 
 @dataclass(frozen=True)

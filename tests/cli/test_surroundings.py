@@ -12,8 +12,9 @@ from sweep.report.progress import Log
 from tests.runner.rig import QUICK_TOML, dense
 
 FULL = Path("/dev/full")
-pytestmark = pytest.mark.skipif(not FULL.exists(), reason="needs Linux's devices and file names")
-ODD = os.fsdecode(b"caf\xe9") if FULL.exists() else ""
+LINUX = sys.platform == "linux"
+pytestmark = pytest.mark.skipif(not LINUX, reason="needs Linux's devices and file names")
+ODD = os.fsdecode(b"caf\xe9") if LINUX else ""
 
 
 def catalog(path, source):

@@ -38,5 +38,5 @@ def test_a_finding_cannot_make_a_search_pass_an_unchecked_key():
         claim = {"status": "reported", "effect": "faster", "action": "try_first", "scope": {}}
         return Finding(id=name, flags=flags, **claim)
 
-    findings = [win("a", "raw.ep.backend_path=other.dll"), win("b", "threads=1")]
+    findings = [win("a", "raw.ep.op_packages=other.dll"), win("b", "threads=1")]
     assert known_wins(findings, Cell(model="m", target="cpu"), may_trade=True) == [("threads=1",)]

@@ -2,16 +2,29 @@
 
 import re
 import shlex
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 
 from sweep.catalog import read_catalog
+from sweep.cli import app
+from tests.models.samples.reading import WORDS, write_tokenizer
 from tests.runner import rig
+from tests.runner.snapdragon import Snapdragon, is_quantized
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALKTHROUGH = ROOT / "docs" / "walkthrough.md"
+ENCODER = """g (int64[batch, sequence] input_ids) => (float[batch, sequence, 64] y) {
+    e = Gather(words, input_ids) q = MatMul(e, wq) k = MatMul(e, wk) v = MatMul(e, wv)
+    t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) p = Softmax(s) a = MatMul(p, v)
+    y = Add(a, e)
+}"""
 
 
 def blocks(page, language):
@@ -23,13 +36,57 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sweep ")]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if commands(p) and p != WALKTHROUGH], ids=lambda page: page.name
+)
 def test_commands_run(cli, tmp_path, page):
     rig.convolutions(tmp_path / "model.onnx")
     np.savez(tmp_path / "real.npz", x=np.linspace(-1, 1, 256, dtype="f").reshape(1, 4, 8, 8))
     for arguments in commands(page):
         status, _, err = cli(*arguments)
         assert status == 0, (arguments, err)
+
+
+@pytest.fixture
+def tiny_hub_model(monkeypatch, tmp_path):
+    """A stand-in for the walk-through's model, in the cache of a hub client that is offline."""
+    constants = pytest.importorskip("huggingface_hub.constants", reason="needs huggingface_hub")
+    repo, commit = tmp_path / "hub" / "models--Xenova--all-MiniLM-L6-v2", "c0ffee00" * 5
+    weights = dict.fromkeys(("wq", "wk", "wv"), (64, 64)) | {"words": (len(WORDS), 64)}
+    rig.save(repo / "snapshots" / commit / "onnx" / "model.onnx", ENCODER, **weights)
+    write_tokenizer(repo / "snapshots" / commit / "tokenizer.json")
+    (repo / "refs").mkdir()
+    (repo / "refs" / "main").write_text(commit, encoding="utf-8")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repo.parent))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+
+def test_the_walkthrough_works_as_written(tiny_hub_model, cli, monkeypatch, tmp_path):
+    machine = Snapdragon(monkeypatch, tmp_path, target="cpu")
+    machine.adapters = []
+    machine.latency_ms = lambda job: (
+        10.0 * (0.5 if is_quantized(job) else 1) * (2 if job["opt_level"] == "disable" else 1)
+    )
+    words = np.random.default_rng(0).choice(WORDS[3:], (200, 7))
+    (tmp_path / "sentences.txt").write_text("\n".join(map(" ".join, words)), encoding="utf-8")
+    (tmp_path / "catalog").mkdir()
+    (tmp_path / "catalog" / "mine.toml").write_text(*blocks(WALKTHROUGH, "toml"), encoding="utf-8")
+
+    said = ""
+    for line in "".join(blocks(WALKTHROUGH, "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        if program == "python":
+            folder = re.search(r"ship this folder\n (.+)", said)[1]
+            command = [sys.executable, *(word.replace("FOLDER", folder) for word in arguments)]
+            out = subprocess.check_output(command, text=True)
+            assert out.startswith("median ")
+        else:
+            status, out, err = cli(*arguments)
+            assert status == 0, (line, err)
+        said += out
+    assert "The limit is cosine=0.99" in " ".join(said.split())
+    assert "h_no_opt is skipped" in said
+    assert "h_one_thread is skipped" in said
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
@@ -57,3 +114,17 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), (file, anchor)
+
+
+def test_every_command_is_listed():
+    text = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"`sweep ([a-z]+)", text.partition("\n## ")[0]))
+    assert listed == set(typer.main.get_command(app).commands)
+
+
+def test_every_layer_is_in_the_architecture():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    table = "".join(re.findall(r"^\| (`.*?) \|", text.partition("## Packages")[2], re.M))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
+    assert re.findall(r"`(\w+)", table) == re.findall(r"\w+", " ".join(layers))

@@ -106,11 +106,11 @@ class Baker:
         written, loaded = _census(source), _census(self._run(names & {FOLD}))
         if loaded["Cast"] > written["Cast"] and traits(source.model).half_precision:
             raise ModelError(
-                "Baking would turn this float16 model into float32, as the CPU computes it. "
+                "Fusing would turn this float16 model into float32, as the CPU computes it. "
                 "Give the float32 model, and add precision=fp16."
             )
         lost = ", ".join(sorted(written.keys() - loaded.keys()))
-        return [f"Baking also spelled out {lost}, as the CPU has no kernel for it."] if lost else []
+        return [f"Fusing also spelled out {lost}, as the CPU has no kernel for it."] if lost else []
 
 
 def run_optimizers(draft: Draft, flags: Collection[str], scratch: Path) -> Draft:

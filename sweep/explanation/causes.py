@@ -78,7 +78,7 @@ def _summary(
     if origin and (_OF_SHAPES.search(why) or operator == "ConstantOfShape"):
         return origin
     if operator in FUSED:
-        return "Fusions for the CPU that are baked into the file"
+        return "Fusions for the CPU that are saved in the file"
     if unsupported and operator in SPELLED_OUT:
         return f"{operator}, as in a {SPELLED_OUT[operator]} that is not fused"
     if unsupported:

@@ -44,7 +44,7 @@ def _listed(row: GraphFlag) -> ListedFlag:
         name=row.name,
         usage=row.name + value,
         category=row.category,
-        description=row.description + (" (GPU providers only: bakes nothing)" if inert else ""),
+        description=row.description + (" (GPU providers only: changes no file)" if inert else ""),
         needs=() if inert else row.needs,
         default_on=tuple(t.name for t in targets if row.name in t.optimize_defaults),
         ort_names=row.ort_names,

@@ -119,7 +119,7 @@ SESSION_OPTIONS = (
     Option(
         "disable",
         "session",
-        "Hold off an optimizer by ONNX Runtime's own name",
+        "Disable an optimizer by ONNX Runtime's own name",
         "NAME",
         lambda text: choose("optimizer", text, OPTIMIZER_NAMES),
         repeats=True,

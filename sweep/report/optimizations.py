@@ -76,7 +76,7 @@ def print_flags(listing: Listing) -> None:
                 label = ""
             _say(_about(flag), label.ljust(_NAME_COLUMN))
     _say(
-        "\nNAME bakes a fusion or a rewrite into the file, and no_NAME holds it off. Most fold "
+        "\nNAME applies a fusion or a rewrite to the file, and no_NAME disables it. Most fold "
         f"constants first, unless given with no_{FOLD}."
     )
 

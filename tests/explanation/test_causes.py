@@ -44,7 +44,7 @@ def test_a_preflight_says_what_fell_back_and_a_wrong_trial_keeps_its_placement(t
     names = "h_conv_activation_fusion", "h_matmul_transpose_fusion"
     trials = rig.by_name(rig.run(tmp_path, model, targets="qnn_npu", hypotheses=names, force=True))
     fused, wrong = (trials[name] for name in names)
-    assert fused.cause.endswith("baked into the file: FusedConv on the CPU, from c on.")
+    assert fused.cause.endswith("saved in the file: FusedConv on the CPU, from c on.")
     assert (wrong.status, wrong.placement.partitions) == ("wrong_output", 1)
     assert wrong.cause.startswith("The answers part at y (MatMul)")
 

@@ -36,4 +36,4 @@ class Job:
 
     def to_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "runtime"}
-        return {k: str(v) if isinstance(v, Path) else v for k, v in values.items()}
+        return {k: str(v.absolute()) if isinstance(v, Path) else v for k, v in values.items()}

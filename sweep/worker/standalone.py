@@ -75,7 +75,7 @@ def _version_of(package: str) -> str:
 
 
 def _with_relative_paths(job: dict[str, Any]) -> dict[str, Any]:
-    """Change to the folder that the provider writes to, and name its files from there.
+    """Change to the folder that a plug-in writes to or reads from, and name its files from there.
 
     On Windows, QNN reads a UTF-8 path in the ANSI code page, which breaks a non-ASCII user name.
     """
@@ -86,6 +86,9 @@ def _with_relative_paths(job: dict[str, Any]) -> dict[str, Any]:
         for key in _PATH_KEYS
         if Path(table.get(key, "")).is_absolute()
     }
+    if not paths and job["plugin"]:  # It opens a context's binary by the path of the model.
+        os.chdir(Path(job["model"]).parent)
+        return job | {"model": Path(job["model"]).name}
     if not paths:
         return job
     os.chdir(folder := Path(next(iter(paths.values()))).parent)

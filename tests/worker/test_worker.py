@@ -98,6 +98,16 @@ def test_a_provider_gets_no_folder_in_the_paths_that_it_writes(tmp_path, monkeyp
     assert Path.cwd().samefile(folder)
 
 
+def test_a_plugin_loads_its_model_by_a_relative_name(tmp_path, monkeypatch):
+    """On Windows, QNN crashes on a context in a folder whose name is not ASCII."""
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "Zoë 李").mkdir()
+    asked = Job(Path(folder.name, "context.onnx"), Path("inputs.npz"), plugin="package:qnn")
+    job = standalone._with_relative_paths(asked.to_json())
+    assert (job["model"], job["inputs"]) == ("context.onnx", str(tmp_path / "inputs.npz"))
+    assert Path.cwd().samefile(folder)
+
+
 def test_a_venv_is_started_where_it_really_is(tmp_path, monkeypatch):
     """The Microsoft Store's Python redirects a folder, which shows only once that exists."""
     real = tmp_path / "LocalCache"

@@ -96,6 +96,15 @@ def _with_relative_paths(job: dict[str, Any]) -> dict[str, Any]:
     return job | {name: {k: near.get(k, v) for k, v in t.items()} for name, t in tables.items()}
 
 
+def _in_short_folder(library: str) -> str:
+    """QNN's plug-in does not load from a path beyond the ANSI code page. A short name is in it."""
+    if sys.platform == "win32" and not library.isascii():
+        file, short = Path(library), ctypes.create_unicode_buffer(2**15)
+        if ctypes.windll.kernel32.GetShortPathNameW(str(file.parent), short, len(short)):
+            return str(Path(short.value, file.name))
+    return library
+
+
 class Operations:
     """The operations. One model is loaded at a time."""
 
@@ -157,7 +166,7 @@ class Operations:
                 raise LookupError(f"Windows ML offers no {provider} on this machine")
             offered[0].ensure_ready()
             found = {"library": str(offered[0].library_path)}
-        self.ort.register_execution_provider_library(provider, found["library"])
+        self.ort.register_execution_provider_library(provider, _in_short_folder(found["library"]))
         return found
 
     def load(self, job: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sweep.worker import counters, host, runtimes, standalone
+from sweep.worker import counters, host, runtimes, standalone, system
 from sweep.worker.job import Job
 from sweep.worker.runtimes import DEFAULT
 from sweep.worker.supervisor import Worker, WorkerFault
@@ -106,6 +106,15 @@ def test_a_plugin_loads_its_model_by_a_relative_name(tmp_path, monkeypatch):
     job = standalone._with_relative_paths(asked.to_json())
     assert (job["model"], job["inputs"]) == ("context.onnx", str(tmp_path / "inputs.npz"))
     assert Path.cwd().samefile(folder)
+
+
+@pytest.mark.skipif(not system.IS_WINDOWS, reason="needs Windows' short names")
+def test_a_plugin_is_registered_by_a_short_name(tmp_path):
+    (folder := tmp_path / "Zoë 李").mkdir()
+    (library := folder / "onnxruntime_providers_qnn.dll").touch()
+    short = Path(standalone._in_short_folder(str(library)))
+    assert short.samefile(library)
+    assert (short.name, short.parent.name.isascii()) == (library.name, True)
 
 
 def test_a_venv_is_started_where_it_really_is(tmp_path, monkeypatch):

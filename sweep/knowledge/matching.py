@@ -142,17 +142,21 @@ def _narrowest(findings: Iterable[Finding]) -> list[Finding]:
     """Those that no narrower finding overrules, the narrowest first.
 
     A finding overrules only what it has tested: a gain from one flag says nothing about a
-    hang from another.
+    hang from another. One that is merely observed may be an accident, and overrules nothing.
     """
     by_flags: dict[frozenset[str], list[Finding]] = defaultdict(list)
+    observed = []
     for finding in findings:
-        by_flags[frozenset(finding.flags)].append(finding)
+        if finding.status is Standing.OBSERVED:
+            observed.append(finding)
+        else:
+            by_flags[frozenset(finding.flags)].append(finding)
     best = {flags: max(map(_rank, group)) for flags, group in by_flags.items()}
     standing = []
     for flags, group in by_flags.items():
         bar = max(rank for others, rank in best.items() if flags <= others)
         standing += [finding for finding in group if _rank(finding) == bar]
-    return sorted(standing, key=_rank, reverse=True)
+    return sorted(standing + observed, key=_rank, reverse=True)
 
 
 def standing_text(finding: Finding) -> str:

@@ -159,4 +159,6 @@ def _timed(trial: Trial, comparable: bool, objective: Objective) -> Observation:
 def _size(ratio: float | None) -> str:
     if ratio is None:
         return ""
+    if ratio <= 2 / 3:  # A third of the time would read as "67% faster".
+        return f"{1 / ratio:.1f}x "
     return f"{ratio:.1f}x " if ratio >= 3 else f"{abs(ratio - 1):.1%} "

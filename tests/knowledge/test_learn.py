@@ -51,6 +51,12 @@ def test_a_win_is_tried_first_and_its_repeats_write_nothing(space):
     assert not ask(space).try_first
 
 
+@pytest.mark.parametrize(("ratio", "size"), [(0.9, "10.0% faster"), (0.25, "4.0x faster")])
+def test_a_large_gain_is_told_as_a_factor(space, ratio, size):
+    teach(space, ratio=ratio)
+    assert size in own(space)[0].summary
+
+
 def test_learning_twice_from_one_cell_changes_nothing(space):
     teach(space, forced=True)
     before = own(space)

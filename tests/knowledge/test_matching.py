@@ -51,6 +51,14 @@ def test_a_gain_from_one_flag_does_not_excuse_a_hang_from_another():
     assert decide([gain, finding(effect="hangs")], cell(), ("opset=21", *NO_OPT)).skip
 
 
+@pytest.mark.parametrize("effect", ["slower", "faster"])
+def test_what_was_merely_observed_lifts_no_wider_skip(effect):
+    wide = finding(status="reported")
+    seen = finding(scope=OWN, bound_to=BOUND, effect=effect, status="observed")
+    decision = decide([wide, seen], cell(), NO_OPT)
+    assert (decision.skip, decision.finding) == (True, wide)
+
+
 def test_a_refuted_gain_lifts_nothing():
     gain = finding(scope=OWN, effect="faster", action="try_first", status="refuted")
     assert decide([gain, finding()], cell(), NO_OPT).skip

@@ -9,7 +9,6 @@ Every sweep starts with an empty cache. Exits with 1 if a goal is missed. Olive'
 import argparse
 import itertools
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -113,7 +112,8 @@ def olive(folder: Path, venv: Path) -> bool:
         ours.append(wall_s)
     best = results.champions[0].flags or settings[-1]
     print(f"8 settings: sweep {min(ours):.1f} s for {' '.join(best)}, Olive {min(theirs):.1f} s")
-    print("Olive's answer:", *re.findall(r"Best result: .*", cost.output)[-1:])
+    answer = next((config.parent / "output").rglob("model_config.json")).read_text(encoding="utf-8")
+    print("Olive's answer:", json.loads(answer)["config"]["inference_settings"]["session_options"])
     return min(ours) <= min(theirs) / 2
 
 

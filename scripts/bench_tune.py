@@ -106,7 +106,10 @@ def holds(row: tuple[float, ...], metric: str, limit: float) -> bool:
 
 
 def seeds(args: argparse.Namespace, scratch: Path) -> bool:
-    """Each seed deals the samples anew. Only the recipe and its repair bear on accuracy."""
+    """Each seed deals the samples anew. Only the recipe and its repair bear on accuracy.
+
+    By size, they win on any processor: where the baseline is fastest, it would hold any limit.
+    """
     met = True
     for name, metric, limit in args.cases:
         halves = [np.load(args.jobs / f"{name}.{half}.npz") for half in ("given", "unseen")]
@@ -117,11 +120,15 @@ def seeds(args: argparse.Namespace, scratch: Path) -> bool:
             order = np.random.default_rng(seed).permutation(len(next(iter(pool.values()))))
             for half, rows in zip(("given", "unseen"), np.split(order, 2), strict=True):
                 np.savez(f"{stem}.{half}.npz", **{key: array[rows] for key, array in pool.items()})
-            ours = tune(scratch, *job(stem, metric, limit), "--hypothesis", recipe)
+            confined = "--hypothesis", recipe, "--objective", "size"
+            ours = tune(scratch, *job(stem, metric, limit), *confined)
+            if not ours.champion.flags:
+                print(f"{name}, {metric}={limit}, seed {seed}: the baseline", flush=True)
+                continue
             row = by_hand.judge(stem, {"sweep": str(ours.folder)})["sweep"]
             reported, kept = ours.champion.accuracy.mean(metric), holds(row, metric, limit)
             print(
-                f"{name}, {metric}={limit}, seed {seed}: {row[0]:.2f}x, reported {reported:.4f}, "
+                f"{name}, {metric}={limit}, seed {seed}: reported {reported:.4f}, "
                 f"unseen {row[FIDELITY[metric]]:.4f}{'' if kept else ', MISSED'}",
                 flush=True,
             )

@@ -13,6 +13,7 @@ from sweep.errors import ModelError
 from sweep.graph.load import read_graph
 from sweep.models.inputs import make_inputs
 from sweep.worker.job import Job
+from tests.graph.test_load import link
 from tests.runner.rig import save
 
 
@@ -159,9 +160,6 @@ def test_most_of_a_list_may_change_if_runners_up_tie(inspector, tmp_path, rest, 
 def test_branches_are_seen_in_a_model_behind_a_link(inspector, tmp_path):
     graph = f"{HEAD} {{ {branch('flag', 'MatMul(x, w)', 'Tanh(x)')} }}"
     job = job_of(tmp_path / "blobs" / "0123.onnx", graph, w=(64, 64))
-    (link := tmp_path / "snapshot" / "m.onnx").parent.mkdir()
-    try:
-        link.symlink_to(job.model)
-    except OSError:
-        pytest.skip("this account may not make links")
-    assert make_reference(inspector, replace(job, model=link)).complete
+    (path := tmp_path / "snapshot" / "m.onnx").parent.mkdir()
+    link(path, job.model)
+    assert make_reference(inspector, replace(job, model=path)).complete

@@ -184,6 +184,8 @@ def _preflight(best: Champion, trial: Trial | None) -> str:
         facts.append(f"{placed.partitions} partition(s), {on_cpu} node(s) on the CPU")
     if trial and trial.cycle_ratio and trial.flags:
         facts.append(f"estimated cycles {change(trial.cycle_ratio)}")
+    elif trial and trial.cycles is None:
+        facts.append("the compiler gave no estimate of cycles")
     return f"not measured, since {best.target} is emulated here. {'; '.join(facts)}."
 
 

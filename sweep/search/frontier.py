@@ -2,7 +2,7 @@
 
 from sweep.check.limits import COSINE, ERROR, TOP1, Limit
 from sweep.results.records import Trial
-from sweep.search.leaderboard import Leaderboard, cost_of, is_upheld
+from sweep.search.leaderboard import Leaderboard, is_upheld
 
 _ALIKE = 1.1
 """Losses within this factor are as one: the samples cannot tell them apart."""
@@ -19,12 +19,12 @@ def frontier(board: Leaderboard) -> list[Trial]:
     others = [t for t in scored if board.trades(t) and not _was_noise(t)]
     limit = next(iter(board.limits), None)
     kept = list(always)
-    for trial in sorted(others, key=lambda trial: cost_of(trial) or ()):
+    for trial in sorted(others, key=board.cost):
         as_accurate = (each for each in kept if _loss(each, limit) <= _loss(trial, limit) * _ALIKE)
         if all(board.beats(trial, each) for each in as_accurate):
             kept.append(trial)
     unique = {trial.hypothesis: trial for trial in kept}.values()
-    return sorted(unique, key=lambda trial: (trial.ratio or 0, cost_of(trial)), reverse=True)
+    return sorted(unique, key=lambda trial: (trial.ratio or 0, board.cost(trial)), reverse=True)
 
 
 def _was_noise(trial: Trial) -> bool:

@@ -1,13 +1,12 @@
 """How the trials of a search stand: which are accurate enough, and which one leads."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sweep.check.accuracy import Accuracy
 from sweep.check.limits import Limit
-from sweep.flags.parse import is_lossy, is_of_recipe, keeps_layer
+from sweep.flags.parse import combine, is_lossy, is_of_recipe, keeps_layer
 from sweep.results.records import CONTROL, Status, Trial
 
 _SAFETY = 0.25
@@ -15,6 +14,9 @@ _SAFETY = 0.25
 
 The fastest of many trials that just meet a limit is likely to be one that met it by luck.
 """
+_UNESTIMATED = 1e30
+"""More cycles than any estimate, so that a guess never beats one."""
+_ACTIVATION_BITS = {"precision=w8a8": 8, "precision=w8a16": 16}
 
 
 class Cost(NamedTuple):
@@ -29,12 +31,16 @@ class Cost(NamedTuple):
         return (self.on_cpu, self.time) < (other.on_cpu, other.time * (1 - by))
 
 
-def cost_of(trial: Trial) -> Cost | None:
-    """None for a trial that did not run."""
-    if trial.status is Status.ESTIMATED:
-        return Cost(trial.placement.burden if trial.placement else 0, trial.cycles or math.inf)
-    ratio = trial.search and trial.search.ratio
-    return Cost(0, ratio) if trial.status is Status.TIMED and ratio else None
+def has_run(trial: Trial) -> bool:
+    timed = trial.status is Status.TIMED and trial.search and trial.search.ratio
+    return trial.status is Status.ESTIMATED or bool(timed)
+
+
+def _guessed_cycles(flags: Sequence[str]) -> float:
+    """An order for a compiler that estimates nothing, as QNN's for Windows x64: fewer bits win."""
+    bits = min((_ACTIVATION_BITS.get(flag, 32) for flag in flags), default=32)
+    kept = sum(map(keeps_layer, flags))
+    return _UNESTIMATED * (bits + 4 * kept / (kept + 1))
 
 
 def trades_accuracy(flags: Iterable[str]) -> bool:
@@ -51,6 +57,15 @@ class Leaderboard:
     """The first that ran is the baseline."""
     limits: tuple[Limit, ...] = ()
     threshold: float = 0.03
+    baseline_flags: tuple[str, ...] = ()
+
+    def cost(self, trial: Trial) -> Cost:
+        """Of a trial that has run."""
+        if trial.status is not Status.ESTIMATED:
+            assert trial.search and trial.search.ratio
+            return Cost(0, trial.search.ratio)
+        cycles = trial.cycles or _guessed_cycles(combine(self.baseline_flags, trial.flags))
+        return Cost(trial.placement.burden if trial.placement else 0, cycles)
 
     def only(self, trials: Iterable[Trial]) -> "Leaderboard":
         return replace(self, trials=tuple(trials))
@@ -63,7 +78,7 @@ class Leaderboard:
 
     @property
     def ran(self) -> list[Trial]:
-        return [trial for trial in self.trials if cost_of(trial)]
+        return [trial for trial in self.trials if has_run(trial)]
 
     @property
     def baseline(self) -> Trial:
@@ -94,7 +109,7 @@ class Leaderboard:
 
     def is_fit(self, trial: Trial) -> bool:
         """Whether it may be shipped, for all that is known."""
-        if not cost_of(trial) or is_upheld(trial) is False:
+        if not has_run(trial) or is_upheld(trial) is False:
             return False
         return self.is_accurate(trial) if self.may_trade else not self.trades(trial)
 
@@ -118,21 +133,21 @@ class Leaderboard:
         return self.only(t for t in self.ran if t is self.baseline or is_upheld(t))
 
     def beats(self, trial: Trial, other: Trial, by: float | None = None) -> bool:
-        ours, theirs = cost_of(trial), cost_of(other)
-        return bool(ours and theirs and ours.beats(theirs, self.threshold if by is None else by))
+        by = self.threshold if by is None else by
+        return has_run(trial) and has_run(other) and self.cost(trial).beats(self.cost(other), by)
 
     def would_lead(self, trial: Trial) -> bool:
         """Whether it is fast enough to take the lead, were it accurate enough."""
         leader = self.leader
-        return bool(cost_of(trial)) and (self.beats(trial, leader) or not self.is_fit(leader))
+        return has_run(trial) and (self.beats(trial, leader) or not self.is_fit(leader))
 
     def _best(self, trials: Sequence[Trial]) -> Trial:
         """Of those about as fast as any: one that is confirmed, or else has the fewest flags."""
         near = [t for t in trials if not any(self.beats(other, t) for other in trials)]
 
-        def preference(trial: Trial) -> tuple[bool, int, Cost | None]:
+        def preference(trial: Trial) -> tuple[bool, int, Cost]:
             unproven = trial is not self.baseline and not is_upheld(trial)
-            return unproven, sum(not keeps_layer(flag) for flag in trial.flags), cost_of(trial)
+            return unproven, sum(not keeps_layer(flag) for flag in trial.flags), self.cost(trial)
 
         return min(near, key=preference)
 

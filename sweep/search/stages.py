@@ -6,7 +6,7 @@ from dataclasses import replace
 from sweep.flags.fixes import fixes_for
 from sweep.flags.parse import combine, is_precision, keeps_layer
 from sweep.results.records import Trial
-from sweep.search.leaderboard import Leaderboard, cost_of, trades_accuracy
+from sweep.search.leaderboard import Leaderboard, trades_accuracy
 from sweep.search.repair import repair
 from sweep.search.space import Flags, Round, Space, Stage
 
@@ -107,4 +107,4 @@ def _gains(board: Leaderboard, base: Trial, tries: Sequence[Flags]) -> list[Tria
     trials = {trial.hypothesis: trial for trial in map(board.find, tries) if trial}
     faster = (t for t in trials.values() if board.beats(t, base, board.threshold / 2))
     fit = (t for t in faster if board.is_fit(t) or not board.is_fit(base))
-    return sorted(fit, key=lambda trial: cost_of(trial) or ())
+    return sorted(fit, key=board.cost)

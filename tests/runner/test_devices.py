@@ -32,11 +32,12 @@ def test_the_preflight_shows_fallback_and_no_latency(npu, tmp_path):
     assert fused.cycle_ratio is None
     assert "FusedConv" in fused.reason
     assert trials["h_w8a16"].placement.fallback_ops == {}
-    assert trials["h_w8a16"].cycle_ratio > 0
+    cycles = trials["h_w8a16"].cycle_ratio
+    assert cycles is None if sys.platform == "win32" else cycles > 0  # That compiler gives none.
     assert trials["h_gelu_fusion"].status == "no_op"
     exact = results.champions[0]
     assert (exact.flags, exact.ratio, exact.recommended, exact.emulated) == ((), None, True, True)
-    assert len(results.champions) == 1 + (trials["h_w8a16"].cycle_ratio < 1)
+    assert len(results.champions) == 1 + ((cycles or 1) < 1)
     assert (tmp_path / "results" / results.run.id / exact.path).is_file()
     assert all(trial.ratio is None for trial in results.trials)
 

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -111,6 +112,26 @@ def test_in_a_preflight_nodes_on_the_cpu_count_before_cycles():
         for flags, count in cycles.items()
     )
     assert Leaderboard(tuple(trials), world.limits).leader.flags == (W8A8,)
+
+
+W8A16, KEEP_A, KEEP_B = "precision=w8a16", "quant.keep_16bit=a", "quant.keep_16bit=b"
+
+
+@pytest.mark.parametrize(
+    ("baseline", "tried", "best"),
+    [
+        ((), [(W8A16,)], (W8A16,)),
+        ((), [(W8A16,), (W8A8,)], (W8A8,)),
+        ((), [(W8A16,), (W8A8, KEEP_A, KEEP_B), (W8A8, KEEP_A)], (W8A8, KEEP_A)),
+        ((W8A16,), [(W8A8,)], (W8A8,)),
+        ((W8A8,), [(W8A16,), ("opset=21",)], ()),
+    ],
+)
+def test_a_preflight_without_estimates_takes_the_fewest_bits(baseline, tried, best):
+    world = World({}, {}, (), "cosine=0.9")
+    ran = world.trial("", ()).replace(status="estimated", ratio=None)
+    trials = (ran.replace(hypothesis=f"h{i}", flags=flags) for i, flags in enumerate([(), *tried]))
+    assert Leaderboard(tuple(trials), world.limits, baseline_flags=baseline).leader.flags == best
 
 
 worlds = st.builds(

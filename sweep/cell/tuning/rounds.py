@@ -18,7 +18,7 @@ from sweep.check.scoring import accuracy_of
 from sweep.check.setup import Scoring, Setup, Workers
 from sweep.plan import Step, plan
 from sweep.results.records import BASELINE, Cell, Searched, Trial
-from sweep.search.leaderboard import cost_of, is_upheld
+from sweep.search.leaderboard import has_run, is_upheld
 from sweep.search.space import Round
 from sweep.timing.measurement import Measurement
 from sweep.timing.race import race
@@ -75,7 +75,7 @@ def try_round(
     any_speed_will_do = not board.is_fit(board.leader)
     for step in steps:
         trial = _record(cell, setup, step, tried, timed, leader)
-        in_the_running = cost_of(trial) and is_upheld(trial) is None
+        in_the_running = has_run(trial) and is_upheld(trial) is None
         is_fast = board.beats(trial, base or board.baseline, by=margin)
         if in_the_running and (is_fast or any_speed_will_do):
             trial = _scored(cell, setup, workers, step, tried, trial)

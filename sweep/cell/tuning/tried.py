@@ -30,7 +30,8 @@ class Tried:
         return BASELINE in self.timed.failures
 
     def board(self, setup: Setup) -> Leaderboard:
-        return Leaderboard(tuple(self.trials.values()), setup.limits, setup.protocol.threshold)
+        trials = tuple(self.trials.values())
+        return Leaderboard(trials, setup.limits, setup.protocol.threshold, setup.baseline_flags)
 
     def candidate(self, trial: Trial) -> Candidate | None:
         """None for a trial of a resumed search that has not been checked again yet."""

@@ -9,7 +9,7 @@ from sweep.report.gain import size_text, speed_up
 from sweep.report.shipping import Answer, Line, answers
 from sweep.report.text import duration
 from sweep.results.digest import FAULTS
-from sweep.results.records import Results, Status, Trial
+from sweep.results.records import BASELINE, Results, Status, Trial
 from sweep.stats import Verdict
 
 
@@ -47,6 +47,8 @@ def _obstacle(view: CellView) -> str:
         "the timing was too noisy for any verdict": view.cell.void,
         "placement and outputs were checked on an emulator. Nothing was timed: that takes "
         "the device": Status.ESTIMATED in statuses,
+        "too little of the budget was left to time the baseline. Raise --budget, or use "
+        "--iterations auto": BASELINE in view.cell.left_by_budget,
         "nothing was timed": Status.TIMED not in statuses,
     }
     return next((text for text, holds in reasons.items() if holds), "no best one was recorded")

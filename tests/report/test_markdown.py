@@ -2,7 +2,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sweep.report.markdown import summary
-from tests.results.sample import run, troubled
+from tests.results.sample import cell, run, trial, troubled
 
 
 def test_the_title_says_whether_to_read_on():
@@ -10,6 +10,13 @@ def test_the_title_says_whether_to_read_on():
     text = summary(troubled())
     assert text.splitlines()[0].endswith("needs attention")
     assert text.index("Wrong baseline") < text.index("Alarm") < text.index("threads=2")
+
+
+def test_a_model_that_the_budget_left_names_the_cause_and_the_fix():
+    left = cell(left_by_budget=("baseline",))
+    trials = (trial(left, "baseline", status="skipped"),)
+    text = summary(run().replace(cells=(left,), trials=trials, champions=()))
+    assert "too little of the budget" in text and "iterations auto" in text
 
 
 def test_it_stays_short():

@@ -28,6 +28,10 @@ class MachineError(SweepError):
     exit_status = 1
 
 
+class UserCodeError(SweepError):
+    """A function of the user's failed, hung or crashed. Never a result about a model or a flag."""
+
+
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would obey."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode("ascii"), text)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictBool
 
-from sweep.check.limits import Limit, parse_limits
+from sweep.check.accuracy.limits import Limit, parse_limits
 from sweep.documents import Record, parse, read_toml
 from sweep.errors import SweepError, choose, spelling
 from sweep.flags.parse import parse_flags

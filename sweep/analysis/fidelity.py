@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sweep import cache
 from sweep.build.variant import Variant, build_variant
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.judging import margin, summarize
+from sweep.check.accuracy.limits import Limit
+from sweep.check.accuracy.record import Accuracy
+from sweep.check.accuracy.running import Scores, score
 from sweep.check.inspector import Inspector
-from sweep.check.limits import Limit
 from sweep.check.outputs import check_same, make_reference
-from sweep.check.scores import Scores, score
-from sweep.check.summary import margin, summarize
 from sweep.errors import ModelError
 from sweep.flags.parse import changes_graph, is_lossy, suits
 from sweep.flags.registry import GRAPH_FLAGS

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.documents import Record, Word
 from sweep.errors import MISSED_LIMIT, SweepError
 

@@ -14,7 +14,7 @@ from sweep.analysis.fidelity import Conversion, Fidelity, verify
 from sweep.analysis.optimization import LimitMissed, Optimized, Preview
 from sweep.build.draft import Draft, data_file
 from sweep.build.variant import Variant
-from sweep.check.limits import parse_limits
+from sweep.check.accuracy.limits import parse_limits
 from sweep.errors import ModelError, SweepError
 from sweep.files import replace, safe_name, writing
 from sweep.flags.parse import changes_graph, combine, parse_flags

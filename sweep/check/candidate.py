@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.check.origin import Origin
 from sweep.check.outputs import Difference, Reference
 from sweep.check.placement import Placement

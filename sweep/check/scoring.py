@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.judging import is_only_rounding, margin, samples_needed, summarize
+from sweep.check.accuracy.record import Accuracy
+from sweep.check.accuracy.running import Scores, score, score_outputs
 from sweep.check.inspector import Inspector
-from sweep.check.scores import Scores, score, score_outputs
 from sweep.check.setup import Model, Scoring, Setup
-from sweep.check.summary import is_only_rounding, margin, samples_needed, summarize
 from sweep.worker.deadline import time_left_s
 from sweep.worker.job import Job
 

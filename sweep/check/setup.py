@@ -11,8 +11,8 @@ from sweep.build.builder import Builder
 from sweep.build.precision.ranking import Layer, rank_layers
 from sweep.build.variant import Variant, build_variant
 from sweep.check import retry
+from sweep.check.accuracy.limits import Limit
 from sweep.check.inspector import Inspector
-from sweep.check.limits import Limit
 from sweep.check.outputs import Reference
 from sweep.files import safe_name
 from sweep.flags.parse import changes_graph

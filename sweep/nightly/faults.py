@@ -12,7 +12,7 @@ from sweep.cell.checking import check_steps
 from sweep.cell.planning import Plan
 from sweep.cell.records import trial_records
 from sweep.cell.task import CellResult, CellTask
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.check.setup import Setup, Workers
 from sweep.check.status import FAULTS, Status
 from sweep.flags.recipe import spelled_out

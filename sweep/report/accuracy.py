@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from sweep.check.accuracy import Accuracy
-from sweep.check.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.record import Accuracy
 from sweep.models.provenance import Provenance
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.flags.parse import is_lossy
 from sweep.report.answer import CellView, is_raced, outcome
 from sweep.results.records import CONTROL, Champion, Interval, Status, Trial

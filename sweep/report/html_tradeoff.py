@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sweep.check.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text
 from sweep.report.choices import TradeOff, Tradeoff

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath, PurePosixPath
 
-from sweep.check.accuracy import Accuracy
-from sweep.check.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.record import Accuracy
 from sweep.flags.parse import changes_graph
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text, brief_accuracy

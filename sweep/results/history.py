@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from sweep.check.limits import METRICS
+from sweep.check.accuracy.limits import METRICS
 from sweep.documents import in_bulk
 from sweep.errors import SweepError, unknown
 from sweep.results.records import Results, Trial

@@ -18,7 +18,7 @@ from sweep.catalog import (
     read_catalog,
 )
 from sweep.cell.task import SEARCH_S, CellTask, Options, Tuning
-from sweep.check.limits import parse_limits
+from sweep.check.accuracy.limits import parse_limits
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import combine, parse_flags, suits

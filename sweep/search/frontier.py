@@ -1,6 +1,6 @@
 """What a looser accuracy limit would buy."""
 
-from sweep.check.limits import COSINE, ERROR, TOP1, Limit
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1, Limit
 from sweep.results.records import Trial
 from sweep.search.leaderboard import Leaderboard, is_upheld
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sweep.check.accuracy import Accuracy
-from sweep.check.limits import Limit
+from sweep.check.accuracy.limits import Limit
+from sweep.check.accuracy.record import Accuracy
 from sweep.flags.parse import combine, is_lossy, is_of_recipe, keeps_layer
 from sweep.results.records import CONTROL, Status, Trial
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from sweep.build.precision.ranking import Layer
-from sweep.check.accuracy import Accuracy
-from sweep.check.limits import COSINE, Limit
+from sweep.check.accuracy.limits import COSINE, Limit
+from sweep.check.accuracy.record import Accuracy
 from sweep.flags.advice import refinements
 from sweep.flags.parse import combine
 from sweep.flags.recipe import keeping

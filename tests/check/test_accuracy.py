@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.judging import margin, summarize
+from sweep.check.accuracy.limits import Limit, parse_limits
+from sweep.check.accuracy.meanings import Meanings, meanings_of
+from sweep.check.accuracy.metrics import measure
+from sweep.check.accuracy.record import Accuracy
+from sweep.check.accuracy.running import Scores, score
 from sweep.check.inspector import Inspector
-from sweep.check.limits import Limit, parse_limits
-from sweep.check.meanings import Meanings, meanings_of
-from sweep.check.metrics import measure
-from sweep.check.scores import Scores, score
-from sweep.check.summary import margin, summarize
 from sweep.errors import ModelError, SweepError
 from sweep.models.provenance import Provenance
 from sweep.models.samples import load_samples

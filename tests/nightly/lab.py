@@ -12,7 +12,7 @@ import onnx
 from sweep import cache
 from sweep.cell.main import sweep_cell
 from sweep.cell.task import CellResult
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.models.snapshot import snapshot
 from sweep.models.sources import fetch
 from sweep.results.records import Champion

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.report.answer import cell_views
 from sweep.report.choices import across_targets, trade_off
 from sweep.report.conclusion import conclusions

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from sweep.check.accuracy import Accuracy
+from sweep.check.accuracy.record import Accuracy
 from sweep.report.answer import CellView
 from sweep.report.html import write_report
 from sweep.report.html_sizes import by_size

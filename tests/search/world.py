@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass, field
 
 from sweep.build.precision.ranking import Layer
-from sweep.check.accuracy import Accuracy
-from sweep.check.limits import parse_limits
+from sweep.check.accuracy.limits import parse_limits
+from sweep.check.accuracy.record import Accuracy
 from sweep.check.placement import Placement
 from sweep.results.records import Searched, Trial
 from sweep.search.leaderboard import Leaderboard

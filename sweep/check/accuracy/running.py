@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from sweep import cache
+from sweep.check.accuracy.limits import TOP1, Limit
+from sweep.check.accuracy.meanings import Meanings, meanings_of
+from sweep.check.accuracy.metrics import Arrays, measure
 from sweep.check.inspector import Inspector, read_outputs
-from sweep.check.limits import TOP1, Limit
-from sweep.check.meanings import Meanings, meanings_of
-from sweep.check.metrics import Arrays, measure
 from sweep.errors import ModelError, SweepError
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph

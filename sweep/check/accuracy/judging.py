@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sweep.check.accuracy import Accuracy
-from sweep.check.limits import COSINE, ERROR, METRICS, TOP1, Limit
-from sweep.check.metrics import ANSWERS, RESIZED
-from sweep.check.scores import Scores
+from sweep.check.accuracy.limits import COSINE, ERROR, METRICS, TOP1, Limit
+from sweep.check.accuracy.metrics import ANSWERS, RESIZED
+from sweep.check.accuracy.record import Accuracy
+from sweep.check.accuracy.running import Scores
 from sweep.models.provenance import Provenance
 from sweep.models.samples.store import HELD_OUT_SHARE
 

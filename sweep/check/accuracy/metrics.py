@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from sweep.check.limits import COSINE, ERROR, TOP1
-from sweep.check.meanings import Meanings
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.meanings import Meanings
 from sweep.check.rows import matchings
 from sweep.check.scales import parts, unmasked
 

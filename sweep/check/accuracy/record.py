@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from sweep.check.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
 from sweep.documents import Record
 from sweep.models.provenance import Provenance
 

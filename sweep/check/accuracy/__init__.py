@@ -1,0 +1,1 @@
+"""How close a configuration's answers are to the original model's, and whether that is enough."""

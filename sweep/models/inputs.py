@@ -1,7 +1,7 @@
 """One set of inputs for a model: the user's, completed with seeded ones that suit it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -36,6 +36,7 @@ class Inputs:
     guessed: tuple[str, ...]  # The axes and inputs to suspect if the model refuses to run.
     must_pin: bool  # The file states a size of 0, so it runs only with `pin_shapes`.
     tokens: int | None = None  # The new ones that a decoder with a cache takes in one run.
+    made_up: tuple[str, ...] = ()  # Generated, and neither empty nor the length of another.
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -95,6 +96,7 @@ def make_inputs(
         guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
         must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes),
         tokens=sizes.tokens,
+        made_up=tuple(s.name for s in slots if all(s.shape) and not isinstance(s.fitting, int)),
     )
 
 
@@ -203,8 +205,8 @@ def _notes(sizes: Sizes, completed: list[Slot]) -> tuple[str, ...]:
     if sizes.unused and not sizes.dims:
         notes.append(f"--dim {', '.join(sizes.unused)} is ignored: the shapes are fixed.")
     if completed:
-        names = ", ".join(f"'{slot.name}'" for slot in completed[:_MOST_NAMED])
-        notes.append(f"Generated, since --inputs lacks them: {names}{_more(len(completed))}.")
+        names = quoted([slot.name for slot in completed])
+        notes.append(f"Generated, since --inputs lacks them: {names}.")
     return tuple(notes)
 
 
@@ -220,6 +222,10 @@ def _setting_notes(slots: list[Slot]) -> tuple[str, ...]:
         )
         if names
     )
+
+
+def quoted(names: Sequence[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMED]) + _more(len(names))
 
 
 def _listed(dims: Mapping[str, int], names: list[str]) -> str:

@@ -24,6 +24,7 @@ from sweep.models.samples.readers import Reader, is_array_file, reader_for
 from sweep.models.samples.signature import ports_of
 from sweep.models.samples.source import Sample, subset
 from sweep.models.samples.store import INDEX, Samples, place_of, read_stored, recall, store
+from sweep.models.samples.tokens import implied
 from sweep.models.sources import ModelFile
 from sweep.usercode import UserFunction
 
@@ -65,19 +66,20 @@ def _generated(model: Consumer) -> tuple[Inputs, Samples]:
     size_bytes = Sample("", timed.arrays).size_bytes
     count = min(_MOST_GENERATED, max(_FEWEST_GENERATED, _GENERATED_BYTES // max(1, size_bytes)))
     sets = (
-        Sample("generated inputs", make_inputs(model.graph, model.dims, seed=seed).arrays)
-        for seed in range(1, count + 1)
+        Sample("generated inputs", made.arrays, made.made_up)
+        for made in (make_inputs(model.graph, model.dims, seed=n + 1) for n in range(count))
     )
     key = cache.key(_readers_key(), _stamp(model.file.path), npz.digest(timed.arrays))
-    return timed, recall(key, lambda: store(sets, list(model.ports), Provenance.GENERATED, ()))
+    return timed, recall(key, lambda: store(sets, model.graph, Provenance.GENERATED, ()))
 
 
 def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
     if is_array_file(path) and (given := one_set(path, ports_of(model.graph, {}))) is not None:
         timed = _completed(given, model)
-        return timed, store(
-            [Sample(str(path), timed.arrays)], list(model.ports), Provenance.INPUTS, ()
-        )
+        following = implied(given, timed.shapes, model.ports)
+        made_up = tuple(name for name in timed.made_up if name not in following)
+        only = Sample(str(path), timed.arrays, made_up)
+        return timed, store([only], model.graph, Provenance.INPUTS, ())
     stored = _read(path, model)
     return _timed(stored, model), stored
 
@@ -134,11 +136,11 @@ def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:
 
 def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[str]) -> Samples:
     feeds = prepare.batched_and_fitted(samples, model.ports)
-    feeds = prepare.completed(feeds, model.ports, lambda a: _completed(a, model).arrays, notes)
+    feeds = prepare.completed(feeds, model.ports, lambda a: _completed(a, model), notes)
     if model.one_size:
         feeds = prepare.of_one_size(feeds, model.ports)
     feeds = _at_least_one(prepare.within_limits(feeds, notes), origin)
-    return store(feeds, list(model.ports), Provenance.SAMPLES, notes)
+    return store(feeds, model.graph, Provenance.SAMPLES, notes)
 
 
 def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:

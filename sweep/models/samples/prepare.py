@@ -6,8 +6,10 @@ from itertools import chain, cycle, islice
 import numpy as np
 
 from sweep.errors import ModelError
+from sweep.models.inputs import Inputs, quoted
 from sweep.models.samples.signature import Ports, fitted
 from sweep.models.samples.source import MAX_SAMPLE_BYTES, MAX_SAMPLES, Sample
+from sweep.models.samples.tokens import implied
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -72,23 +74,23 @@ def _require_alike(sample: Sample, first: Sample, why: str) -> None:
 
 
 def completed(
-    samples: Iterable[Sample], ports: Ports, complete: Callable[[Arrays], Arrays], notes: list[str]
+    samples: Iterable[Sample], ports: Ports, complete: Callable[[Arrays], Inputs], notes: list[str]
 ) -> Iterator[Sample]:
-    """With generated values for the inputs that a sample lacks, which `notes` then names."""
-    shapes, made = None, dict[str, np.ndarray]()
+    """With values for the inputs that a sample lacks. `notes` names those that are made up."""
+    shapes = None
     lacking: dict[str, None] = {}
     for sample in samples:
         given = {name: array for name, array in sample.arrays.items() if name in ports}
         if len(given) < len(ports):
             if shapes != (shapes := {name: array.shape for name, array in given.items()}):
-                made = {name: a for name, a in complete(given).items() if name not in given}
-            lacking |= dict.fromkeys(made)
-            sample = Sample(sample.where, {**made, **sample.arrays})
+                whole = complete(given)
+            following = implied(given, whole.shapes, ports)
+            made_up = tuple(name for name in whole.made_up if name not in following)
+            lacking |= dict.fromkeys(made_up)
+            sample = Sample(sample.where, {**whole.arrays, **following, **sample.arrays}, made_up)
         yield sample
     if lacking:
-        names = ", ".join(f"'{name}'" for name in islice(lacking, 6))
-        more = f" and {len(lacking) - 6} more" if len(lacking) > 6 else ""
-        notes.append(f"Generated, since the samples lack them: {names}{more}.")
+        notes.append(f"Generated, since the samples lack them: {quoted(list(lacking))}.")
 
 
 def within_limits(samples: Iterable[Sample], notes: list[str]) -> Iterator[Sample]:

@@ -20,6 +20,8 @@ class Sample:
     where: str
     """Its file and position, for messages."""
     arrays: Mapping[str, np.ndarray]
+    made_up: tuple[str, ...] = ()
+    """The inputs that were generated, and do not follow from the others."""
 
     @property
     def size_bytes(self) -> int:

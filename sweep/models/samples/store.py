@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from sweep import cache
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.errors import SweepError
 from sweep.files import read_text, replace, write_atomic, writing
 from sweep.models import npz
+from sweep.models.axes import needed_inputs
 from sweep.models.provenance import Provenance
+from sweep.models.samples.doubt import doubt_about
 from sweep.models.samples.source import Sample, shuffled
 
 HELD_OUT_SHARE = 0.4
@@ -36,6 +39,8 @@ class Samples:
     alike: bool
     """All have the same shapes."""
     notes: tuple[str, ...] = ()
+    doubt: str | None = None
+    """Why these samples cannot show that a limit is met, and what to give instead."""
 
     @property
     def reported(self) -> tuple[Path, ...]:
@@ -52,14 +57,15 @@ class _Index(Record):
     typical: int
     alike: bool
     notes: tuple[str, ...]
+    doubt: str | None = None
 
 
 def store(
-    samples: Iterable[Sample], inputs: Sequence[str], origin: Provenance, notes: Sequence[str]
+    samples: Iterable[Sample], model: onnx.ModelProto, origin: Provenance, notes: Sequence[str]
 ) -> Samples:
     """Save each distinct sample. `notes` is read last, so the samples' reader may add to it."""
     with cache.scratch() as draft:
-        index = _write(samples, inputs, origin, draft)
+        index = _write(samples, model, origin, draft)
         index = index.replace(notes=(*notes, *index.notes))
         write_json(draft / INDEX, index)
 
@@ -72,9 +78,12 @@ def store(
 
 
 def _write(
-    samples: Iterable[Sample], inputs: Sequence[str], origin: Provenance, folder: Path
+    samples: Iterable[Sample], model: onnx.ModelProto, origin: Provenance, folder: Path
 ) -> _Index:
+    inputs = [value.name for value in needed_inputs(model)]
     digests: dict[str, str] = {}
+    made_up: dict[str, None] = {}
+    constant: dict[str, np.ndarray] = {}
     places, sizes, shapes, repeats = [], [], set(), 0
     for sample in samples:
         feed = {name: sample.arrays[name] for name in inputs}
@@ -85,6 +94,9 @@ def _write(
         npz.save(feed, file := _file(folder, len(digests)))
         if labels:
             npz.save(labels, _labels_file(file))
+        made_up |= dict.fromkeys(sample.made_up)
+        earlier = constant if digests else feed
+        constant = {name: a for name, a in earlier.items() if np.array_equal(a, feed[name])}
         digests[digest] = npz.digest(labels)
         places.append(sample.where)
         sizes.append(sample.size_bytes)
@@ -97,6 +109,7 @@ def _write(
         typical=sizes.index(sorted(sizes)[len(sizes) // 2]),
         alike=len(shapes) == 1,
         notes=(f"Samples that repeat another are left out: {repeats}.",) if repeated else (),
+        doubt=doubt_about(model, list(made_up), constant),
     )
 
 
@@ -118,6 +131,7 @@ def read_stored(folder: Path) -> Samples:
         typical=_file(folder, index.typical),
         alike=index.alike,
         notes=index.notes,
+        doubt=index.doubt,
     )
 
 

@@ -21,7 +21,6 @@ import numpy as np
 import onnxruntime as ort
 import psutil
 
-from sweep.build.builder import Builder
 from sweep.build.variant import build_variant
 from sweep.flags.advice import recipes_for
 from sweep.flags.optimizers import OPTIMIZERS
@@ -32,6 +31,7 @@ from sweep.graph.load import model_files, read_graph
 from sweep.models.samples import load_samples
 from sweep.models.sources import fetch
 from sweep.targets import CPU
+from sweep.worker.calls import Caller
 
 ROUNDS = 30
 BUILD_TIMEOUT_S = 3600
@@ -44,7 +44,7 @@ class Built:
     cost: str = ""
 
 
-def build(builder: Builder, model: Path, flags: Sequence[str], samples: Sequence[Path]) -> Built:
+def build(builder: Caller, model: Path, flags: Sequence[str], samples: Sequence[Path]) -> Built:
     """With the seconds that it took, on the clock and of processors, and the peak memory."""
 
     def processes() -> list[psutil.Process]:
@@ -128,7 +128,8 @@ def main() -> None:
         os.environ["SWEEP_CACHE_DIR"] = folder
         given = Path(f"{arguments.job}.given.npz")
         _, samples = load_samples(graph, fetch(str(model)), dims={}, samples=given)
-        builder, models = Builder(Path(folder, "log"), BUILD_TIMEOUT_S), {"float": Built(model)}
+        builder = Caller(build_variant.__module__, Path(folder, "log"), BUILD_TIMEOUT_S)
+        models = {"float": Built(model)}
         for flags in asked or recipes_for(CPU, operators):
             models[" ".join(flags)] = build(builder, model, flags, samples.calibration)
         builder.close()

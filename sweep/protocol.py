@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 from sweep.documents import Record
 from sweep.errors import spelling
 from sweep.objective import Objective
+from sweep.worker.supervisor import TIMEOUT_S
 
 AUTO: Final = "auto"
 
@@ -46,7 +47,7 @@ class Protocol(Record):
     """The smallest change worth a verdict: 0.03 is 3%."""
     extra_sessions: int = Field(default=9, ge=2, le=1000)
     """The most that a trial with an open verdict gets beyond `sessions`."""
-    timeout_s: float = Field(default=600.0, gt=0, le=1e6)
+    timeout_s: float = Field(default=TIMEOUT_S, gt=0, le=1e6)
     """How long creating a session may take."""
     # Both are out of its repr, which is in the hash by which a stored run is resumed.
     objective: Objective = Field(default=Objective.LATENCY, repr=False)

@@ -29,6 +29,7 @@ from sweep.models.shapes import open_axes
 from sweep.models.snapshot import model_bytes, snapshot
 from sweep.models.sources import expand, fetch
 from sweep.targets import CPU, Target, get_target
+from sweep.usercode import user_workers
 
 PathLike = str | os.PathLike[str]
 
@@ -71,7 +72,7 @@ def optimize(
     risks = _risks(file.path, device.name if device else None, dims)
     chosen = _with_defaults(asked, device or CPU, risks)
     is_static = bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes
-    with cache.in_use():
+    with cache.in_use(), user_workers():
         source = snapshot(file.path)
         timed, stored = load_samples(
             read_graph(source.path),

@@ -32,6 +32,7 @@ from sweep.files import require_space
 from sweep.models.snapshot import model_bytes
 from sweep.report.progress import Progress
 from sweep.timing.measurement import Measurement, time_candidates
+from sweep.usercode import user_workers
 from sweep.worker.deadline import OutOfTime, time_left_s, time_limit
 from sweep.worker.logs import tidy_logs
 
@@ -78,7 +79,7 @@ def run_cell(
         if missing and not task.hypotheses:
             result = not_run(task, Status.UNAVAILABLE, missing[0], error=missing[1])
         else:
-            with time_limit(task.budget.limit_s):
+            with time_limit(task.budget.limit_s), user_workers(task.options.protocol.timeout_s):
                 result = _outlasting_the_cache(partial(_start, task, folder, progress, stages))
     except OutOfTime:
         result = not_run(task, Status.SKIPPED, LEFT_BY_BUDGET)

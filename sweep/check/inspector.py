@@ -15,7 +15,7 @@ from sweep.check.placement import Part, read_parts
 from sweep.files import require_space
 from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.runtimes import Runtime
-from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
+from sweep.worker.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 
 _MIN_FREE_BYTES = 16 * 2**20
 
@@ -32,7 +32,7 @@ class Inspection:
 class Inspector:
     """Shares one worker a runtime among CPU sessions. Close it before anything is timed."""
 
-    def __init__(self, log: Path, timeout_s: float = 600.0) -> None:
+    def __init__(self, log: Path, timeout_s: float = TIMEOUT_S) -> None:
         self.log, self.timeout_s = log, timeout_s
         self._shared: dict[Runtime, Worker] = {}
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from sweep import cache
-from sweep.build.builder import Builder
 from sweep.build.precision.ranking import Layer, rank_layers
 from sweep.build.variant import Variant, build_variant
 from sweep.check import retry
@@ -25,6 +24,7 @@ from sweep.protocol import Protocol
 from sweep.targets import Target
 from sweep.targets.detect import Connection
 from sweep.targets.device import State
+from sweep.worker.calls import Caller
 from sweep.worker.job import Job
 
 
@@ -116,7 +116,7 @@ class Workers:
     """The builder and the inspector. They start when needed; close them before timing."""
 
     def __init__(self, logs: Path, timeout_s: float) -> None:
-        self.builder = Builder(logs / "build.log", timeout_s)
+        self.builder = Caller(build_variant.__module__, logs / "build.log", timeout_s)
         self.inspector = Inspector(logs / "check.log", timeout_s)
 
     def __enter__(self) -> Self:

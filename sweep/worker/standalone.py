@@ -36,7 +36,8 @@ _LEVELS = {
 
 def serve(operations: Callable[[], Mapping[str, Callable[..., Any]]]) -> None:
     """Answer requests until the supervisor hangs up."""
-    channel = os.fdopen(os.dup(1), "wb")
+    requests, channel = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The user's code may read stdin.
     os.dup2(2, 1)  # Providers write to stdout; that belongs in the log.
     _bind_to_machine()
 
@@ -46,7 +47,7 @@ def serve(operations: Callable[[], Mapping[str, Callable[..., Any]]]) -> None:
 
     known = operations()
     reply(result=os.getpid())
-    for line in sys.stdin.buffer:
+    for line in requests:
         request = json.loads(line)
         try:
             reply(result=known[request["operation"]](**request["arguments"]))

@@ -9,8 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import IO, Any, Self
@@ -25,6 +25,8 @@ from sweep.worker.deadline import OutOfTime, time_left_s
 from sweep.worker.logs import log_text
 from sweep.worker.runtimes import Runtime
 
+TIMEOUT_S = 600.0
+"""How long one request may take, unless the user says otherwise."""
 _START_TIMEOUT_S = 180.0
 _TICK_S = 0.25
 _SLEPT_AFTER_S = 5.0
@@ -43,6 +45,9 @@ class FaultKind(StrEnum):
 
 
 class WorkerFault(Exception):
+    ending = ""
+    """How the process of a crash ended."""
+
     def __init__(self, kind: FaultKind, reason: str, log_tail: str = "", operation: str = ""):
         super().__init__(reason)
         self.kind, self.reason, self.log_tail, self.operation = kind, reason, log_tail, operation
@@ -66,6 +71,7 @@ class Worker:
         """The clock jumped while we waited for it, as when the machine sleeps."""
         self._process: psutil.Process | None = None
         self._files: list[Path] = []
+        self._closed = False
         self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         with writing(log):
             log.parent.mkdir(parents=True, exist_ok=True)
@@ -112,7 +118,23 @@ class Worker:
         with suppress(psutil.Error):
             self.ready().resume()
 
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """From the end of this until the next, it is suspended with all that it has started."""
+        self.ready()
+        self._control_group("resume")
+        try:
+            yield
+        finally:
+            self._control_group("suspend")
+
+    def _control_group(self, action: system.Action) -> None:
+        if not self._closed:  # Afterwards its number may be another's.
+            system.control_group(self._child.pid, action)
+
     def close(self) -> None:
+        self._control_group("kill")
+        self._closed = True
         if self._process:
             with suppress(psutil.Error):
                 self._process.kill()
@@ -139,11 +161,13 @@ class Worker:
             if time_left_s() <= 0:
                 self.close()
                 raise OutOfTime
-            before = time.time()
+            before, ended = time.time(), self._child.poll() is not None
             try:
                 reply = self._replies.get(timeout=_TICK_S)
             except queue.Empty:
-                continue
+                if not ended:
+                    continue
+                reply = None  # A process that it forked holds the pipe open.
             finally:
                 self.slept |= time.time() - before > _SLEPT_AFTER_S
             if reply is None:
@@ -163,8 +187,11 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(5)
         self.close()
-        reason = f"The worker {_ending(self._child.returncode)} while {_doing(operation)}."
-        return self._fault(FaultKind.CRASHED, reason, operation)
+        ending = _ending(self._child.returncode)
+        reason = f"The worker {ending} while {_doing(operation)}."
+        fault = self._fault(FaultKind.CRASHED, reason, operation)
+        fault.ending = ending.rstrip(",")
+        return fault
 
     def _fault(self, kind: FaultKind, reason: str, operation: str) -> WorkerFault:
         cache.require_whole(*self._files)  # Or a model would be blamed for a file that we lost.
@@ -177,6 +204,13 @@ class Worker:
             log.seek(max(self._log_start, self.log.stat().st_size - most_bytes))
             tail = log.read()
         return log_text(tail).strip()
+
+    def newly_logged(self, most_bytes: int) -> str:
+        """As `logged`, but each part only once."""
+        text = self.logged(most_bytes)
+        with suppress(OSError):
+            self._log_start = self.log.stat().st_size
+        return text
 
 
 def _spawn(runtime: Runtime, program: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":

@@ -2,24 +2,26 @@
 
 import ctypes
 import functools
+import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
+Action = Literal["suspend", "resume", "kill"]
 IS_WINDOWS: bool = sys.platform == "win32"
 PYTHON_PATHS = ("PYTHONPATH", "PYTHONHOME")
 OWN_GROUP: dict[str, Any]
 """Popen's arguments for a child that Ctrl-C does not reach: it would read as a crash."""
 
 if sys.platform == "win32":
-    import os
     import tempfile
     import winreg
     from ctypes import wintypes
@@ -48,6 +50,14 @@ if sys.platform == "win32":
         if process := _kernel.OpenProcess(0x101, False, pid):
             _kernel.AssignProcessToJobObject(_job(), wintypes.HANDLE(process))
             _kernel.CloseHandle(wintypes.HANDLE(process))
+
+    def control_group(pid: int, action: Action) -> None:
+        """Act on a child of OWN_GROUP, and on the processes that it has started."""
+        with suppress(psutil.Error):
+            leader = psutil.Process(pid)
+            for process in (leader, *leader.children(recursive=True)):
+                with suppress(psutil.Error):
+                    getattr(process, action)()
 
     @contextmanager
     def awake() -> Iterator[None]:
@@ -109,6 +119,11 @@ else:
 
     def end_with_us(pid: int) -> None:
         """Here the worker sees to this itself, with PR_SET_PDEATHSIG."""
+
+    def control_group(pid: int, action: Action) -> None:
+        signals = {"suspend": signal.SIGSTOP, "resume": signal.SIGCONT, "kill": signal.SIGKILL}
+        with suppress(OSError):
+            os.killpg(pid, signals[action])
 
     @contextmanager
     def awake() -> Iterator[None]:

@@ -11,7 +11,7 @@ import pytest
 from sweep.catalog import read_catalog
 from sweep.errors import SweepError
 from sweep.knowledge.store import read_file
-from sweep.usercode import UserFunction
+from sweep.usercode import UserFunction, user_workers
 from tests.models.samples.reading import FLOAT, INT64, STRING, read, write_tokenizer
 
 HERE = Path(__file__).parent
@@ -73,6 +73,7 @@ def test_knowledge(tmp_path):
     assert_all_read_alike(tmp_path / "cpu.json", text, read_file)
 
 
+@user_workers()
 def test_a_function(tmp_path):
     text = "# -*- coding: utf-8 -*-\ndef words():\n    return '''é\na'''"
     assert_all_read_alike(tmp_path / "f.py", text, lambda p: UserFunction.read(f"{p}:words")())

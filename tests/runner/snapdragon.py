@@ -6,6 +6,7 @@ patience passes at once. So a run costs a fraction of a second, and repeats exac
 """
 
 import functools
+import inspect
 import random
 import shutil
 from dataclasses import dataclass
@@ -14,14 +15,13 @@ from types import SimpleNamespace
 
 import psutil
 
-from sweep.build import builder
 from sweep.check import retry
 from sweep.errors import MachineError
 from sweep.models import npz
 from sweep.runner import local, loop
 from sweep.targets import detect, qnn
 from sweep.timing import measurement, timer
-from sweep.worker import deadline, standalone
+from sweep.worker import calls, deadline, standalone
 from sweep.worker.job import CPU_PROVIDER
 from sweep.worker.supervisor import FaultKind, Worker, one_line
 from tests.runner import rig
@@ -87,6 +87,7 @@ class Snapdragon:
         monkeypatch.setattr(timer, "random", SimpleNamespace(Random=lambda: self.rng))
         for module in (deadline, retry, local, loop):
             monkeypatch.setattr(module, "time", self)
+        monkeypatch.setattr(calls, "Worker", _python_worker)
         monkeypatch.setattr(Worker, "__init__", _create)
         monkeypatch.setattr(Worker, "ready", lambda worker: self._ready(worker))
         monkeypatch.setattr(Worker, "ask", lambda *given, **named: self._ask(*given, **named))
@@ -186,8 +187,8 @@ class Snapdragon:
             if self._loads % 2:
                 self._fail(worker, "flap", FaultKind.FAILED, BUSY, operation)
 
-    def _build(self, worker, kinds, request):
-        return builder._operations()["build"](request)
+    def _call(self, worker, kinds, path):
+        return calls._call(path)
 
     def _describe(self, worker, kinds, provider, plugin):
         offer = worker.operations.describe(CPU_PROVIDER, None)
@@ -219,6 +220,14 @@ class Snapdragon:
         samples = [run_ms * self.rng.lognormvariate(0, 0.01) for _ in range(count)]
         self._spend((lead_in + count) * run_ms / 1000)
         return {"samples_ms": samples, "cpu_ms": sum(samples)}
+
+
+_RealWorker = type("Worker", (), {k: v for k, v in vars(Worker).items() if inspect.isfunction(v)})
+
+
+def _python_worker(runtime, log, program):
+    """The user's functions keep a process of their own."""
+    return (_RealWorker if program[-1] == "sweep.usercode" else Worker)(runtime, log, program)
 
 
 def _create(worker, runtime, log, program=()):

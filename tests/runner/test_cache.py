@@ -18,7 +18,7 @@ FOLDING = {"baseline": "opt_level=disable", "flags": "constant_folding", "sessio
 
 
 def is_building(operation, _job):
-    return operation == "build"
+    return operation == "call"
 
 
 def loads(kind):
@@ -70,7 +70,7 @@ def test_a_long_run_prunes_as_it_goes_but_not_what_a_cell_uses(cpu, tmp_path, mo
     seen = []
 
     def prune_from_outside(operation, _job):
-        if operation == "build":
+        if operation == "call":
             seen.append(len(list(cache.root().glob("entries/snapshot-*"))))
         if operation == "load" and seen:
             cache.prune()

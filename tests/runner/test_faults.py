@@ -265,7 +265,7 @@ def test_operator_libraries_reach_every_session(cpu, tmp_path, monkeypatch, flag
 
     monkeypatch.setattr(onnxruntime, "SessionOptions", Options)
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
-    built = cpu.once(lambda operation, _: operation == "build", lambda: None)
+    built = cpu.once(lambda operation, _: operation == "call", lambda: None)
     model = rig.negated(tmp_path / "m.onnx")
     results = cpu.run(tmp_path, model, flags=flags, op_libraries=library, sessions=1)
     assert built and set(lacking) == {False}

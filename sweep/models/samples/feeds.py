@@ -25,17 +25,7 @@ def from_feeds(feeds: object, ports: Ports, origin: str) -> Iterator[Sample]:
 
 
 def from_function(function: UserFunction, ports: Ports) -> Iterator[Sample]:
-    return from_feeds(_yielded(function), ports, str(function))
-
-
-def _yielded(function: UserFunction) -> Iterator[object]:
-    feeds, end = iter(_iterable(function(), str(function))), object()
-    while True:
-        with function.running():
-            feed = next(feeds, end)
-        if feed is end:
-            return
-        yield feed
+    return from_feeds(function.items(), ports, str(function))
 
 
 def _iterable(feeds: object, origin: str) -> Iterable[object]:

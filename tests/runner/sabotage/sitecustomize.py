@@ -77,6 +77,6 @@ def install():
     onnxruntime.__version__ = PLAN.get("version", onnxruntime.__version__)
 
 
-PROGRAM = "sweep.build.builder" if PLAN.get("builder") else "standalone.py"
-if PLAN and any(PROGRAM in word for word in sys.orig_argv[1:3]):
+PROGRAM = ".variant" if PLAN.get("builder") else "standalone.py"
+if PLAN and any(word.endswith(PROGRAM) for word in sys.orig_argv[1:]):
     install()

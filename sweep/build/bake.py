@@ -104,7 +104,7 @@ class Baker:
         """What ONNX Runtime does to any graph so that its CPU kernels can run it."""
         source, _ = self._key(names)
         written, loaded = _census(source), _census(self._run(names & {FOLD}))
-        if loaded["Cast"] > written["Cast"] and traits(source.model).half_precision:
+        if loaded["Cast"] > written["Cast"] and traits(source.model).rounds_to_half:
             raise ModelError(
                 "Fusing would turn this float16 model into float32, as the CPU computes it. "
                 "Give the float32 model, and add precision=fp16."

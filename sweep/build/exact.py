@@ -12,6 +12,7 @@ from sweep.build.bake import Baker, Edit
 from sweep.build.draft import Draft
 from sweep.build.rewrite import rewrite
 from sweep.build.runtime import open_session, refusing
+from sweep.build.tied import store_once
 from sweep.errors import ModelError
 from sweep.flags.flag import Optimizer
 from sweep.flags.optimizers import FOLD
@@ -21,6 +22,7 @@ from sweep.models.shapes import pin_shapes
 
 LAYER_NORM_OPSET = 17
 _LAYER_NORM = "LayerNormalization"
+_FIRST_RESIZE = 10
 
 
 def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
@@ -41,7 +43,12 @@ def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
         if step.matched:
             baker = Baker(step.after, scratch)
     matched = tuple(name for step in steps for name in step.matched)
-    return Edit(draft, baker.draft, matched, tuple(note for step in steps for note in step.notes))
+    after = baker.draft if FOLD in values else _no_larger(baker.draft, draft)
+    return Edit(draft, after, matched, tuple(note for step in steps for note in step.notes))
+
+
+def _no_larger(folded: Draft, original: Draft) -> Draft:
+    return store_once(folded) if folded.weight_bytes > original.weight_bytes else folded
 
 
 def _nonstandard(draft: Draft) -> set[str]:
@@ -78,7 +85,7 @@ def pin(draft: Draft, shapes: Mapping[str, Sequence[int]], scratch: Path) -> Dra
     pin_shapes(model, shapes)
     if model.graph.input == draft.model.graph.input:
         return draft
-    return Baker(draft.with_model(model), scratch).folded
+    return _no_larger(Baker(draft.with_model(model), scratch).folded, draft)
 
 
 def convert_opset(draft: Draft, opset: int) -> Edit:
@@ -92,6 +99,8 @@ def convert_opset(draft: Draft, opset: int) -> Edit:
         if model.functions:  # The converter would drop them.
             model = onnx.inliner.inline_local_functions(model)
         model = onnx.version_converter.convert_version(model, opset)
+        if current == _FIRST_RESIZE < opset:
+            _keep_nearest_pixels(model, draft)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     model.ir_version = max(model.ir_version, needed)
     try:
@@ -99,3 +108,36 @@ def convert_opset(draft: Draft, opset: int) -> Edit:
     except ModelError as error:
         raise ModelError(f"At opset {opset}, {error}") from error
     return Edit(draft, converted, (OPSET.name,))
+
+
+def _keep_nearest_pixels(model: onnx.ModelProto, draft: Draft) -> None:
+    """At opset 10, a nearest Resize rounds positions up along the axes that it shrinks.
+
+    The converter makes it round down along all, so a Resize of its own does the shrinking.
+    """
+    nodes = list(walk.all_nodes(model))
+    graphs = [model.graph, *(graph for node in nodes for graph in walk.subgraphs(node))]
+    stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+    stored |= {n.output[0]: t for n in nodes if (t := walk.constant_tensor(n)) is not None}
+    make = onnx.helper.make_node
+    for graph in graphs:
+        for index, node in reversed(list(enumerate(graph.node))):
+            if node.op_type != "Resize" or walk.attribute(node, "mode", b"nearest") != b"nearest":
+                continue
+            (image, roi, scales), stem = node.input[:3], f"{node.output[0]}/sweep"
+            known = draft.values(stored[scales]) if scales in stored else None
+            if known is not None and known.min() >= 1:
+                continue
+            up = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
+            if known is not None and known.max() <= 1:
+                node.CopyFrom(make("Resize", node.input, node.output, node.name, **up))
+                continue
+            one = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [], [1])
+            node.input[0], node.input[2] = f"{stem}_shrunk", f"{stem}_grow"
+            for new in (
+                make("Resize", [image, roi, f"{stem}_shrink"], [f"{stem}_shrunk"], **up),
+                make("Min", [scales, f"{stem}_one"], [f"{stem}_shrink"]),
+                make("Max", [scales, f"{stem}_one"], [f"{stem}_grow"]),
+                make("Constant", [], [f"{stem}_one"], value=one),
+            ):
+                graph.node.insert(index, new)

@@ -59,7 +59,7 @@ QUANTIZED = Rounding(tolerance=5e-2, jitter=1e-4)
 
 def arithmetic_of(model: Path) -> Rounding:
     found = traits(read_graph(model))
-    return QUANTIZED if found.quantized else FLOAT16 if found.half_precision else FLOAT32
+    return QUANTIZED if found.rounds_to_integers else FLOAT16 if found.rounds_to_half else FLOAT32
 
 
 def make_reference(inspector: Inspector, job: Job, key: str | None = None) -> Reference:

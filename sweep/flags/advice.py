@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 
+from sweep.flags.fixes import FUSED
 from sweep.flags.parse import combine
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import recipe_of
@@ -20,6 +21,8 @@ _CONVERTS = {
 """Where a target runs the rest in float, a graph needs one of these operators to gain."""
 _SIGNS_OF_A_TRANSFORMER = frozenset({"Attention", "Erf", "Gelu", "LayerNormalization", "LSTM"})
 _DYNAMIC = (f"{PRECISION.name}=int8_dynamic",)
+_HALF = (f"{PRECISION.name}=fp16",)
+_UNFUSE = "unfuse_operators"
 _BESIDE_DYNAMIC = ("gelu_approximation", "no_skip_layer_norm_fusion", "self_attention_fusion")
 """On x86, SkipLayerNormalization is slower than the Add and the norm that it replaces."""
 _REFINEMENTS = {
@@ -43,6 +46,8 @@ _REFINEMENTS = {
 
 def recipes_for(target: Target, operators: Set[str]) -> list[Flags]:
     """The recipes worth trying on a graph with these operators, best expected gain first."""
+    fused = FUSED & operators
+    operators = {*operators, *(name.removeprefix("Fused") for name in fused)}
     precisions = list(target.arithmetic.precisions)
     if not target.arithmetic.whole_graph:
         precisions = [p for p in precisions if p not in _CONVERTS or _CONVERTS[p] & operators]
@@ -53,7 +58,8 @@ def recipes_for(target: Target, operators: Set[str]) -> list[Flags]:
     recipes: list[Flags] = [(f"{PRECISION.name}={precision}",) for precision in precisions]
     if _DYNAMIC in recipes and (beside := _beside_dynamic(operators)):
         recipes.insert(recipes.index(_DYNAMIC), combine(_DYNAMIC, beside))
-    return recipes
+    # No recipe for integers converts a fused operator.
+    return [combine(flags, [_UNFUSE]) if fused and flags != _HALF else flags for flags in recipes]
 
 
 def _beside_dynamic(operators: Set[str]) -> list[str]:

@@ -12,6 +12,8 @@ INTEGER = (*STATIC, "int8_dynamic", *BLOCKS)
 PRECISIONS = ("fp16", *INTEGER)
 CALIBRATIONS = ("minmax", "percentile", "mse")
 PREFIX = "quant."
+FULL_RANGE = f"{PREFIX}reduce_range=0"
+"""Its harm shows on other processors alone, so only the user may choose it."""
 
 PRECISION = Option(
     "precision",
@@ -52,6 +54,7 @@ QUANT_OPTIONS = (
         one_of(*CALIBRATIONS),
         "How an activation's range is set: minmax, percentile or mse",
     ),
+    _option("headroom", "B", on_or_off, "Widen the ranges that few samples set, for louder inputs"),
     _option(
         "block_size", "N", one_of("16", "32", "64", "128", "256"), "Weights that share a scale"
     ),

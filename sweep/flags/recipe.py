@@ -16,6 +16,7 @@ _READ_BY = {
     "signed": INTEGER,
     "reduce_range": (*STATIC, "int8_dynamic"),
     "calibration": STATIC,
+    "headroom": STATIC,
     "block_size": BLOCKS,
     "ops": PRECISIONS,
     "whole_graph": STATIC,
@@ -42,6 +43,7 @@ class Recipe:
     signed: bool = True
     reduce_range: bool = False
     calibration: str = "minmax"
+    headroom: bool = True
     block_size: int = 32
     ops: tuple[str, ...] = ()
     """Empty for all that the recipe can convert."""

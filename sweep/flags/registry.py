@@ -14,7 +14,7 @@ from sweep.flags.values import (
 
 OFF = "no_"
 DEFAULT_CLAMP_LIMIT = 1000
-RECIPES_VERSION = 4
+RECIPES_VERSION = 5
 """Raise it when a precision flag builds another model: what was learned of it goes stale."""
 
 # After folding, like most: exporters compute shapes with floats, which must not be clamped.

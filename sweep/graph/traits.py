@@ -1,8 +1,11 @@
 """Facts about a model that decide which flags and checks suit it."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from sweep.graph import walk
 
@@ -23,6 +26,17 @@ _QUANTIZED_ACTIVATIONS = {
     "QGemm",
     "QuantizeLinear",
 }
+_LOOKUPS = {"EmbedLayerNormalization", "Gather", "GatherBlockQuantized"}
+_PREPARE_WEIGHTS = {
+    *("Cast", "DequantizeLinear", "Identity", "Mul", "QuantizeLinear", "Reshape", "Slice"),
+    *("Squeeze", "Sub", "Transpose", "Unsqueeze"),
+}
+
+
+class _Form(Enum):
+    FLOAT = auto()
+    HALF = auto()
+    QUANTIZED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +45,15 @@ class Traits:
     opset: int
     """Of the standard domain; 0 if the model does not import it."""
     quantized: bool
+    """Most of its layers' weights are."""
     quantized_activations: bool
     half_precision: bool
+    """Most of its layers' weights are, as the layers read them."""
     precompiled: bool
     dynamic_shapes: bool
+    rounds_to_integers: bool = False
+    """Anywhere, if only in one node."""
+    rounds_to_half: bool = False
 
 
 def traits(model: ModelProto) -> Traits:
@@ -44,14 +63,19 @@ def traits(model: ModelProto) -> Traits:
         name in _QUANTIZED_ACTIVATIONS or name.startswith(("QLinear", "DynamicQuantize"))
         for name in operators
     )
+    integers = activations or not operators.isdisjoint(_QUANTIZED_WEIGHTS)
+    half = not _HALF_TYPES.isdisjoint(_element_types(model))
+    form = _form_of_weights(model) if integers or half else _Form.FLOAT
     return Traits(
         operators=operators,
         opset=walk.opsets(model).get("", 0),
-        quantized=activations or not operators.isdisjoint(_QUANTIZED_WEIGHTS),
+        quantized=integers and form in (_Form.QUANTIZED, None),
         quantized_activations=activations,
-        half_precision=not _HALF_TYPES.isdisjoint(_element_types(model)),
+        half_precision=half and form in (_Form.HALF, None),
         precompiled="EPContext" in operators,
         dynamic_shapes=any(is_dynamic(value) for value in walk.fed_inputs(model.graph)),
+        rounds_to_integers=integers,
+        rounds_to_half=half,
     )
 
 
@@ -59,6 +83,39 @@ def is_dynamic(value: ValueInfoProto) -> bool:
     """Exporters write a free axis as a name, as nothing, as -1 or as 0."""
     tensor = value.type.tensor_type
     return not tensor.HasField("shape") or any(dim.dim_value <= 0 for dim in tensor.shape.dim)
+
+
+def _form_of_weights(model: ModelProto) -> _Form | None:
+    """That of most of the layers' weights, or else of the tables'. None if it has neither."""
+    weights = {t.name: _weight(t) for t in walk.all_tensors(model) if len(t.dims) > 1}
+    layers, tables = Counter[_Form](), Counter[_Form]()
+    for node in walk.all_nodes(model):
+        read = [weights[name] for name in node.input if name in weights]
+        if (tensor := walk.constant_tensor(node)) is not None and len(tensor.dims) > 1:
+            weights[node.output[0]] = _weight(tensor)
+        elif read and node.op_type in _PREPARE_WEIGHTS:
+            if node.input[0] in weights and node.output:
+                weights[node.output[0]] = _after(node, read[0][0]), read[0][1]
+        else:
+            for form, size in read:
+                (tables if node.op_type in _LOOKUPS else layers)[form] += size
+    return next((form for form, _ in (+layers or +tables).most_common(1)), None)
+
+
+def _weight(tensor: TensorProto) -> tuple[_Form, int]:
+    """Indices and masks count for nothing."""
+    size = math.prod(tensor.dims)
+    if tensor.data_type in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        return _Form.FLOAT, size
+    if tensor.data_type in (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL):
+        return _Form.QUANTIZED, 0
+    return _Form.HALF if tensor.data_type in _HALF_TYPES else _Form.QUANTIZED, size
+
+
+def _after(node: NodeProto, form: _Form) -> _Form:
+    if node.op_type == "Cast" and form is not _Form.QUANTIZED:
+        return _Form.HALF if walk.attribute(node, "to") in _HALF_TYPES else _Form.FLOAT
+    return _Form.QUANTIZED if node.op_type == "QuantizeLinear" else form
 
 
 def _element_types(model: ModelProto) -> set[int]:

@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from sweep.documents import Record, Word
 from sweep.errors import SweepError, spelling
 from sweep.flags.parse import parse_flags
+from sweep.flags.quant import FULL_RANGE
 from sweep.graph.architecture import Architecture
 from sweep.objective import Objective
 from sweep.results.records import Interval, TargetName
@@ -202,7 +203,7 @@ class Finding(Record):
     @property
     def promises(self) -> bool:
         trusted = self.status in (Standing.REPORTED, Standing.CONFIRMED)
-        return self.action is Action.TRY_FIRST and trusted
+        return self.action is Action.TRY_FIRST and trusted and FULL_RANGE not in self.flags
 
     @property
     def emulated(self) -> bool:

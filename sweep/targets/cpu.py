@@ -23,11 +23,6 @@ def is_x86() -> bool:
     return "SSE2" in processor_features()
 
 
-def _saturates() -> bool:
-    """Without VNNI, x86 adds each pair of products in 16 bits."""
-    return is_x86() and "AVX512VNNI" not in processor_features()
-
-
 CPU = Target(
     name="cpu",
     ep="cpu",
@@ -38,8 +33,10 @@ CPU = Target(
     identify=_identify,
     optimize_defaults=("transpose_to_reshape", "gemm_transpose_fusion"),
     default_hypotheses={"h_no_opt": ("opt_level=disable",), "h_one_thread": ("threads=1",)},
+    # Without VNNI, x86 adds pairs of products in 16 bits. A model is shipped to such processors,
+    # whatever this one has.
     arithmetic=Arithmetic(
-        ("int8_dynamic", "w8a8", "w8", "w4"), saturates=_saturates, aligns_channels=is_x86
+        ("int8_dynamic", "w8a8", "w8", "w4"), saturates=is_x86, aligns_channels=is_x86
     ),
     accelerator=False,
     recovery_s=0.2,

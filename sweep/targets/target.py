@@ -41,7 +41,7 @@ class Arithmetic:
     whole_graph: bool = False
     """A node left in float costs it more than that node's own time."""
     saturates: Callable[[], bool] = lambda: False
-    """Whether its sums of uint8 × int8 products overflow, on this machine."""
+    """Whether its sums of uint8 × int8 products overflow, on some machine of this kind."""
     aligns_channels: Callable[[], bool] = lambda: False
     """Whether its quickest integer convolution needs channels in fours, on this machine."""
 

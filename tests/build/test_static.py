@@ -173,7 +173,8 @@ def test_sizes_worked_out_in_floats_hold_for_other_sizes(flags):
         factor=np.float32(1.5),
         leading=np.int64([1, 4]),
     )
-    lowered, _ = lower(model, *flags, samples=[*IMAGES, {"x": normal(1, 4, 30, 52)}])
+    samples = [*IMAGES, {"x": normal(1, 4, 30, 52)}]
+    lowered, _ = lower(model, *flags, "quant.headroom=0", samples=samples)
     assert error(model, lowered, x=normal(1, 4, 60, 80)) < 0.05
 
 

@@ -59,6 +59,12 @@ def test_what_was_merely_observed_lifts_no_wider_skip(effect):
     assert (decision.skip, decision.finding) == (True, wide)
 
 
+def test_a_gain_from_weights_that_saturate_elsewhere_is_not_tried_unasked():
+    gain = {"effect": "faster", "action": "try_first", "status": "confirmed"}
+    assert finding(flags=["precision=w8a8"], **gain).promises
+    assert not finding(flags=["precision=w8a8", "quant.reduce_range=0"], **gain).promises
+
+
 def test_a_refuted_gain_lifts_nothing():
     gain = finding(scope=OWN, effect="faster", action="try_first", status="refuted")
     assert decide([gain, finding()], cell(), NO_OPT).skip

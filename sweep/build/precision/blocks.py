@@ -14,6 +14,7 @@ from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.linear import IntegerOperator, convert_linear, left_in_float
 from sweep.build.precision.products import WeightEditor
+from sweep.build.precision.tables import Packed, Use
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe
 
@@ -22,10 +23,12 @@ _INT8_ACTIVATIONS = 4
 """The `accuracy_level` that lets the CPU round activations by block, and multiply integers."""
 
 
-def lower(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
+def lower(
+    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, packed: dict[Use, Packed]
+) -> Edit:
     editor = WeightEditor(draft)
     sites = editor.chosen(recipe)
-    converted = convert_linear(editor, sites, partial(_kernel, editor, recipe))
+    converted = convert_linear(editor, sites, partial(_kernel, editor, recipe), packed)
     notes = tuple(left_in_float(sites, converted, recipe.precision))
     return Edit(draft, editor.finish(), (PRECISION.name,) if converted else (), notes)
 

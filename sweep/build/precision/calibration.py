@@ -1,6 +1,7 @@
 """The samples that set a recipe's ranges, and the tensors that they give rise to."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -26,8 +27,11 @@ _Stream = Callable[[], Iterator[Feeds]]
 
 HELD_BYTES = 128 * 2**20
 """The tensors of one run. What does not fit is taken on a further pass over the samples."""
+_ENOUGH_SAMPLES, _MOST_GAIN = 20, 4.0
+"""Twenty samples seldom miss a kind of input that is one in eight. Nine often do."""
 _MOST_TURNS = 256
 """Of a Loop, on one sample."""
+_ROUNDING = 1e-3
 _RANDOM = frozenset(
     {
         "Bernoulli",
@@ -44,6 +48,9 @@ _RANDOM = frozenset(
 class Calibration:
     files: tuple[Path, ...] = ()
     """Saved samples. Without any, one is generated."""
+    amplified: tuple[str, ...] = ()
+    """The inputs that are multiplied by `gain`."""
+    gain: float = 1.0
 
     @cached_property
     def key(self) -> str:
@@ -52,10 +59,27 @@ class Calibration:
     def first(self, count: int) -> "Calibration":
         return Calibration(self.files[:count])
 
+    def louder(self) -> "Calibration | None":
+        """The samples as loud as later inputs may be, where they are too few to show that.
+
+        Only floats get louder, and not those whose peak recurs, as that of pixels or masks does.
+        """
+        if not 1 < len(self.files) < _ENOUGH_SAMPLES:
+            return None
+        peaks = defaultdict(list)
+        for feeds in map(load_saved, self.files):
+            for name, array in feeds.items():
+                if array.dtype.kind == "f":
+                    peaks[name].append(np.abs(array).max(initial=0))
+        free = tuple(name for name, seen in peaks.items() if seen.count(max(seen)) == 1)
+        gain = min((_ENOUGH_SAMPLES / len(self.files)) ** 2, _MOST_GAIN)
+        return Calibration(self.files, free, gain) if free else None
+
     def samples(self, draft: Draft) -> Iterator[Feeds]:
         """One at a time, as ONNX Runtime takes them."""
         loaded = map(load_saved, self.files) if self.files else [make_inputs(draft.model).arrays]
-        for feeds in loaded:
+        for saved in loaded:
+            feeds = saved | {name: np.asarray(saved[name] * self.gain) for name in self.amplified}
             yield {
                 name: a.astype(object) if a.dtype.kind == "U" else a for name, a in feeds.items()
             }
@@ -69,6 +93,20 @@ def observe(
     A tensor that no sample gives rise to is left out. Keep statistics, and not the arrays.
     """
     return _observe(draft, frozenset(names), partial(calibration.samples, draft))
+
+
+def agree(before: Draft, after: Draft, names: Collection[str], calibration: Calibration) -> bool:
+    """Whether the named tensors are the same in both on the first sample, but for rounding."""
+    old, new = (dict(observe(each, names, calibration.first(1))) for each in (before, after))
+    return all(_is_near(old[name], new[name]) for name in old.keys() & new.keys())
+
+
+def _is_near(old: np.ndarray, new: np.ndarray) -> bool:
+    if old.shape != new.shape or old.dtype.kind != "f":
+        return np.array_equal(old, new)
+    finite = np.isfinite(old)
+    old, new = old[finite].astype(float), new[finite].astype(float)
+    return bool(np.linalg.norm(old - new) <= _ROUNDING * np.linalg.norm(old))
 
 
 def _observe(draft: Draft, names: frozenset[str], stream: _Stream) -> Iterator[tuple[str, Any]]:

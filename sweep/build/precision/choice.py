@@ -1,7 +1,7 @@
 """Which nodes a recipe converts."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, TensorProto
@@ -13,6 +13,12 @@ from sweep.graph import walk
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 """The operators that multiply by weights, and so do most of a model's arithmetic."""
 
+UNFUSE = "a fused operator is quantized only with the flag unfuse_operators"
+
+_WEIGHTED = LAYERS | {
+    *("Attention", "DeformConv", "Einsum", "EmbedLayerNormalization", "FusedConv", "FusedGemm"),
+    *("FusedMatMul", "GemmFastGelu", "GRU", "LSTM", "MoE", "NhwcConv", "NhwcFusedConv", "RNN"),
+}
 _FUSED_LATER = {"Erf": "Gelu", "ReduceMean": "LayerNormalization"}
 _MEASURES = frozenset({"Shape", "Size"})
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
@@ -36,6 +42,15 @@ _PLAIN_ARITHMETIC = frozenset(_ARITHMETIC.split())
 def layer_name(node: NodeProto) -> str:
     """What `quant.keep_float=` calls the node."""
     return node.name.strip() or node.output[0].strip()
+
+
+def has_weights(node: NodeProto, stored: Mapping[str, TensorProto]) -> bool:
+    """Whether it is a layer with float weights. A custom operator with a matrix counts."""
+    floats = [stored[n] for n in node.input if n in stored and stored[n].data_type in _FLOATS]
+    if node.op_type in _WEIGHTED:
+        return bool(floats)
+    custom = walk.domain(node.domain) not in ("", "com.microsoft")
+    return custom and any(len(tensor.dims) > 1 for tensor in floats)
 
 
 def is_named(node: NodeProto, names: Collection[str]) -> bool:

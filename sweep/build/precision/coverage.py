@@ -7,11 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from sweep.build.precision.choice import LAYERS, chosen_nodes, is_named, layer_name
+from sweep.build.precision.choice import (
+    LAYERS,
+    UNFUSE,
+    chosen_nodes,
+    has_weights,
+    is_named,
+    layer_name,
+)
 from sweep.build.precision.layers import kernel_of
 from sweep.build.precision.masks import Masks, find_masks
 from sweep.build.precision.study import Study
 from sweep.build.precision.wiring import MOVERS, Wiring
+from sweep.flags.fixes import FUSED
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
@@ -27,7 +35,6 @@ _NPU_ONLY = (
 )
 _QUANTIZABLE = frozenset(_NPU_ONLY.split()) | LAYERS | MOVERS | _CPU_GLUE
 _ONE_OPERAND = MOVERS | {"Clip", "Pad"}
-_WEIGHTED = LAYERS | {"Attention", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "GRU", "LSTM"}
 _MIXED_SCALES = 8
 
 
@@ -39,6 +46,8 @@ class Coverage:
     """Of each quantized node's activations."""
     float_results: frozenset[str]
     """The quantized nodes whose sums go straight to float."""
+    stored_only: frozenset[str]
+    """The layers that compute in float, from weights that are stored in 8 bits."""
     absorbed: dict[str, str]
     """A node's output, to that of the Relu after it, whose work the rounding does."""
     masks: Masks
@@ -51,7 +60,9 @@ def cover(study: Study, recipe: Recipe) -> Coverage:
     masks = find_masks(wiring, study.extents)
     mixed = _mixed_outputs(study)
     spared = masks.in_float | mixed
-    wanted = [n for n in chosen_nodes(wiring.draft.model, recipe) if n.output[0] not in spared]
+    chosen = chosen_nodes(wiring.draft.model, recipe)
+    layers = [node for node in chosen if has_weights(node, wiring.stored)]
+    wanted = [node for node in chosen if node.output[0] not in spared]
     nodes = [node for node in wanted if _can_quantize(study, masks, node)]
     able = {node.output[0] for node in nodes}
     missed = [n for n in wanted if n.output[0] not in able and _is_missed(study, recipe, n)]
@@ -63,7 +74,11 @@ def cover(study: Study, recipe: Recipe) -> Coverage:
     float_results = frozenset(node.output[0] for node in products)
     rounded = [n for n in nodes if n.output[0] not in float_results]
     absorbed = _absorbed(study, recipe, rounded, bits)
+    stored_only = [n for n in layers if n.output[0] in able and n.output[0] not in bits]
     notes = []
+    if stored_only:
+        names = _listed([layer_name(node) for node in stored_only])
+        notes.append(f"Stored in 8 bits but computed in float, for want of a CPU kernel: {names}.")
     if widened:
         notes.append(f"{len(widened)} of {len(nodes)} nodes have 16 bits, for their outliers.")
     if mixed and recipe.whole_graph:
@@ -71,10 +86,12 @@ def cover(study: Study, recipe: Recipe) -> Coverage:
         notes.append(f"{names} joins values of very different sizes, so it stays in float.")
     if any(name in bits for name in masks.spans):
         notes.append("Attention masks were left out of the scores' ranges.")
-    if others := Counter(node.op_type for node in missed if node.op_type not in _WEIGHTED):
+    if others := Counter(node.op_type for node in missed):
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(others.items()))
         notes.append(f"These nodes cannot be quantized, and stay in float: {kinds}.")
-    return Coverage(bits, float_results, absorbed, masks, tuple(notes), _warn(study, missed))
+    warnings = _warn(study, masks, [node for node in layers if node.output[0] not in able])
+    stored = frozenset(node.output[0] for node in stored_only)
+    return Coverage(bits, float_results, stored, absorbed, masks, tuple(notes), warnings)
 
 
 def operands(node: NodeProto) -> list[int]:
@@ -134,18 +151,24 @@ def _has_plain_bias(wiring: Wiring, node: NodeProto) -> bool:
 
 
 def _is_missed(study: Study, recipe: Recipe, node: NodeProto) -> bool:
-    """Whether the user would expect it to be quantized."""
-    stored = [study.wiring.stored[name] for name in node.input if name in study.wiring.stored]
-    if node.op_type in _WEIGHTED and any(t.data_type == TensorProto.FLOAT for t in stored):
-        return True
+    """Whether the user would expect it to be quantized, though it has no weights."""
+    if has_weights(node, study.wiring.stored):
+        return False
     computes = all(name in study.extents for name in (*node.input[:1], node.output[0]))
     return computes and (recipe.whole_graph or bool(recipe.ops))
 
 
-def _warn(study: Study, missed: Iterable[NodeProto]) -> tuple[str, ...]:
+def _warn(study: Study, masks: Masks, missed: Iterable[NodeProto]) -> tuple[str, ...]:
     causes: dict[str, list[str]] = {}
-    for node in (node for node in missed if node.op_type in _WEIGHTED):
-        if node.op_type not in LAYERS or not _has_plain_bias(study.wiring, node):
+    for node in missed:
+        stored = [study.wiring.stored[name] for name in node.input if name in study.wiring.stored]
+        if node.op_type in FUSED:
+            cause = UNFUSE
+        elif all(tensor.data_type != TensorProto.FLOAT for tensor in stored):
+            cause = "its weights are not float32"
+        elif node.output[0] in masks.in_float:
+            cause = "it reads values that hold a mask"
+        elif node.op_type not in LAYERS or not _has_plain_bias(study.wiring, node):
             cause = f"this form of {node.op_type} has no static quantization"
         elif node.output[0] in study.extents:
             cause = "the samples gave only zeros there, or values that are not finite"

@@ -16,6 +16,7 @@ from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.linear import IntegerOperator, become, convert_linear, left_in_float
 from sweep.build.precision.products import MICROSOFT, Site, WeightEditor
 from sweep.build.precision.smooth import smooth
+from sweep.build.precision.tables import Packed, Use
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe
 
@@ -26,11 +27,13 @@ MUL_GAIN = 4.0
 _LSTM_INPUTS = 8
 
 
-def lower(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
+def lower(
+    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, packed: dict[Use, Packed]
+) -> Edit:
     smoothed = smooth(draft, recipe, calibration, mul_gain=MUL_GAIN)
     editor = WeightEditor(smoothed.after)
     sites = editor.chosen(recipe)
-    converted = convert_linear(editor, sites, partial(_kernel, editor, recipe))
+    converted = convert_linear(editor, sites, partial(_kernel, editor, recipe), packed)
     for site in sites:
         convert = _OTHERS.get(site.operator)
         if convert and convert(editor, recipe, site):

@@ -16,7 +16,7 @@ from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.choice import layer_name
 from sweep.build.precision.layers import kernel_of
-from sweep.build.precision.prepare import drop_unused_weights, values_of
+from sweep.build.precision.prepare import drop_unused_weights
 from sweep.build.precision.wiring import Wiring
 from sweep.graph import walk
 
@@ -114,7 +114,7 @@ def _weight_peaks(wiring: Wiring, node: NodeProto, channels: int) -> np.ndarray:
     """How near each input channel's weights come, as a rule, to their output channel's largest."""
     kernel = kernel_of(node, wiring.stored)
     assert kernel
-    sizes = np.abs(kernel.matrix(values_of(wiring.draft, wiring.stored[kernel.name])))
+    sizes = np.abs(kernel.matrix(wiring.draft.values(wiring.stored[kernel.name])))
     by_channel = sizes.reshape(*sizes.shape[:2], channels // kernel.groups, -1).max(axis=3)
     shares = by_channel / by_channel.max(axis=2, keepdims=True).clip(1e-30)
     typical = np.sqrt(np.square(shares).mean(axis=1)).ravel()
@@ -134,7 +134,7 @@ def _rescaled(
         kernel, name = kernel_of(node, wiring.stored), node.output[0]
         if kernel is None or not (name in writes or name in reads):
             continue
-        values = values_of(wiring.draft, wiring.stored[kernel.name])
+        values = wiring.draft.values(wiring.stored[kernel.name])
         matrix = kernel.matrix(values)
         if name in reads:
             scales = reads[name].reshape(kernel.groups, 1, -1)

@@ -16,11 +16,12 @@ from onnx import TensorProto, helper
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration, observe
-from sweep.build.precision.choice import layer_name
+from sweep.build.precision.choice import has_weights, layer_name
 from sweep.build.precision.linear import listed
 from sweep.build.precision.masks import soften_masks
 from sweep.build.precision.prepare import graphs
 from sweep.build.precision.products import MICROSOFT, Site, WeightEditor
+from sweep.build.precision.tables import Packed, Use
 from sweep.errors import ModelError
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe
@@ -37,23 +38,29 @@ _IN_FLOAT = frozenset({"CumSum", "Range", "RoiAlign", "TopK", "Upsample"})
 """They count, rank or locate, for which 11 bits are too few."""
 
 
-def lower(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
+def lower(
+    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, packed: dict[Use, Packed]
+) -> Edit:
     softened = soften_masks(draft)
     editor = WeightEditor(softened)
     peaks, warnings = _peaks(softened, calibration)
     types = _types(softened) | dict.fromkeys(peaks, TensorProto.FLOAT)
     opset = walk.opsets(draft.model).get("", 0)
-    halved, unfit = {}, []
+    halved, unfit, unknown = {}, [], []
     for site in editor.chosen(recipe):
         if inputs := _half_inputs(site, types, opset):
             if _fits(editor, site, inputs, peaks):
                 halved[site] = inputs
             else:
                 unfit.append(layer_name(site.node))
+        elif has_weights(site.node, site.constants):
+            unknown.append(layer_name(site.node))
     _convert(editor, halved, types)
     notes = ["Attention masks were raised to fit float16."] if softened is not draft else []
     if unfit:
         notes.append(f"Left in float32, for values beyond float16's range: {listed(unfit)}.")
+    if unknown:
+        notes.append(f"Left as they are, as no form in float16 is known: {listed(unknown)}.")
     matched = (PRECISION.name,) if halved else ()
     return Edit(draft, editor.finish(), matched, tuple(notes), warnings)
 

@@ -60,6 +60,14 @@ def kernel_of(node: NodeProto, stored: Mapping[str, TensorProto]) -> Kernel | No
     return Kernel(weight.name, tuple(weight.dims), 1)
 
 
+def summed_axes(layer: NodeProto, at: int, rank: int) -> tuple[int, ...]:
+    """The axes of a layer's first or second input whose values go into one output channel."""
+    if layer.op_type in ("Conv", "ConvTranspose"):
+        return (int(layer.op_type == "Conv" or at == 0), *range(2, rank))
+    transposed = walk.attribute(layer, "transB" if at else "transA", 0)
+    return (max(rank - 1 - (at != transposed), 0),)
+
+
 def input_rows(
     node: NodeProto, dims: tuple[int, ...], array: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:

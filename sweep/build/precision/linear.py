@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from sweep.build.precision.choice import layer_name
+from sweep.build.precision.choice import UNFUSE, has_weights, layer_name
 from sweep.build.precision.products import MICROSOFT, Site, WeightEditor
+from sweep.build.precision.tables import Packed, Use
+from sweep.flags.fixes import FUSED
 from sweep.graph import walk
 
-_WEIGHTED = "Attention Conv ConvTranspose Einsum FusedConv FusedGemm FusedMatMul GRU LSTM RNN"
-_OTHER_LAYERS = frozenset(_WEIGHTED.split())
 _MOST_NAMED = 3
 
 
@@ -27,7 +27,10 @@ class IntegerOperator:
 
 
 def convert_linear(
-    editor: WeightEditor, sites: Iterable[Site], pack: Callable[[str, np.ndarray], IntegerOperator]
+    editor: WeightEditor,
+    sites: Iterable[Site],
+    pack: Callable[[str, np.ndarray], IntegerOperator],
+    uses: dict[Use, Packed],
 ) -> list[Site]:
     """`pack` stores a named matrix, once however many nodes read it. Returns those converted."""
     packed: dict[tuple[int, int, float], IntegerOperator] = {}
@@ -37,6 +40,8 @@ def convert_linear(
         key = id(editor.weight(site, 1)), walk.attribute(site.node, "transB", 0), alpha
         if key not in packed:
             packed[key] = pack(site.input(1), editor.matrix(site) * np.float32(alpha))
+        if alpha == 1:
+            uses[site.input(1), 1 - key[1]] = Packed(packed[key].weights, 1, packed[key].attributes)
         _replace(editor, site, packed[key])
     return converted
 
@@ -55,10 +60,8 @@ def left_in_float(sites: Iterable[Site], converted: Collection[Site], precision:
     """A note for each kind of layer with weights that was not converted."""
     names = defaultdict(list)
     for site in sites:
-        kind = site.node.op_type
-        weighted = any(site.input(index) in site.constants for index in (0, 1))
-        if site not in converted and weighted and kind in {"MatMul", "Gemm", *_OTHER_LAYERS}:
-            names[kind].append(layer_name(site.node))
+        if site not in converted and has_weights(site.node, site.constants):
+            names[site.node.op_type].append(layer_name(site.node))
     return [
         f"Left {len(found)} {kind} in float ({listed(found)}): {_why(kind, precision)}."
         for kind, found in names.items()
@@ -71,6 +74,8 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _why(op_type: str, precision: str) -> str:
+    if op_type in FUSED:
+        return UNFUSE
     if op_type in ("MatMul", "Gemm"):
         return f"{precision} needs a plain activation times one matrix of finite float32 weights"
     return f"{precision} has no kernel for {'it' if 'Conv' in op_type else 'this form of it'}"

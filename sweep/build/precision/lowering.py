@@ -11,8 +11,9 @@ from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.choice import check_names, follow_names
 from sweep.build.precision.prepare import converting, prepare
-from sweep.build.precision.tables import shrink_tables
+from sweep.build.precision.tables import Packed, Use, shrink_tables, tied_uses
 from sweep.build.runtime import refusing
+from sweep.build.tied import store_once
 from sweep.flags.recipe import Recipe
 from sweep.graph.traits import traits
 
@@ -24,7 +25,7 @@ _MODULES = {
     "w4": "blocks",
     "w8": "blocks",
 }
-"""Each has `lower(draft, recipe, calibration, scratch) -> Edit`, and gets a prepared draft.
+"""Each has `lower(draft, recipe, calibration, scratch, packed) -> Edit`, and gets a prepared draft.
 
 The edit's `matched` is `("precision",)`, or empty where there was nothing to convert.
 """
@@ -54,21 +55,26 @@ def lower_precision(
         return Edit(draft, draft, (), (reason,))
     module = importlib.import_module(f"{__package__}.{_MODULES[recipe.precision]}")
     with converting(), refusing(f"Cannot convert the model to {recipe.precision}"):
-        prepared, recipe = prepare_for(draft, recipe, scratch, original or draft.model)
-        edit: Edit = module.lower(prepared.after, recipe, calibration, scratch)
-        if recipe.embeddings and (tables := shrink_tables(edit.after, recipe)).matched:
+        prepared, recipe = prepare_for(draft, recipe, calibration, scratch, original or draft.model)
+        packed: dict[Use, Packed] = {}
+        edit: Edit = module.lower(prepared.after, recipe, calibration, scratch, packed)
+        uses = tied_uses(prepared.after) if recipe.embeddings else {}
+        tied = {table: packed[use] for use, table in uses.items() if use in packed}
+        if recipe.embeddings and (tables := shrink_tables(edit.after, recipe, tied)).matched:
             notes = (*edit.notes, *tables.notes)
             edit = replace(edit, after=tables.after, matched=tables.matched, notes=notes)
     if not edit.matched:
         nothing = f"The model has nothing to convert to {recipe.precision}."
         return replace(edit, before=draft, after=draft, notes=(nothing, *edit.notes))
-    return replace(edit, before=draft, notes=(*prepared.notes, *edit.notes))
+    return replace(
+        edit, before=draft, after=store_once(edit.after), notes=(*prepared.notes, *edit.notes)
+    )
 
 
 def prepare_for(
-    draft: Draft, recipe: Recipe, scratch: Path, original: ModelProto
+    draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, original: ModelProto
 ) -> tuple[Edit, Recipe]:
     """The prepared model, and the recipe in the names of that model."""
-    prepared = prepare(draft, recipe, scratch)
+    prepared = prepare(draft, recipe, calibration, scratch)
     check_names(recipe, original, prepared.after.model)
     return prepared, follow_names(recipe, original, prepared.after.model)

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from sweep.build.draft import Draft
-from sweep.build.precision.prepare import values_of, weights
+from sweep.build.precision.prepare import weights
 from sweep.build.precision.ranges import MASK_BELOW, Range, ValueRange
 from sweep.build.precision.wiring import MOVERS, Wiring
 from sweep.graph import walk
@@ -42,7 +42,7 @@ def soften_masks(draft: Draft) -> Draft:
     for name, tensor in tensors.items():
         if tensor.data_type != TensorProto.FLOAT:
             continue
-        values = values_of(draft, tensor)
+        values = draft.values(tensor)
         if (values < SOFT_MASK).any() and _only_masks(wiring, name):
             softened = np.asarray(np.maximum(values, np.float32(SOFT_MASK)))
             tensor.CopyFrom(numpy_helper.from_array(softened, tensor.name))

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx.inliner
-from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto
 from threadpoolctl import threadpool_limits
 
 from sweep.build.bake import Baker, Edit
 from sweep.build.draft import Draft, unlist_weights
 from sweep.build.exact import convert_opset
+from sweep.build.precision.calibration import Calibration, agree
+from sweep.errors import ModelError
 from sweep.flags.quant import STATIC
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
@@ -23,7 +24,7 @@ _FIRST_OPSET_WITH_QUANTIZATION = 11
 _FIRST_OPSET_WITH_AXIS = 13
 
 
-def prepare(draft: Draft, recipe: Recipe, scratch: Path) -> Edit:
+def prepare(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Edit:
     """No local functions, an opset that suffices, and every weight an initializer."""
     model = draft.copy()
     unlist_weights(model)
@@ -32,10 +33,24 @@ def prepare(draft: Draft, recipe: Recipe, scratch: Path) -> Edit:
     prepared, notes = draft.with_model(model), []
     needed = _oldest_opset(recipe)
     if (opset := walk.opsets(model).get("", needed)) < needed:
-        prepared = convert_opset(prepared, needed).after
+        old, prepared = prepared, convert_opset(prepared, needed).after
+        if not _computes_the_same(old, prepared, calibration):
+            raise ModelError(
+                f"{recipe.precision} needs opset {needed}, and converting the model from opset "
+                f"{opset} changes its outputs. Export it at opset {needed} or later."
+            )
         notes.append(f"Quantization moved the model from opset {opset} to {needed}.")
     # Unfolded, a weight behind an Identity or a Transpose would be taken for an activation.
     return Edit(draft, tidy(Baker(prepared, scratch).folded), (), tuple(notes))
+
+
+def _computes_the_same(old: Draft, new: Draft, calibration: Calibration) -> bool:
+    try:
+        return agree(old, new, [value.name for value in old.model.graph.output], calibration)
+    except ModelError:
+        if calibration.files:
+            raise
+        return True  # Generated inputs do not run it, and not every recipe needs them to.
 
 
 def tidy(draft: Draft) -> Draft:
@@ -66,18 +81,6 @@ def graphs(model: ModelProto) -> list[GraphProto]:
 def weights(model: ModelProto) -> dict[str, TensorProto]:
     """The initializers of every graph, by name."""
     return {tensor.name: tensor for graph in graphs(model) for tensor in graph.initializer}
-
-
-def values_of(draft: Draft, tensor: TensorProto) -> np.ndarray:
-    """A weight's values, wherever they are stored. The array is read-only."""
-    if tensor.data_location != TensorProto.EXTERNAL:
-        return numpy_helper.to_array(tensor)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    return np.frombuffer(draft.content(tensor), dtype).reshape(tuple(tensor.dims))
-
-
-def typed(draft: Draft) -> Draft:
-    return draft.with_model(onnx.shape_inference.infer_shapes(draft.model))
 
 
 def in_order(model: ModelProto) -> ModelProto:

@@ -14,12 +14,11 @@ from sweep.build.precision.calibration import Calibration
 from sweep.build.precision.choice import chosen_nodes, follow_names
 from sweep.build.precision.coverage import Coverage, cover, operands
 from sweep.build.precision.grids import grid_of
-from sweep.build.precision.layers import Kernel, kernel_of
-from sweep.build.precision.prepare import values_of
+from sweep.build.precision.layers import Kernel, kernel_of, summed_axes
 from sweep.build.precision.probing import Probe, on_grid, to_half, to_own_range
 from sweep.build.precision.smooth import smooth
 from sweep.build.precision.study import Study, study
-from sweep.build.precision.tables import is_table_lookup, round_rows
+from sweep.build.precision.tables import is_table_lookup, round_channels
 from sweep.build.precision.wiring import MOVERS, Wiring
 from sweep.flags.quant import STATIC
 from sweep.flags.recipe import Recipe
@@ -38,6 +37,8 @@ def probes_for(
         coverage = cover(found, follow_names(recipe, draft.model, ready.model))
         nodes = [n for n in found.wiring.nodes if _rounds_anew(found, coverage, recipe, n)]
         probes = [_static(found, coverage, node) for node in nodes]
+        stored = (found.wiring.producers[name] for name in sorted(coverage.stored_only))
+        probes += [_stored_only(found.wiring, node) for node in stored]
         return ready, probes + _tables(found.wiring, recipe, coverage.bits)
     if recipe.precision == "int8_dynamic":
         draft = smooth(draft, recipe, calibration, mul_gain=dynamic.MUL_GAIN).after
@@ -48,13 +49,22 @@ def probes_for(
 
 def _tables(wiring: Wiring, recipe: Recipe, quantized: Collection[str] = ()) -> list[Probe]:
     def rounded(name: str) -> np.ndarray:
-        return np.asarray(np.multiply(*round_rows(values_of(wiring.draft, wiring.stored[name]))))
+        return np.asarray(np.multiply(*round_channels(wiring.draft.values(wiring.stored[name]))))
 
     return [
         Probe(node, constants={0: partial(rounded, node.input[0])})
         for node in chosen_nodes(wiring.draft.model, recipe)
         if is_table_lookup(node, wiring.stored, recipe) and node.output[0] not in quantized
     ]
+
+
+def _stored_only(wiring: Wiring, node: NodeProto) -> Probe:
+    def rounded(at: int) -> np.ndarray:
+        values = wiring.draft.values(wiring.stored[node.input[at]])
+        return np.asarray(np.multiply(*round_channels(values, summed_axes(node, at, values.ndim))))
+
+    inputs = (at for at in (0, 1) if node.input[at] in wiring.stored)
+    return Probe(node, constants={at: partial(rounded, at) for at in inputs})
 
 
 def _rounds_anew(found: Study, coverage: Coverage, recipe: Recipe, node: NodeProto) -> bool:
@@ -102,7 +112,7 @@ def _weighted(wiring: Wiring, recipe: Recipe, node: NodeProto) -> Probe | None:
         return None
 
     def weights() -> np.ndarray:
-        values = values_of(wiring.draft, wiring.stored[kernel.name])
+        values = wiring.draft.values(wiring.stored[kernel.name])
         if recipe.precision == "fp16":
             return values.astype(np.float16)
         return kernel.restored(_rounded(kernel.matrix(values)[0], recipe))
@@ -119,7 +129,7 @@ def _fused(wiring: Wiring, recipe: Recipe, node: NodeProto) -> Probe | None:
     inputs = _FUSED_WEIGHTS[node.op_type]
 
     def weights(name: str) -> np.ndarray:
-        matrix = values_of(wiring.draft, wiring.stored[name]).swapaxes(1, -1)
+        matrix = wiring.draft.values(wiring.stored[name]).swapaxes(1, -1)
         integers, scales = dynamic.round_weights(matrix, recipe)
         return np.asarray((integers * scales[..., None, :]).swapaxes(1, -1))
 

@@ -11,7 +11,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from sweep.build.draft import Draft
 from sweep.build.precision.choice import chosen_nodes
-from sweep.build.precision.prepare import graphs, in_order, values_of
+from sweep.build.precision.prepare import graphs, in_order
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
@@ -71,7 +71,7 @@ class WeightEditor:
         return tensor if usable else None
 
     def values(self, site: Site, index: int) -> np.ndarray:
-        return values_of(self.draft, site.constants[site.input(index)])
+        return self.draft.values(site.constants[site.input(index)])
 
     def is_product(self, site: Site) -> bool:
         """Whether it multiplies the last axis of its first input by a constant matrix."""

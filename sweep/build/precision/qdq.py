@@ -6,6 +6,7 @@ one scale to a bias that two layers share.
 
 import hashlib
 from itertools import count
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,11 +14,12 @@ from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
 
 from sweep.build.precision.coverage import Coverage, operands
 from sweep.build.precision.grids import grid_of
-from sweep.build.precision.layers import Kernel, kernel_of
+from sweep.build.precision.layers import Kernel, kernel_of, summed_axes
 from sweep.build.precision.prepare import drop_unused_weights, graphs
 from sweep.build.precision.ranges import Grid
 from sweep.build.precision.rounding import Rounded
 from sweep.build.precision.study import Study
+from sweep.build.precision.tables import Packed, Use, round_channels
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
 
@@ -27,7 +29,9 @@ _LARGEST_BIAS = 2**30
 _QUANTIZED_ON_LOADING = ("Conv", "ConvTranspose", "Gemm")
 
 
-def write_qdq(study: Study, coverage: Coverage, recipe: Recipe) -> ModelProto:
+def write_qdq(
+    study: Study, coverage: Coverage, recipe: Recipe, packed: dict[Use, Packed]
+) -> ModelProto:
     writer = _Writer(study, coverage, recipe)
     for graph in reversed(graphs(writer.model)):  # Rewriting a graph copies those within it.
         writer.rewrite(graph)
@@ -37,6 +41,7 @@ def write_qdq(study: Study, coverage: Coverage, recipe: Recipe) -> ModelProto:
         writer.model.opset_import.add(domain=_CONTRIB, version=1)
     writer.model.graph.initializer.extend(writer.constants.values())
     drop_unused_weights(writer.model)
+    packed |= writer.packed
     return writer.model
 
 
@@ -58,6 +63,7 @@ class _Writer:
         self.constants: dict[str, onnx.TensorProto] = {}
         old = walk.opsets(self.model).get("", 0) < _FIRST_OPSET_WITH_16_BITS
         self.domain = _CONTRIB if old and 16 in coverage.bits.values() else ""
+        self.packed: dict[Use, Packed] = {}
         self._numbers = count()
         self._nodes: list[NodeProto] = []
         self._on_grid: dict[tuple[str, Grid], str] = {}
@@ -77,6 +83,8 @@ class _Writer:
             elif bits := self.coverage.bits.get(node.output[0]):
                 self._quantize(node, bits)
             else:
+                if node.output[0] in self.coverage.stored_only:
+                    self._store_in_8_bits(node)
                 self._keep_float(node)
         nodes = [NodeProto.FromString(node.SerializeToString()) for node in self._nodes]
         graph.ClearField("node")
@@ -93,6 +101,7 @@ class _Writer:
         assert rounded
         integers, (scale, zero) = self._integers_of(node.input[0], grid), self._parameters(grid)
         weights, scales, zeros = self._parts(kernel.name, *self._steps(kernel, rounded))
+        self.packed[kernel.name, kernel.axis] = Packed((weights, scales, zeros), kernel.axis)
         bias = self.study.drift(node)
         if found := self._bias_after(node, kernel):
             node.output[0], added = found
@@ -134,6 +143,14 @@ class _Writer:
         self._dequantize(self._integers[name, grid], grid, name)
         self._on_grid[name, grid], self._rounded[name] = name, grid
 
+    def _store_in_8_bits(self, node: NodeProto) -> None:
+        """A session folds the Cast and the Mul on loading. It would dequantize on every run."""
+        for at, name in enumerate(node.input[:2]):
+            if (values := self.wiring.constant(name)) is not None:
+                steps, scales = round_channels(values, summed_axes(node, at, values.ndim))
+                cast = self._node("Cast", [self._constant(steps, name)], to=onnx.TensorProto.FLOAT)
+                node.input[at] = self._node("Mul", [cast, self._constant(scales)])
+
     def _keep_float(self, node: NodeProto) -> None:
         """ONNX Runtime quantizes the weights of a layer between DQ and Q. A Clip stops it."""
         if node.op_type in _QUANTIZED_ON_LOADING and (grid := self._rounded.get(node.input[0])):
@@ -172,6 +189,7 @@ class _Writer:
             rounded = rounded.no_finer_than(least if by_channel else least.max())
         steps, scale = self._steps(kernel, rounded)
         node.input[1] = self._stored(kernel.name, steps, scale, kernel.axis)
+        self.packed[kernel.name, kernel.axis] = Packed(tuple(self._nodes[-1].input), kernel.axis)
         if bias is not None:
             scale = np.float32(grid.scale) * (np.tile(scale, repeats) if by_channel else scale)
             steps = np.rint(bias.astype(np.float64) / scale).astype(np.int32)
@@ -211,10 +229,10 @@ class _Writer:
         scale, zero = np.float32(grid.scale), np.array(grid.zero, grid.dtype)
         return self._constant(scale), self._constant(zero)
 
-    def _node(self, kind: str, inputs: list[str], output: str = "", axis: int | None = None) -> str:
+    def _node(self, kind: str, inputs: list[str], output: str = "", **more: Any) -> str:
         name = self._fresh(inputs[0].partition("/sweep_")[0], kind)
         domain = self.domain if kind.endswith("Linear") else ""
-        node = onnx.helper.make_node(kind, inputs, [output or name], name, domain=domain, axis=axis)
+        node = onnx.helper.make_node(kind, inputs, [output or name], name, domain=domain, **more)
         self._nodes.append(node)
         return output or name
 

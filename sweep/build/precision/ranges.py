@@ -1,7 +1,7 @@
 """The range of values that an activation's integers are to cover."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,6 +62,16 @@ class ValueRange:
 
     def span(self, bits: int) -> Range:
         return self.clipped if bits == 8 else self.whole
+
+    def widened(self, growth: Range) -> "ValueRange":
+        """With each end moved out by its factor."""
+        down, up = growth
+        return replace(
+            self,
+            whole=(self.whole[0] * down, self.whole[1] * up),
+            clipped=(self.clipped[0] * down, self.clipped[1] * up),
+            unmasked_low=self.unmasked_low * max(growth),
+        )
 
     @property
     def has_outliers(self) -> bool:

@@ -84,7 +84,7 @@ def _rank(draft: Draft, original: Path, recipe: Recipe, calibration: Calibration
     if reason_to_keep(draft.model):
         return []
     with cache.scratch() as scratch, converting(), refusing("Cannot rank the model's layers"):
-        prepared, recipe = prepare_for(draft, recipe, scratch, read_graph(original))
+        prepared, recipe = prepare_for(draft, recipe, calibration, scratch, read_graph(original))
         ready, probes = probes_for(prepared.after, recipe, calibration, scratch)
         known = set(map(layer_name, walk.all_nodes(prepared.after.model)))
         probes = [probe for probe in probes if layer_name(probe.node) in known]

@@ -3,12 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from sweep.build.bake import Baker
 from sweep.build.draft import Draft
 from sweep.build.exact import LAYER_NORM_OPSET, convert_opset
-from sweep.build.precision.calibration import Calibration, observe
+from sweep.build.precision.calibration import Calibration, agree
 from sweep.build.precision.equalize import equalize
 from sweep.build.precision.masks import SOFT_MASK, soften_masks
 from sweep.build.precision.prepare import in_order, tidy
@@ -17,8 +15,6 @@ from sweep.build.precision.stems import align_channels
 from sweep.errors import ModelError
 from sweep.flags.recipe import Recipe
 from sweep.graph import walk
-
-_ROUNDING = 1e-3
 
 
 def reshape_for_integers(
@@ -90,10 +86,4 @@ def _named_like(before: Draft, after: Draft) -> Draft:
 def _agree(before: Draft, after: Draft, calibration: Calibration) -> bool:
     """ONNX Runtime takes some graphs for a norm that are none."""
     norms = (node for node in walk.all_nodes(after.model) if node.op_type == "LayerNormalization")
-    names, first = {node.output[0] for node in norms}, calibration.first(1)
-    old, new = (dict(observe(each, names, first)) for each in (before, after))
-    return all(
-        old[name].shape == new[name].shape
-        and np.linalg.norm(old[name] - new[name]) <= _ROUNDING * np.linalg.norm(old[name])
-        for name in old.keys() & new.keys()
-    )
+    return agree(before, after, {node.output[0] for node in norms}, calibration)

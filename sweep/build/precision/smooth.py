@@ -15,7 +15,9 @@ from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.products import Site, WeightEditor, as_stored
+from sweep.build.precision.tables import tied_uses
 from sweep.flags.recipe import Recipe
+from sweep.graph import walk
 
 SAMPLES_FOR_PEAKS = 24
 """Scales need only be about right: the ranges are set afterwards."""
@@ -57,8 +59,10 @@ def smooth(
         return Edit(draft, draft, ())
     editor = WeightEditor(draft)
     groups: dict[tuple[int, str], list[Site]] = defaultdict(list)
+    tied = {} if recipe.whole_graph else tied_uses(draft)  # Rescaled, they would be stored twice.
     for site in filter(editor.is_product, editor.chosen(recipe)):
-        groups[id(site.graph), site.input(0)].append(site)
+        if (site.input(1), 1 - walk.attribute(site.node, "transB", 0)) not in tied:
+            groups[id(site.graph), site.input(0)].append(site)
     seen = _measure(draft, {name for _, name in groups}, calibration.first(SAMPLES_FOR_PEAKS))
     count = 0
     for (_, name), sites in groups.items():

@@ -6,6 +6,7 @@ It is cached apart from the variant, so that the variants of a search can share 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,14 +20,15 @@ from sweep.build.draft import Draft
 from sweep.build.precision.calibration import Calibration, observe
 from sweep.build.precision.layers import Kernel
 from sweep.build.precision.moments import Layers, Moments, batches
-from sweep.build.precision.prepare import graphs, values_of
-from sweep.build.precision.ranges import Histogram, ValueRange
+from sweep.build.precision.prepare import graphs
+from sweep.build.precision.ranges import Histogram, Range, ValueRange
 from sweep.build.precision.reshaping import reshape_for_integers
 from sweep.build.precision.rounding import Rounded, round_weights
 from sweep.build.precision.stems import aligns
 from sweep.build.precision.wiring import Wiring
 from sweep.build.source import builder_key
 from sweep.documents import Record, parse, read_json, write_json
+from sweep.errors import ModelError
 from sweep.files import writing
 from sweep.flags.quant import CALIBRATIONS
 from sweep.flags.recipe import Recipe
@@ -38,6 +40,7 @@ _APPLIED_LATER: dict[str, Any] = {
     "keep_16bit": (),
     "outliers_16bit": False,
     "calibration": "",
+    "headroom": True,
     "signed": True,
     "bias_correction": True,
     "embeddings": False,
@@ -48,6 +51,8 @@ _APPLIED_LATER: dict[str, Any] = {
 class _Findings(Record):
     extents: dict[str, dict[str, ValueRange]]
     """By calibration method."""
+    growth: dict[str, Range]
+    """The factors by which louder inputs move the two ends of a range."""
     notes: tuple[str, ...]
 
 
@@ -83,9 +88,15 @@ def study(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path)
     folder = cache.entry("study", key, partial(_write, draft, general, calibration, scratch))
     found = parse(_Findings, read_json(folder / _FINDINGS), folder)
     wiring = Wiring(Draft.read(folder / _MODEL, draft.op_libraries))
-    return Study(
-        wiring, found.extents[recipe.calibration], found.notes, folder, recipe.bias_correction
-    )
+    extents, notes = found.extents[recipe.calibration], found.notes
+    if recipe.headroom and found.growth:
+        extents |= {name: extents[name].widened(by) for name, by in found.growth.items()}
+        most = max(map(max, found.growth.values()))
+        notes += (
+            f"{len(calibration.files)} samples calibrate, so ranges have room for inputs "
+            f"{most:.2g} times as large. More samples give finer steps.",
+        )
+    return Study(wiring, extents, notes, folder, recipe.bias_correction)
 
 
 def _write(
@@ -112,7 +123,25 @@ def _write(
         method: {name: found.extent(method) for name, found in histograms.items()}
         for method in CALIBRATIONS
     }
-    write_json(folder / _FINDINGS, _Findings(extents=extents, notes=notes))
+    growth = _growth(wiring.draft, histograms, calibration)
+    write_json(folder / _FINDINGS, _Findings(extents=extents, growth=growth, notes=notes))
+
+
+def _growth(
+    draft: Draft, seen: Mapping[str, Histogram], calibration: Calibration
+) -> dict[str, Range]:
+    """It is measured, since what follows a norm or a Sigmoid needs no room."""
+    if (louder := calibration.louder()) is None:
+        return {}
+    growth: dict[str, Range] = {}
+    with suppress(ModelError):  # Then the model takes no such inputs.
+        for name, array in observe(draft, seen, louder):
+            finite = array[np.isfinite(array)]
+            down, up = growth.get(name, (1.0, 1.0))
+            down = max(down, float(finite.min(initial=0)) / (seen[name].low or -np.inf))
+            up = max(up, float(finite.max(initial=0)) / (seen[name].high or np.inf))
+            growth[name] = min(down, louder.gain), min(up, louder.gain)
+    return growth
 
 
 def _digest(draft: Draft) -> str:
@@ -130,7 +159,7 @@ def _round(
     wiring: Wiring, layers: Layers, moments: Moments, recipe: Recipe
 ) -> Iterator[tuple[Kernel | str, dict[str, np.ndarray]]]:
     for kernel, nodes in layers.items():
-        matrix = kernel.matrix(values_of(wiring.draft, wiring.stored[kernel.name]))
+        matrix = kernel.matrix(wiring.draft.values(wiring.stored[kernel.name]))
         if not np.isfinite(matrix).all():
             continue
         pairs = kernel.pairs if recipe.reduce_range else kernel.pairs[:, :0]

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from sweep.build.draft import Draft
-from sweep.build.precision.prepare import graphs, values_of, weights
+from sweep.build.precision.prepare import graphs, weights
 from sweep.graph import walk
 from sweep.graph.operators import RESHAPES
 
@@ -43,7 +43,7 @@ class Wiring:
         tensor = self.stored.get(name)
         if tensor is None or tensor.data_type != TensorProto.FLOAT:
             return None
-        return values_of(self.draft, tensor)
+        return self.draft.values(tensor)
 
     def sole_reader(self, name: str) -> NodeProto | None:
         """The one node that needs the values of a computed tensor, if it is in the same graph."""

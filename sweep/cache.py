@@ -1,9 +1,14 @@
-"""A size-capped cache of folders, keyed by content, flags and versions."""
+"""A size-capped cache of folders, keyed by content, flags and versions.
+
+It holds users' samples, so only its owner can read it. Its folder may be one that holds other
+files too: an entry is known by its manifest, and a scratch folder by its name.
+"""
 
 import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import time
 import uuid
@@ -50,10 +55,23 @@ def lookup(kind: str, name: str) -> Path | None:
 
 def _is_whole(folder: Path) -> bool:
     try:
-        manifest = json.loads((folder / _MANIFEST).read_text(encoding="utf-8"))
-        return bool(manifest == _checksums(folder))
-    except (OSError, ValueError):
+        return _manifest(folder) == _checksums(folder)
+    except OSError:
         return False
+
+
+def _manifest(folder: Path) -> dict[str, int] | None:
+    with suppress(OSError, ValueError):
+        found = json.loads((folder / _MANIFEST).read_text(encoding="utf-8"))
+        if isinstance(found, dict) and all(type(crc) is int for crc in found.values()):
+            return found
+    return None
+
+
+def _is_entry(folder: Path) -> bool:
+    """Whole or damaged, it holds no file but those that sweep put there."""
+    listed = None if folder.is_symlink() else _manifest(folder)
+    return listed is not None and {folder / name for name in listed} >= set(_files(folder))
 
 
 def entry(kind: str, name: str, make: Callable[[Path], object]) -> Path:
@@ -67,10 +85,12 @@ def entry(kind: str, name: str, make: Callable[[Path], object]) -> Path:
     with scratch() as parent:
         draft = parent / "entry"
         with writing(root()):
-            draft.mkdir()
+            draft.mkdir(_private_mode())
         make(draft)
         with writing(root()):
             (draft / _MANIFEST).write_text(json.dumps(_checksums(draft)), encoding="utf-8")
+            for file in _files(draft):
+                file.chmod(0o600)
             folder.parent.mkdir(exist_ok=True)
             if not lookup(kind, name):  # Another process may have been faster.
                 shutil.rmtree(folder, ignore_errors=True)
@@ -84,12 +104,12 @@ def _entry_of(path: Path) -> Path | None:
 
 
 def holds(path: Path) -> bool:
-    return _entry_of(path) is not None
+    return (folder := _entry_of(path)) is not None and _is_entry(folder)
 
 
 def discard(path: Path) -> None:
     """Drop the entry that holds this file, if one does, so that it is made afresh."""
-    if folder := _entry_of(path):
+    if (folder := _entry_of(path)) and _is_entry(folder):
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -110,14 +130,42 @@ def was_lost(error: BaseException) -> bool:
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A temporary folder on the cache's disk."""
-    # Not mkdtemp: on Windows its owner-only permissions would follow what moves out of it.
-    folder = root() / "scratch" / uuid.uuid4().hex[:12]
+    folder = _new_scratch()
     with writing(folder.parent):
-        folder.mkdir(parents=True)
+        folder.mkdir(_private_mode(), parents=True)
     try:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _new_scratch() -> Path:
+    return root() / "scratch" / f"sweep-{uuid.uuid4().hex[:12]}"
+
+
+def _is_scratch(folder: Path) -> bool:
+    """Digits alone could be anyone's name, so such a folder must hold what only sweep's do."""
+    if re.fullmatch("[0-9a-f]{12}", folder.name):
+        return [each.name for each in folder.glob("*")] in ([_IN_USE], ["entry"])
+    return re.fullmatch("sweep-[0-9a-f]{12}", folder.name) is not None
+
+
+def _private_mode() -> int:
+    """A Windows profile is private as it is, and the mode would shut out a user's own plain
+    sessions from what an elevated one has made."""
+    return 0o777 if os.name == "nt" and root().is_relative_to(Path.home()) else 0o700
+
+
+@contextmanager
+def within_cap() -> Iterator[None]:
+    """As `in_use`, for a whole command: however that ends, the cap is applied."""
+    limit_bytes()
+    try:
+        with in_use():
+            yield
+    finally:
+        with suppress(MachineError):
+            prune()
 
 
 @contextmanager
@@ -137,16 +185,21 @@ def prune() -> int:
     """Drop the least recently used entries beyond the cap. Returns the bytes freed."""
     room, freed = limit_bytes(), 0
     with _pruning():
-        needed_since = min(map(_in_use_since, root().glob("scratch/*")), default=math.inf)
-        for folder in root().glob("scratch/*"):
+        scratches = list(filter(_is_scratch, root().glob("scratch/*")))
+        needed_since = min(map(_in_use_since, scratches), default=math.inf)
+        for folder in scratches:
             if _used_at(folder) < min(needed_since, time.time() - _ABANDONED_AFTER_S):
                 shutil.rmtree(folder, ignore_errors=True)
-        for folder in sorted(root().glob("entries/*"), key=_used_at, reverse=True):
+        entries = filter(_is_entry, root().glob("entries/*"))
+        for folder in sorted(entries, key=_used_at, reverse=True):
             with suppress(OSError):  # Another process may discard it meanwhile.
+                folder.chmod(0o700)
                 size = sum(file.stat().st_size for file in _files(folder))
                 room -= size
                 if room < 0 and _used_at(folder) < needed_since:
-                    shutil.rmtree(folder)
+                    # Moved first, since half an entry might have no manifest to show whose it is.
+                    (trash := _new_scratch()).parent.mkdir(exist_ok=True)
+                    shutil.rmtree(folder.rename(trash))
                     freed += size
     return freed
 

@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -79,6 +79,30 @@ def replace(source: Path, destination: Path) -> None:
             if os.name != "nt" or not tries_left:
                 raise
             time.sleep(0.1)
+
+
+@contextmanager
+def beside(path: Path) -> Iterator[Path]:
+    """A temporary folder from which files can be renamed to `path`."""
+    # Not mkdtemp: its owner-only permissions would follow what moves out of it.
+    folder = path.with_name(f".sweep-{uuid.uuid4().hex[:12]}")
+    with writing(path):
+        folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_files(root: Path, files: Iterable[Path]) -> None:
+    """Delete these files below `root`, and the folders that this empties. Follows no link."""
+    for file in files:
+        with suppress(OSError):  # It is gone or in use, or its folder holds more.
+            inside = file.relative_to(root)
+            if file.resolve() == root.resolve() / inside:
+                file.unlink()
+                for folder in inside.parents[:-1]:
+                    (root / folder).rmdir()
 
 
 def require_space(folder: Path, needed_bytes: int) -> None:

@@ -1,8 +1,6 @@
 """`sweep.optimize`: apply flags to a model, check its outputs, and write it."""
 
 import os
-import shutil
-import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +10,11 @@ from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import check_optim
 from sweep.analysis.fidelity import Conversion, Fidelity, verify
 from sweep.analysis.optimization import LimitMissed, Optimized, Preview
-from sweep.build.draft import Draft, data_file
+from sweep.build.output import input_files, require_model_destination, write_model
 from sweep.build.variant import Variant
 from sweep.check.accuracy.limits import parse_limits
 from sweep.errors import ModelError, SweepError
-from sweep.files import replace, safe_name, writing
+from sweep.files import safe_name
 from sweep.flags.parse import changes_graph, combine, parse_flags
 from sweep.flags.registry import GRAPH_FLAGS, OFF, PINNED
 from sweep.flags.settings import session_settings
@@ -60,8 +58,9 @@ def optimize(
     limits = parse_limits(accuracy or ())
     file = fetch(os.fspath(model))
     destination = Path(output) if output else _default_output(os.fspath(model), file.path)
-    named = [Path(p) for p in (inputs, samples, preprocessor) if isinstance(p, str | os.PathLike)]
-    require_apart(destination, [*model_files(file.path), *named])
+    metrics = [limit.function.file for limit in limits if limit.function]
+    read = input_files([file.path], [file.source, inputs, samples, preprocessor, *metrics])
+    require_model_destination(destination, read, named=bool(output))
     graph, dims = read_graph(file.path), one_size(dims)
     require_axes(dims, [open_axes(graph)])
     if traits(graph).precompiled:
@@ -72,7 +71,7 @@ def optimize(
     risks = _risks(file.path, device.name if device else None, dims)
     chosen = _with_defaults(asked, device or CPU, risks)
     is_static = bool(dims) or PINNED in chosen or (device or CPU).needs_static_shapes
-    with cache.in_use(), user_workers():
+    with cache.within_cap(), user_workers():
         source = snapshot(file.path)
         timed, stored = load_samples(
             read_graph(source.path),
@@ -92,8 +91,9 @@ def optimize(
         result = _result(order, variant, fidelity, file.path, destination, risky)
         if limits and not (result.accuracy and result.accuracy.meets):
             raise LimitMissed(result.replace(written=False))
-        _write(variant.path, destination, external_data=len(model_files(source.path)) > 1)
-    return result
+        external = len(model_files(source.path)) > 1
+        notes = write_model(variant.path, destination, external_data=external)
+    return result.replace(notes=(*result.notes, *notes))
 
 
 def preview(
@@ -194,36 +194,3 @@ def _default_output(source: str, path: Path) -> Path:
     if first.source == str(path):
         return path.with_name(f"{path.stem}_opt.onnx")
     return Path(f"{safe_name(first.name.lower())}_opt.onnx")
-
-
-def require_apart(output: Path, sources: Sequence[Path]) -> None:
-    """By identity, not by name: links and letter case give a file many names."""
-    with writing(output):
-        if output.is_dir() or not output.name:
-            raise SweepError(f"{output} is a folder. Give -o a file name, such as out.onnx.")
-        for file in (output, data_file(output)):
-            for source in sources:
-                if file.exists() and source.exists() and file.samefile(source):
-                    raise SweepError(
-                        f"Writing {file} would overwrite the input. Choose another -o."
-                    )
-
-
-def _write(built: Path, output: Path, *, external_data: bool) -> None:
-    """Whole or not at all: the files are made beside the output, and then moved."""
-    with writing(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        # Not mkdtemp: on Windows its owner-only permissions would follow what moves out of it.
-        folder = output.with_name(f".sweep-{uuid.uuid4().hex[:12]}")
-        folder.mkdir()
-        try:
-            draft = folder / output.name
-            if external_data or len(model_files(built)) > 1:
-                Draft.read(built).save(draft, external_data=True)
-            else:
-                shutil.copyfile(built, draft)
-            if data_file(draft).exists():
-                replace(data_file(draft), data_file(output))
-            replace(draft, output)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)

@@ -3,6 +3,8 @@
 import functools
 import json
 import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +12,40 @@ import jinja2
 
 from sweep import cache
 from sweep.cell.champion import Winner
-from sweep.cell.readme import facts, rebuild_command
+from sweep.cell.readme import (
+    facts,
+    plain_flag,
+    plain_value,
+    rebuild_command,
+    unmet_limit,
+    without_folders,
+)
 from sweep.cell.records import rounded
 from sweep.cell.task import CellTask
 from sweep.check.candidate import Candidate
 from sweep.check.setup import Setup, is_pinned
+from sweep.errors import ModelError
 from sweep.files import write_atomic, writing
 from sweep.flags.parse import combine
 from sweep.flags.recipe import spelled_out
 from sweep.flags.registry import PINNED
 from sweep.flags.settings import with_settings
 from sweep.graph.hashing import content_hash
+from sweep.graph.load import read_graph
+from sweep.models.inputs import make_inputs
 from sweep.models.snapshot import copy_model
+from sweep.results.champions import (
+    CHAMPIONS_FOLDER,
+    MODEL_FOLDER,
+    SETTINGS_FILE,
+    make_room,
+    write_checksums,
+)
 from sweep.results.records import Champion
 from sweep.targets.cpu import processor_features
 from sweep.worker.job import CPU_PROVIDER, Job
 
-CHAMPIONS_FOLDER = "champions"
-MODEL_FOLDER = "model"
+_SEED = 60_221  # Not a common one, from which a user's own samples might have been drawn.
 _SNIPPETS = ("run.py", "Run.cs", "run.cpp", "README.md")
 
 
@@ -35,6 +53,7 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
     """Write the champion's folder, and return its record."""
     candidate = winner.candidate
     folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + ("" if winner.exact else ".inexact"))
+    make_room(folder)
     model = copy_model(candidate.portable.model, folder / MODEL_FOLDER)
     flags = combine(setup.baseline_flags, candidate.hypothesis.flags)
     champion = Champion(
@@ -55,12 +74,46 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
         emulated=candidate.facts.emulated,
     )
     settings = _settings(setup, candidate, champion, model.relative_to(folder).as_posix())
-    write_atomic(folder / "settings.json", json.dumps(settings, indent=2) + "\n")
-    with writing(folder):
-        shutil.copyfile(setup.model.inputs_file, folder / "inputs.npz")
-    about = {"facts": facts(setup, champion), "rebuild": rebuild_command(task, setup, champion)}
-    _write_snippets(folder, settings | about | {"baseline_session": _baseline_session(setup)})
+    for key in ("notes", "accuracy", "versions"):
+        settings[key] = without_folders(settings[key], task)
+    write_atomic(folder / SETTINGS_FILE, json.dumps(settings, indent=2) + "\n")
+    _copy_libraries(candidate.portable.op_libraries, folder)
+    _write_inputs(setup, folder / "inputs.npz")
+    about = {
+        "facts": facts(task, setup, champion),
+        "unmet": unmet_limit(task, setup, champion),
+        "rebuild": rebuild_command(task, setup, champion),
+        "inputs": {name: list(shape) for name, shape in setup.model.inputs.shapes.items()},
+        "baseline_session": _baseline_session(setup),
+    }
+    _write_snippets(folder, settings | about)
+    write_checksums(folder)
     return champion
+
+
+def _write_inputs(setup: Setup, file: Path) -> None:
+    """Generated values of the timed shapes, where there can be any. Never the user's own."""
+    graph, timed = read_graph(setup.model.path), setup.model.inputs
+    for value in graph.graph.input:
+        if value.name in timed.shapes and not value.type.tensor_type.HasField("shape"):
+            value.type.tensor_type.shape.SetInParent()
+            for size in timed.shapes[value.name]:
+                value.type.tensor_type.shape.dim.add(dim_value=size)
+    with suppress(ModelError):
+        if (generated := make_inputs(graph, timed.dims, seed=_SEED)).shapes == timed.shapes:
+            generated.save(file)
+
+
+def _copy_libraries(libraries: Sequence[str], folder: Path) -> None:
+    for library, place in zip(libraries, _library_places(libraries), strict=True):
+        with writing(folder / place):
+            (folder / place).parent.mkdir(parents=True)
+            shutil.copyfile(library, folder / place)
+
+
+def _library_places(libraries: Sequence[str]) -> list[str]:
+    """A folder each, since two may share a name."""
+    return [f"lib/{number}/{Path(file).name}" for number, file in enumerate(libraries, 1)]
 
 
 def _write_snippets(folder: Path, settings: dict[str, Any]) -> None:
@@ -91,15 +144,15 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
         "context": _context(candidate),
         "pinned_shapes": setup.model.inputs.shapes if pinned else None,
         "target": champion.target,
-        "flags": champion.flags,
-        "baseline_flags": setup.baseline_flags,
-        "session": {**_session(job), "op_libraries": job.op_libraries},
+        "flags": list(map(plain_flag, champion.flags)),
+        "baseline_flags": list(map(plain_flag, setup.baseline_flags)),
+        "session": {**_session(job), "op_libraries": _library_places(job.op_libraries)},
         "provider": {
             "name": job.provider,
             "is_default": job.provider == CPU_PROVIDER,
-            "plugin": job.plugin,
+            "plugin": job.plugin and Path(job.plugin).name,
             "device": setup.target.device,
-            "options": dict(candidate.job.provider_options),
+            "options": _plain(candidate.job.provider_options),
         },
         "device": device.name,
         "versions": device.versions,
@@ -126,14 +179,18 @@ def _session(asked: Job) -> dict[str, Any]:
     return {
         "graph_optimization_level": asked.opt_level,
         "intra_op_num_threads": asked.threads or 0,
-        "config": {**asked.config, **(held_off if asked.disabled else {})},
+        "config": {**_plain(asked.config), **(held_off if asked.disabled else {})},
         "enable_mem_pattern": asked.mem_pattern,
         "enable_cpu_mem_arena": asked.mem_arena,
-        "run_options": dict(asked.run_options),
+        "run_options": _plain(asked.run_options),
         "io_binding": asked.io_binding,
     }
 
 
+def _plain(options: Mapping[str, str]) -> dict[str, str]:
+    return {key: plain_value(value) for key, value in options.items()}
+
+
 def _baseline_session(setup: Setup) -> dict[str, Any]:
     job = with_settings(setup.connection.job(setup.model.path), setup.baseline_flags, setup.target)
-    return _session(job) | {"provider_options": dict(job.provider_options)}
+    return _session(job) | {"provider_options": _plain(job.provider_options)}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sweep.workspace import Workspace
 
 _REPORT = "sweep-self-test.json"
+_OPENING = rb'\{\s*"format": \d+,\s*"(host|sweep_version)": '
 
 
 def command(
@@ -32,10 +33,13 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Show each target as real, emulated or absent, and what would disturb a sweep."""
+    from sweep.destinations import require_own
     from sweep.documents import write_json
     from sweep.targets.setup import diagnose
     from sweep.workspace import Workspace
 
+    if output:
+        require_own(output, _OPENING)
     if self_test:
         raise typer.Exit(_self_test(Workspace.at(workspace), output, as_json))
     found = diagnose(Workspace.at(workspace))

@@ -26,6 +26,7 @@ app = group("List, compare, export, import and merge runs.")
 RunArgument = Annotated[
     str | None, typer.Argument(metavar="[RUN]", help="An id, its start, or a path.")
 ]
+_EXPORT_OPENING = rb'run,started,model,|\[\s+\{\s+"run": .*"started": |\[\]\s*$|\| run \| model \|'
 _FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown"}
 
 
@@ -103,12 +104,13 @@ def export(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write one row a trial, of one run or by default of all."""
+    from sweep.destinations import require_own
     from sweep.files import write_atomic
     from sweep.report.history import warn
     from sweep.report.markdown import trial_rows
     from sweep.report.text import printable
     from sweep.results import tables
-    from sweep.results.history import find_run, read_each, refuse_stored, trial_table
+    from sweep.results.history import find_run, read_each, trial_table
     from sweep.results.store import read_results, run_folders
 
     kind = kind or _FORMATS.get(out.suffix.lower() if out else "", "csv")
@@ -124,7 +126,7 @@ def export(
         rows = tables.to_rows(table)
         text = json.dumps(rows, indent=2) + "\n" if kind == "json" else trial_rows(rows)
     if out:
-        refuse_stored(out)
+        require_own(out, _EXPORT_OPENING)
         write_atomic(out, text)
     else:
         print(printable(text), end="")

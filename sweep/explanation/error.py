@@ -7,8 +7,8 @@ from pathlib import Path
 
 from onnx import GraphProto
 
-from sweep import cache
-from sweep.build.draft import Draft
+from sweep import cache, files
+from sweep.build.output import write_model
 from sweep.build.variant import Variant
 from sweep.check.blame import blame
 from sweep.check.candidate import Rejection
@@ -22,11 +22,11 @@ from sweep.check.reference import spelled
 from sweep.check.rows import Outputs
 from sweep.check.setup import Setup
 from sweep.check.status import Status
+from sweep.destinations import remember
 from sweep.explanation.bisection import Parting, smallest_piece
 from sweep.explanation.pieces import Pair, PieceResult, Side
 from sweep.explanation.records import Divergence
 from sweep.explanation.subject import label, working_copy
-from sweep.files import writing
 from sweep.flags.parse import is_lossy
 from sweep.flags.recipe import recipe_of
 from sweep.graph.cut import constant_names, needed_for
@@ -190,10 +190,12 @@ def _write(pair: Pair, outcome: PieceResult, fault: Fault, output: Path) -> tupl
     models = {output: ours} | ({} if fault.suspect.source in _SESSIONS else {original: theirs})
     right = pair.inspector.inspect(theirs).outputs[0]
     arrays = {inputs: npz.load_saved(ours.inputs), expected: right}
-    with writing(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        for path, job in models.items():
-            Draft.read(job.model).save(path)
-        for path, values in arrays.items():
-            npz.save_plainly(values, path)
+    for path, job in models.items():
+        write_model(job.model, path)
+    for path, values in arrays.items():
+        with files.beside(path) as folder, files.writing(path):
+            (draft := folder / path.name).touch(0o600)  # They come from the user's samples.
+            npz.save_plainly(values, draft)
+            remember(draft)
+            files.replace(draft, path)
     return tuple(map(str, (*models, *arrays)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sweep import cache
 from sweep.errors import ModelError
-from sweep.files import require_space, writing
+from sweep.files import beside, replace, require_space, writing
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import model_files
 
@@ -64,20 +64,9 @@ def model_bytes(path: Path) -> int:
 
 
 def copy_model(model: Path, folder: Path) -> Path:
-    """Copy a model with its external data. What lies in our cache never changes, and is linked."""
-    shutil.rmtree(folder, ignore_errors=True)
+    """Copy a model with its external data. Never a link: an edit to one would change both."""
     for file in model_files(model):
         copy = folder / file.relative_to(model.parent)
-        with writing(copy):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if not (cache.holds(file) and _linked(file, copy)):
-                shutil.copyfile(file, copy)
+        with beside(copy) as aside, writing(copy):
+            replace(shutil.copyfile(file, aside / copy.name), copy)
     return folder / model.name
-
-
-def _linked(file: Path, copy: Path) -> bool:
-    try:
-        os.link(file, copy)
-    except OSError:
-        return False
-    return True

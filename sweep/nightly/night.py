@@ -1,13 +1,9 @@
 """The unattended run."""
 
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from functools import cache
 
-from sweep.cell.export import CHAMPIONS_FOLDER, MODEL_FOLDER
 from sweep.cell.task import CellResult, CellTask
 from sweep.files import write_atomic, writing
 from sweep.nightly.alarms import find_alarms, with_untold
@@ -21,19 +17,15 @@ from sweep.nightly.history import (
     to_ship,
 )
 from sweep.nightly.inquiry import Inquiry
+from sweep.nightly.pruning import JUNIT_FILE, SUMMARY_FILE, prune_old_nights
 from sweep.nightly.standards import Standards, read_standards
-from sweep.report.html import REPORT_FILE
 from sweep.report.junit import junit
 from sweep.report.markdown import summary
 from sweep.report.progress import Progress
 from sweep.results.records import Results
-from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER, run_folders
 from sweep.runner.loop import execute
 from sweep.runner.request import Request, make_order
 from sweep.workspace import Workspace
-
-SUMMARY_FILE = "summary.md"
-JUNIT_FILE = "junit.xml"
 
 
 def nightly(request: Request, workspace: Workspace, progress: Progress, keep_days: int) -> Results:
@@ -42,21 +34,23 @@ def nightly(request: Request, workspace: Workspace, progress: Progress, keep_day
     standards = Standards(workspace, order.catalog, progress.say)
 
     @cache
-    def history() -> History:
+    def histories() -> dict[str | None, History]:
         """Read once the machine is ours: the sweep that we waited for may have been a night."""
-        return read_histories(nightly_runs(workspace, progress.say))[order.catalog]
+        return read_histories(nightly_runs(workspace, progress.say))
 
     def arrange(tasks: Sequence[CellTask]) -> list[CellTask]:
-        prune_old_nights(workspace, keep_days)
-        return rotate(tasks, history().nights)
+        swept = [n[0].cell.source for h in histories().values() for n in h.nights.values() if n]
+        prune_old_nights(workspace, keep_days, [*swept, *(task.source for task in order.tasks)])
+        return rotate(tasks, histories()[order.catalog].nights)
 
     def review(task: CellTask, result: CellResult, run_id: str) -> CellResult:
         tonight = Night(run_id, result.cell, result.trials, to_ship(result.champions))
-        earlier = history().nights[task.key]
+        history = histories()[order.catalog]
+        earlier = history.nights[task.key]
         standard = standards.for_night(tonight, earlier)
         inquiry = Inquiry(task, tonight, workspace, progress)
         found = find_alarms(inquiry, standard, earlier)
-        alarms = with_untold(found, history().untold[task.key], run_id)
+        alarms = with_untold(found, history.untold[task.key], run_id)
         if alarms:
             write_atomic(workspace.results / run_id / UNTOLD_FILE, "")
         return result.replace(alarms=alarms)
@@ -68,15 +62,3 @@ def nightly(request: Request, workspace: Workspace, progress: Progress, keep_day
     with writing(folder):
         (folder / UNTOLD_FILE).unlink(missing_ok=True)
     return results
-
-
-def prune_old_nights(workspace: Workspace, keep_days: int) -> None:
-    """Drop the bulk of old nights. Their results stay, and runs made by hand stay whole."""
-    oldest = f"{datetime.now(UTC) - timedelta(days=keep_days):%Y%m%d-%H%M%S}"
-    for folder in run_folders(workspace):
-        if folder.name < oldest and (folder / JUNIT_FILE).is_file():
-            models = folder.glob(f"{CHAMPIONS_FOLDER}/*/{MODEL_FOLDER}")
-            for bulk in (folder / SAMPLES_FOLDER, folder / LOGS_FOLDER, *models):
-                shutil.rmtree(bulk, ignore_errors=True)
-            with suppress(OSError):  # `sweep report` writes it again.
-                (folder / REPORT_FILE).unlink()

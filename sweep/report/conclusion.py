@@ -1,13 +1,15 @@
 """What the terminal ends with, and what the report and the summary open with."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
+from dataclasses import replace
+from pathlib import Path, PurePath
 
 from sweep.report.accuracy import accuracy_text
 from sweep.report.answer import REFERENCES, CellView, cell_views, threshold_of
 from sweep.report.gain import size_text, speed_up
 from sweep.report.shipping import Answer, Line, answers
 from sweep.report.text import duration
+from sweep.results.champions import CHAMPIONS_FOLDER, is_pruned
 from sweep.results.digest import FAULTS
 from sweep.results.records import BASELINE, Results, Status, Trial
 from sweep.stats import Verdict
@@ -21,9 +23,12 @@ def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
     return answers(views, run_folder, threshold_of(results))
 
 
-def for_every_model(results: Results, run_folder: PurePath) -> list[Answer]:
-    """The conclusions, then why the other models have none."""
+def for_every_model(
+    results: Results, run_folder: PurePath, stored: Path | None = None
+) -> list[Answer]:
+    """The conclusions, then why the other models have none. `stored` is where the run lies."""
     found, views = conclusions(results, run_folder), cell_views(results)
+    found = [_as_stored(answer, stored) for answer in found] if stored else found
     answered = {answer.model for answer in found}
     others = dict.fromkeys(
         v.cell.model for v in views if not {v.cell.model, v.cell.family} & answered
@@ -31,6 +36,12 @@ def for_every_model(results: Results, run_folder: PurePath) -> list[Answer]:
     return found + [
         _undecided(model, [view for view in views if view.cell.model == model]) for model in others
     ]
+
+
+def _as_stored(answer: Answer, stored: Path) -> Answer:
+    if answer.folder and is_pruned(stored / CHAMPIONS_FOLDER / PurePath(answer.folder).name):
+        return replace(answer, advice="its model was pruned; this folder's README rebuilds it")
+    return answer
 
 
 def _undecided(model: str, views: Sequence[CellView]) -> Answer:

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from pydantic import BaseModel
 
+from sweep.destinations import require_own
 from sweep.documents import parse, read_json
 from sweep.errors import SweepError
 from sweep.files import safe_name, write_atomic
@@ -20,13 +21,14 @@ from sweep.report.html_sizes import by_size
 from sweep.report.html_tradeoff import speed_against_accuracy
 from sweep.report.text import change, change_parts, duration, printable
 from sweep.results.digest import digest_of, read_digest
-from sweep.results.history import read_each, refuse_stored
+from sweep.results.history import read_each
 from sweep.results.records import Results
 from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders
 from sweep.results.trends import trends
 from sweep.workspace import Workspace
 
 REPORT_FILE = "report.html"
+REPORT_OPENING = rb"\s*<!doctype html>.*<title>sweep \S+</title>"
 TREND_RUNS = 400
 
 
@@ -39,7 +41,7 @@ def write_report(folder: Path, workspace: Workspace | None = None, out: Path | N
     results = read_results(folder)
     home = folder if folder.is_dir() else folder.parent
     out = out or (home / REPORT_FILE if folder.is_dir() else folder.with_suffix(".html"))
-    refuse_stored(out)
+    require_own(out, REPORT_OPENING)
     if workspace is None and home.resolve().parent.name == "results":
         workspace = Workspace(home.resolve().parents[1])
     write_atomic(out, _template().render(_content(results, home, workspace)))
@@ -96,7 +98,9 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
         "results": results,
         "views": views,
         "answer": answer,
-        "answers": for_every_model(results, PurePosixPath(*folder.resolve().parts[1:][-2:])),
+        "answers": for_every_model(
+            results, PurePosixPath(*folder.resolve().parts[1:][-2:]), folder
+        ),
         "comparing": comparing,
         "trade_offs": [(trade, speed_against_accuracy(trade)) for trade in trades],
         "across_targets": {} if comparing else choices.across_targets(views),

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sweep.report.answer import (
@@ -56,7 +56,7 @@ def trial_rows(rows: Iterable[Mapping[str, Any]]) -> str:
     return "\n".join(table((*header, "reason"), cells)) + "\n"
 
 
-def summary(results: Results) -> str:
+def summary(results: Results, stored: Path | None = None) -> str:
     """Short enough for the morning; `report.html` has the rest."""
     views, run = cell_views(results), results.run
     urgent = concerns(views)
@@ -66,7 +66,7 @@ def summary(results: Results) -> str:
     lines = [
         f"# Sweep {escape(run.id)}: {state}",
         *_section("Attention", [_concern(concern) for concern in urgent if concern.leads]),
-        *_answers(for_every_model(results, PurePosixPath("results", run.id))),
+        *_answers(for_every_model(results, PurePosixPath("results", run.id), stored)),
         "",
         escape(headline(views)) + ("" if run.complete else " **The run did not finish.**"),
         *_section("Problems", [_concern(concern) for concern in urgent if not concern.leads]),

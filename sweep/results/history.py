@@ -67,15 +67,6 @@ def find_pair(workspace: Workspace, before: str | None, after: str | None) -> tu
     return folders[-2], folders[-1]
 
 
-def refuse_stored(out: Path) -> None:
-    """An export or a report must not take the place of what it was made from."""
-    if out.is_dir():
-        raise SweepError(f"{out} is a folder. Name a file.")
-    stored = out.name.lower() == RESULTS_FILE or out.resolve().parent.name == "ep_knowledge"
-    if stored and out.exists():
-        raise SweepError(f"{out} holds results or knowledge. Choose another name.")
-
-
 def read_each(
     folders: Iterable[Path], read: Callable[[Path], T], damaged: list[str]
 ) -> Iterator[T]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sweep.errors import SweepError
-from sweep.files import safe_name, writing
+from sweep.files import beside, replace, safe_name, writing
 from sweep.results.records import Results, Run
 from sweep.results.store import (
     LOGS_FOLDER,
@@ -86,19 +86,20 @@ def _missing_shards(runs: Sequence[Run]) -> list[str]:
 
 def _store(workspace: Workspace, results: Results, sources: Iterable[Path]) -> Path:
     folder = workspace.results / safe_name(results.run.id)
-    if (folder / RESULTS_FILE).exists():
-        if read_results(folder) != results:
-            raise SweepError(f"{folder} already holds another run of this id. Move it away first.")
+    if folder.exists():
+        if not (folder / RESULTS_FILE).exists() or read_results(folder) != results:
+            raise SweepError(f"{folder} already holds another run, or other files. Move it away.")
         return folder
-    taken: set[Path] = set()
-    for number, source in enumerate(sources, 1):
-        for file, relative in _belongings(source, results):
-            place = Path(f"shard-{number}") / relative if relative in taken else relative
-            taken.add(relative)
-            with writing(folder / place):
-                (folder / place).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, folder / place)
-    write_results(folder, results)  # Last, so that a run is listed only once it is whole.
+    with beside(folder) as aside, writing(folder):  # A run is listed only once it is whole.
+        draft, taken = aside / "run", set()
+        for number, source in enumerate(sources, 1):
+            for file, relative in _belongings(source, results):
+                place = draft / (f"shard-{number}" if relative in taken else "") / relative
+                taken.add(relative)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, place)  # With its mode: what was private stays so.
+        write_results(draft, results)
+        replace(draft, folder)
     return folder
 
 

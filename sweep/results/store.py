@@ -1,12 +1,12 @@
 """Run folders and their `results.json`."""
 
 import secrets
-import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sweep.documents import STORED, parse, read_versioned, write_json
 from sweep.errors import SweepError
+from sweep.files import remove_files
 from sweep.results.records import FORMAT, Results
 from sweep.workspace import Workspace
 
@@ -14,6 +14,7 @@ RESULTS_FILE = "results.json"
 SAMPLES_FOLDER = "samples"
 LOGS_FOLDER = "logs"
 PENDING_FOLDER = "pending"
+_PENDING_FILES = f"{PENDING_FOLDER}/{'[0-9]' * 6}.json"
 
 
 def new_run_id() -> str:
@@ -50,7 +51,7 @@ def _read(file: Path) -> Results:
 
 def _pending(folder: Path) -> list[Results]:
     found = []
-    for file in sorted(folder.glob(f"{PENDING_FOLDER}/*.json")):
+    for file in sorted(folder.glob(_PENDING_FILES)):
         try:
             found.append(_read(file))
         except SweepError:
@@ -61,7 +62,7 @@ def _pending(folder: Path) -> list[Results]:
 
 def write_results(folder: Path, results: Results) -> None:
     write_json(folder / RESULTS_FILE, results)
-    shutil.rmtree(folder / PENDING_FOLDER, ignore_errors=True)
+    remove_files(folder, list(folder.glob(_PENDING_FILES)))
 
 
 def write_pending(folder: Path, number: int, cell: Results) -> None:

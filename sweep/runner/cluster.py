@@ -15,6 +15,7 @@ from sweep.cell.result import not_run
 from sweep.cell.task import LEFT_BY_BUDGET, Budget, CellResult, CellTask
 from sweep.errors import MachineError, SweepError
 from sweep.report.progress import Progress
+from sweep.results.champions import folder_of, make_room
 from sweep.results.records import Status
 from sweep.runner.local import briefed
 from sweep.runner.remote import Capabilities, capabilities, pack, run_remotely, unzip
@@ -172,8 +173,11 @@ class _Cluster:
                 except Exception as error:  # noqa: BLE001 - a remote fault can be of any type.
                     problem = str(error)
                 else:
+                    result = CellResult.model_validate_json(text)
+                    for champion in (each for each in result.champions if each.path):
+                        make_room(folder_of(champion, self.folder))
                     unzip(files, self.folder)
-                    yield CellResult.model_validate_json(text)
+                    yield result
                     continue
             with suppress(OSError):
                 future.cancel()

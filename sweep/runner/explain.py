@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweep import cache
-from sweep.analysis.optimize import require_apart
+from sweep.build.output import input_files, require_model_destination
 from sweep.catalog import ModelEntry
 from sweep.cell.prepare import set_up
 from sweep.cell.task import CellTask
 from sweep.check.expectation import with_reference
 from sweep.check.setup import Setup, Workers, connect
+from sweep.destinations import require_apart, require_own
 from sweep.errors import ModelError, SweepError
 from sweep.explanation.answers import Configuration
 from sweep.explanation.error import companions
@@ -22,7 +23,7 @@ from sweep.explanation.subject import aligned_copy
 from sweep.explanation.trace import chrome_trace
 from sweep.files import write_atomic
 from sweep.flags.parse import combine, parse_flags
-from sweep.graph.load import model_files, read_graph
+from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.models.samples import SamplesArgument
 from sweep.models.sources import expand, fetch
@@ -70,11 +71,12 @@ def explain(
     sources = [os.fspath(each) for each in (model, other) if each is not None]
     entries = with_inputs((ModelEntry(expand(s)[0].name, s) for s in sources), request)
     piece, trace_file = (None if path is None else Path(path) for path in (output, trace))
-    written = [*([piece, *companions(piece)] if piece and piece.name else [piece]), trace_file]
-    _require_apart([path for path in written if path], sources, [inputs, samples, preprocessor])
+    models = [fetch(source).path for source in sources]
+    read = input_files(models, [*sources, inputs, samples, preprocessor, *op_libraries])
+    _require_destinations(piece, trace_file, read)
     with (
         exclusive(progress.say),
-        cache.in_use(),
+        cache.within_cap(),
         cache.scratch() as folder,
         Workers(folder, Protocol().timeout_s) as workers,
     ):
@@ -98,11 +100,15 @@ def explain(
     return found.explanation.replace(other=rival, flags=own, baseline_flags=built[0].flags)
 
 
-def _require_apart(written: Sequence[Path], sources: Sequence[str], read: Sequence[object]) -> None:
-    files = [file for source in sources for file in model_files(fetch(source).path)]
-    files += [Path(each) for each in read if isinstance(each, str | os.PathLike)]
-    for path in written:
-        require_apart(path, files)
+def _require_destinations(piece: Path | None, trace: Path | None, read: Sequence[Path]) -> None:
+    if piece:
+        require_model_destination(piece, read, named=True)
+        for file in companions(piece):
+            require_apart(file, read)
+            require_own(file)
+    if trace:
+        require_apart(trace, read)
+        require_own(trace, rb'\{"traceEvents": ')
 
 
 def _set_up(

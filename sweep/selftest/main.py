@@ -9,10 +9,10 @@ from typing import Any
 import sweep
 from sweep import cache
 from sweep.errors import SweepError
+from sweep.privacy import anonymous
 from sweep.results.records import Results
 from sweep.runner.api import run
 from sweep.selftest import expectations, processes
-from sweep.selftest.privacy import anonymous
 from sweep.selftest.records import Check, SelfTest, judged
 from sweep.targets import Target, get_target
 from sweep.targets.device import Device, State
@@ -54,9 +54,11 @@ def _of_target(target: Target, device: Device, processor: str) -> Iterator[Check
             yield from expectations.of_sweep(target, results)
             if not results.champions:
                 return
-            kept, python = Workspace(folder).results, get_runtime(device.runtime).python
+            kept, runtime = Workspace(folder).results, get_runtime(device.runtime)
             with exclusive(lambda _waiting: None):
-                check = processes.of_champion(results.champions[0], kept / results.run.id, python)
+                check = processes.of_champion(
+                    results.champions[0], kept / results.run.id, runtime.python, runtime.ep_library
+                )
             yield check
             yield processes.of_kill(target.name, SMALL_MODEL, Workspace(folder / "killed"))
     except SweepError as error:

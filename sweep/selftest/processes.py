@@ -33,7 +33,9 @@ models = [
 """
 
 
-def of_champion(champion: Champion, run_folder: Path, python: str) -> Check:
+def of_champion(
+    champion: Champion, run_folder: Path, python: str, ep_library: str | None = None
+) -> Check:
     """Its run.py is as fast as the sweep said, and saves a context where it should."""
     assert champion.path and champion.median_ms
     folder = (run_folder / champion.path).parents[1]
@@ -43,7 +45,7 @@ def of_champion(champion: Champion, run_folder: Path, python: str) -> Check:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | {"PYTHONUTF8": "1"},
+            env=os.environ | {"PYTHONUTF8": "1", "EP_LIBRARY": ep_library or ""},
             timeout=_TIMEOUT_S,
             check=False,
         )

@@ -70,6 +70,8 @@ def add_runtime(
     interpreter = str(Path(found).absolute())
     if not (python or requirements or ep_library):
         requirements = _preset(spelling(name))
+    if requirements and folder.exists():
+        raise SweepError(f"{folder} is in the way. Delete it, or choose another name.")
     library = str(ep_library.absolute()) if ep_library else None
     try:
         runtime = Runtime(

@@ -15,7 +15,7 @@ def log_text(written: bytes) -> str:
 def tidy_logs(folder: Path) -> None:
     """Drop the empty ones. In the others, providers have quoted a model's names as they are."""
     with suppress(OSError):
-        for log in folder.iterdir():
+        for log in folder.glob("*.log"):
             if text := printable(log_text(log.read_bytes())):
                 log.write_text(text, encoding="utf-8")
             else:

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import platformdirs
-
+from sweep.destinations import data_folder
 from sweep.documents import Record, parse, read_versioned, write_json
 from sweep.errors import SweepError, spelling, unknown
 from sweep.files import writing
@@ -31,8 +30,7 @@ DEFAULT = Runtime(name="default", python=sys.executable)
 
 
 def _home() -> Path:
-    chosen = os.environ.get("SWEEP_DATA_DIR")
-    return (Path(chosen) if chosen else platformdirs.user_data_path("sweep", False)) / "runtimes"
+    return data_folder() / "runtimes"
 
 
 def _file(name: str) -> Path:
@@ -67,10 +65,11 @@ def register(runtime: Runtime) -> None:
 
 def remove_runtime(name: str) -> None:
     """Forget a runtime, and delete its environment if sweep built it."""
-    if get_runtime(name) == DEFAULT:
+    if (runtime := get_runtime(name)) == DEFAULT:
         raise SweepError("The default runtime is sweep's own environment, and cannot be removed.")
     _file(name).unlink()
-    shutil.rmtree(environment_folder(name), ignore_errors=True)
+    if runtime.requirements:
+        shutil.rmtree(environment_folder(name), ignore_errors=True)
 
 
 def build_environment(name: str, python: str, requirements: Sequence[str]) -> str:
@@ -81,7 +80,7 @@ def build_environment(name: str, python: str, requirements: Sequence[str]) -> st
     folder = folder.resolve()
     interpreter = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     install = [str(interpreter), "-m", "pip", "install", "--only-binary=:all:", "--"]
-    for command in ([python, "-m", "venv", "--clear", str(folder)], [*install, *requirements]):
+    for command in ([python, "-m", "venv", str(folder)], [*install, *requirements]):
         try:
             subprocess.run(
                 command, check=True, capture_output=True, encoding="utf-8", errors="replace"

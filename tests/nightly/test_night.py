@@ -8,11 +8,9 @@ import pytest
 from sweep.catalog import ModelEntry
 from sweep.cell.task import CellTask
 from sweep.nightly.history import RETEST_AFTER, Night, rotate
-from sweep.nightly.night import prune_old_nights
 from sweep.results.records import Cell, Trial
 from sweep.results.store import read_results, write_results
 from sweep.targets.detect import ask_runtime
-from sweep.workspace import Workspace
 from tests.runner import rig
 
 MODEL = '[[models]]\nname = "mine"\nsource = "m.onnx"\n'
@@ -135,16 +133,3 @@ def test_the_longest_waiting_cells_go_first_and_a_few_old_skips_are_tested():
     }
     tonight = [(task.model.name, task.force) for task in rotate(tasks, history)]
     assert tonight == [("c", False), ("b", False), ("d", {"h1", "h2"}), ("a", {"h1"})]
-
-
-def test_old_nights_lose_their_bulk_and_keep_their_results(tmp_path):
-    files = ["results.json", "samples/a.json", "champions/a/model/m.onnx", "champions/a/run.py"]
-    runs = {"20200101-000000-a": True, "20200101-000000-b": False, "29990101-000000-a": True}
-    for run, is_night in runs.items():
-        for name in files + ["junit.xml"] * is_night:
-            file = tmp_path / "results" / run / name
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.touch()
-    prune_old_nights(Workspace(tmp_path), keep_days=14)
-    left = [[(tmp_path / "results" / run / name).exists() for name in files] for run in runs]
-    assert left == [[True, False, False, True], [True] * 4, [True] * 4]

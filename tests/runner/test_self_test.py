@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from sweep.privacy import anonymous
 from sweep.selftest import expectations, main, processes
-from sweep.selftest.privacy import anonymous
 from sweep.selftest.records import judged
 from sweep.targets import TARGETS
 from sweep.targets.device import Device

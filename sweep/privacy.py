@@ -19,7 +19,7 @@ def anonymous(value: Any, folders: Iterable[str], names: Iterable[str]) -> Any:
     def clean(part: Any) -> Any:
         if isinstance(part, dict):
             return {key: clean(item) for key, item in part.items()}
-        if isinstance(part, list):
+        if isinstance(part, list | tuple):
             return [clean(item) for item in part]
         if not isinstance(part, str):
             return part

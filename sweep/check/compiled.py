@@ -79,7 +79,8 @@ def compile_once(
     parts = [Part(part["on_target"], tuple(map(tuple, part["nodes"]))) for part in saved]
     if not (folder / _CONTEXT).is_file() or not any(part.on_target for part in parts):
         return [Way(job)]
-    loading, rescue = replace(job, model=folder / _CONTEXT), connection.target.context_rescue
+    loading = replace(job, model=folder / _CONTEXT, compiled_from=job.model)
+    rescue = connection.target.context_rescue
     ways = [Way(loading, parts)]
     if not rescue.keys() <= job.provider_options.keys():
         rescued = replace(loading, provider_options={**rescue, **job.provider_options})

@@ -1,8 +1,10 @@
 """Loading a configuration once, untimed, to see its graph, its placement and its outputs."""
 
+import shutil
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +14,18 @@ from numpy.typing import NDArray
 
 from sweep import cache
 from sweep.check.placement import Part, read_parts
-from sweep.files import require_space
+from sweep.errors import ModelError
+from sweep.files import require_space, writing
+from sweep.graph import noise
+from sweep.graph.hashing import content_hash
+from sweep.graph.limits import GraphError
+from sweep.graph.load import model_files, read_graph
 from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.runtimes import Runtime
 from sweep.worker.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 
 _MIN_FREE_BYTES = 16 * 2**20
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,13 @@ class Inspector:
         self, job: Job, jitters: Sequence[float] = (0.0,), exact: Sequence[str] = ()
     ) -> Inspection:
         """Load the job, and run it once for each jitter of its inputs, but for the `exact` ones."""
+        if not jitters or (fixed := repeatable(job)) is job:
+            return self._inspect(job, jitters, exact)
+        # Only the values come from the copy. The model itself must load and run, and is placed.
+        real = self._inspect(job, (0.0,), ())
+        return replace(real, outputs=self._inspect(fixed, jitters, exact).outputs)
+
+    def _inspect(self, job: Job, jitters: Sequence[float], exact: Sequence[str]) -> Inspection:
         outputs, runs_ms, memory = [], [], 0
         with cache.scratch() as folder, self._worker(job) as worker:
             parts = worker.ask("load", self.timeout_s, job=job.to_json())["parts"]
@@ -67,6 +82,7 @@ class Inspector:
 
     def outputs_on(self, job: Job, samples: Iterable[Path]) -> Generator[dict[str, NDArray[Any]]]:
         """The outputs for each saved sample, from one session. Close it to stop early."""
+        job = repeatable(job)
         with cache.scratch() as folder, self._worker(job) as worker:
             worker.ask("load", self.timeout_s, job=job.to_json())
             file = folder / "outputs.npz"
@@ -101,6 +117,39 @@ class Inspector:
                 self._shared[job.runtime] = worker
             else:
                 worker.close()
+
+
+def repeatable(job: Job) -> Job:
+    """The job itself, or if its model draws random numbers, that on a copy with fixed noise."""
+    source = job.compiled_from or job.model
+    try:
+        status = source.stat()
+        found = _fixed(source, (status.st_size, status.st_mtime_ns))
+    except (OSError, ModelError, GraphError):  # The session will say if it cannot run either.
+        return job
+    if found is None:
+        return job
+    key, graph = found
+    name = f"{key}.onnx"
+
+    def make(folder: Path) -> None:
+        with writing(folder):
+            for file in model_files(source):  # The graph refers to the weights in them.
+                copy = folder / file.relative_to(source.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            (folder / name).write_bytes(graph)
+
+    config = {entry: value for entry, value in job.config.items() if entry != _NO_FALLBACK}
+    model = cache.entry("noise", key, make) / name
+    return replace(job, model=model, compiled_from=None, config=config)
+
+
+@lru_cache(maxsize=16)
+def _fixed(model: Path, _stamp: object) -> tuple[str, bytes] | None:
+    if (fixed := noise.with_fixed_noise(read_graph(model))) is None:
+        return None
+    return cache.key(content_hash(model), model.name, noise.VERSION), fixed.SerializeToString()
 
 
 def read_outputs(file: Path) -> dict[str, NDArray[Any]]:

@@ -12,13 +12,13 @@ from onnx import ModelProto
 from sweep import cache
 from sweep.check.branches import explore
 from sweep.check.compare import ROWS, WHOLE, Difference, Measures, Selection, compare, measure_all
-from sweep.check.inspector import Inspector, read_outputs
+from sweep.check.inspector import Inspector, read_outputs, repeatable
 from sweep.check.probes import with_rankings
 from sweep.check.reference import MAX_TOLERANCE, Reference, spelled
 from sweep.check.rows import Clues, Outputs
 from sweep.check.structure import selection_of, without_functions
 from sweep.errors import ModelError
-from sweep.graph.cut import DRAWS
+from sweep.graph import noise
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
 from sweep.models import npz
@@ -38,9 +38,8 @@ __all__ = [
     "make_reference",
 ]
 
-_CHECK_VERSION = 3  # Raise it when a cached reference would no longer be made the same way.
+_CHECK_VERSION = 4  # Raise it when a cached reference would no longer be made the same way.
 _SENSITIVITY_MARGIN = 3.0
-_RUNS_WITH_DRAWS = 6  # Two draws of a label or a length may well agree.
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def make_reference(inspector: Inspector, job: Job, key: str | None = None) -> Re
     """Run the job's model unoptimized. With a `key`, the result is cached."""
     if key is None:
         return _make(inspector, job)
-    name = cache.key(key, _CHECK_VERSION)
+    name = cache.key(key, _CHECK_VERSION, noise.VERSION)
     return _read(cache.entry("reference", name, lambda to: _write(_make(inspector, job), to)))
 
 
@@ -95,7 +94,7 @@ def _inputs(job: Job) -> Outputs:
 def _make(inspector: Inspector, job: Job) -> Reference:
     # A probe reads embedded weights as external data, which ONNX Runtime refuses behind a link.
     file = job.model.resolve() if len(model_files(job.model)) == 1 else job.model
-    job = replace(job, model=file, opt_level="disable")
+    job = repeatable(replace(job, model=file, opt_level="disable"))
     model, inputs = without_functions(read_graph(job.model)), _inputs(job)
     first = _observe(inspector, job, model)
     coverage, others = explore(inspector, job, model, inputs), []
@@ -109,14 +108,12 @@ def _make(inspector: Inspector, job: Job) -> Reference:
 def _observe(inspector: Inspector, job: Job, model: ModelProto) -> Reference:
     """The outputs, whether they repeat, and how much rounding can move them."""
     arithmetic = arithmetic_of(job.model)
-    draws = any(name.startswith(DRAWS) for name in traits(model).operators)
-    repeats = [0.0] * (_RUNS_WITH_DRAWS if draws else 2)
     try:
-        seen = inspector.inspect(job, [*repeats, arithmetic.jitter], _exact(model, _inputs(job)))
+        seen = inspector.inspect(job, [0.0, 0.0, arithmetic.jitter], _exact(model, _inputs(job)))
     except WorkerFault as fault:
         if fault.loading or fault.kind is not FaultKind.FAILED:
             raise
-        seen = inspector.inspect(job, [*repeats, 0.0])  # It may refuse only the moved inputs.
+        seen = inspector.inspect(job, [0.0, 0.0, 0.0])  # It may refuse only the moved inputs.
     first, *again, moved = seen.outputs
     limit = arithmetic.tolerance / 10
     random = [n for n in first if any(compare(n, o.get(n), first[n]).error > limit for o in again)]

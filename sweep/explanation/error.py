@@ -15,7 +15,7 @@ from sweep.check.candidate import Rejection
 from sweep.check.compare import Difference
 from sweep.check.compiled import before_compiling
 from sweep.check.expectation import expectation
-from sweep.check.inspector import Inspector
+from sweep.check.inspector import Inspector, repeatable
 from sweep.check.origin import Origin
 from sweep.check.outputs import FLOAT16, Reference, arithmetic_of
 from sweep.check.reference import spelled
@@ -115,7 +115,7 @@ def _outputs(inspector: Inspector, job: Job, inputs: Outputs) -> Outputs:
 def pair_for(inspector: Inspector, fault: Fault, folder: Path) -> Pair:
     suspect, size = fault.suspect, min(fault.difference.error, 1)
     standard = Job(suspect.standard, opt_level="disable", op_libraries=suspect.job.op_libraries)
-    sides = (Side(working_copy(job, folder)) for job in (standard, suspect.job))
+    sides = (Side(working_copy(repeatable(job), folder)) for job in (standard, suspect.job))
     # Inner tensors round more than outputs do, and a large fault is not to be missed for that.
     tolerance = suspect.reference.tolerance
     floor = size * (0.1 if tolerance >= FLOAT16.tolerance else 0.001)

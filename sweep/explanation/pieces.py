@@ -15,9 +15,8 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from sweep.check.compare import Difference, compare
 from sweep.check.inspector import Inspector
 from sweep.check.rows import Array, Outputs
-from sweep.check.structure import downstream
 from sweep.graph import walk
-from sweep.graph.cut import DRAWS, constant_names, cut, needed_for
+from sweep.graph.cut import cut, needed_for
 from sweep.graph.load import read_graph
 from sweep.graph.scope import Scope
 from sweep.graph.shapes import infer
@@ -97,12 +96,9 @@ class Pair:
     @cached_property
     def shared(self) -> set[str]:
         """The tensors at which both models can be cut."""
-        model = self.subject.model
-        drawing = (node for node in walk.all_nodes(model) if node.op_type.startswith(DRAWS))
-        random = downstream(model, (name for node in drawing for name in node.output))
         tensors = {name for node in self.nodes if _gives_tensors(node) for name in node.output}
-        inner = tensors - constant_names(model.graph)
-        return ((inner | self.outputs) - random) & self.reference.scope.producers.keys()
+        inner = tensors - self.subject.scope.constants
+        return (inner | self.outputs) & self.reference.scope.producers.keys()
 
     @property
     def pads(self) -> bool:

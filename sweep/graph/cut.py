@@ -6,17 +6,9 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from sweep.graph import walk
 
-DRAWS = ("Random", "Bernoulli", "Multinomial")
-"""How the names of the operators that draw random numbers begin."""
-
 
 def constant_names(graph: GraphProto) -> set[str]:
-    """The weights, and what is computed from them alone."""
-    names = {"", *(tensor.name for tensor in graph.initializer)}
-    for node in walk.in_order(graph.node):
-        if names.issuperset(walk.reads(node)) and not node.op_type.startswith(DRAWS):
-            names.update(node.output)
-    return names
+    return walk.constant_names(walk.in_order(graph.node), (t.name for t in graph.initializer))
 
 
 def needed_for(

@@ -57,11 +57,7 @@ class Scope:
     @cached_property
     def constants(self) -> set[str]:
         """The weights, and what is computed from them alone."""
-        names = {"", *self.initializers}
-        for node in self.nodes:
-            if names.issuperset(walk.reads(node)):
-                names.update(node.output)
-        return names
+        return walk.constant_names(self.nodes, self.initializers)
 
     def before(self, name: str) -> NodeProto | None:
         """The node that computes the value, seen through Q, DQ, Cast and the like."""

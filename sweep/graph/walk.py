@@ -25,6 +25,13 @@ def opsets(model: ModelProto) -> dict[str, int]:
     return {domain(entry.domain): entry.version for entry in model.opset_import}
 
 
+def may_draw(node: NodeProto) -> bool:
+    """Whether it draws random numbers. A Dropout does if its third input says that it trains."""
+    if node.op_type == "Dropout":
+        return any(node.input[2:])
+    return node.op_type.startswith(("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial"))
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for found in node.attribute:
         if found.type == AttributeProto.GRAPH:
@@ -102,6 +109,15 @@ def in_order(unsorted: Iterable[NodeProto]) -> list[NodeProto]:
             if not missing[consumer]:
                 heapq.heappush(ready, consumer)
     return ordered
+
+
+def constant_names(nodes: Iterable[NodeProto], weights: Iterable[str]) -> set[str]:
+    """The weights, and what these nodes, which are in order, compute from them alone."""
+    names = {"", *weights}
+    for node in nodes:
+        if names.issuperset(reads(node)) and not any(map(may_draw, nested([node]))):
+            names.update(node.output)
+    return names
 
 
 def constant_tensor(node: NodeProto) -> TensorProto | None:

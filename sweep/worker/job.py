@@ -33,6 +33,8 @@ class Job:
     mem_arena: bool = True
     io_binding: str | None = None
     """The memory of the buffers that its runs reuse: `host` or `shared`."""
+    compiled_from: Path | None = None
+    """The source of `model`, where that is a saved context."""
 
     def to_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "runtime"}

@@ -76,9 +76,11 @@ def test_a_branch_out_of_reach_is_named(inspector, tmp_path, measure, skipped, c
     assert any("the then branch of 'y'" in note for note in reference.notes) is not complete
 
 
-def test_a_random_length_gives_no_figure(inspector, tmp_path):
+def test_a_length_that_does_not_repeat_gives_no_figure(inspector, tmp_path, monkeypatch):
+    """As from a custom operator, whose noise cannot be fixed."""
+    monkeypatch.setattr("sweep.graph.noise.with_fixed_noise", lambda model: None)
     graph = """g (float[64] x) => (float[n] y)
-    <float hop = {99}, float zero = {0}, float one = {1}> {
+    <float hop = {9999}, float zero = {0}, float one = {1}> {
         noise = RandomUniformLike(x) sum = ReduceSum<keepdims = 0>(noise)
         count = Mul(sum, hop) y = Range(zero, count, one) }"""
     job = job_of(tmp_path / "m.onnx", graph)

@@ -163,11 +163,12 @@ def test_a_lossy_flag_does_not_excuse_a_wrong_exact_one(tmp_path):
         sweep.optimize(save(tmp_path, text), flags=flags)
 
 
-def test_random_outputs_give_no_figure(tmp_path):
+def test_random_outputs_are_compared(tmp_path):
     text = "(float[4] x) => (float[4] y) { i = Identity(x) r = RandomNormalLike(i) y = Add(i, r) }"
     result = sweep.optimize(save(tmp_path, text), flags=["identity_elimination"])
-    assert (result.changed, result.relative_error, result.accuracy) == (True, None, None)
-    assert any("'y'" in note for note in result.notes)
+    assert (result.changed, result.relative_error, result.accuracy.error) == (True, 0, 0)
+    assert not any("'y'" in note for note in result.notes)
+    assert "RandomNormalLike" in {node.op_type for node in onnx.load(result.output).graph.node}
 
 
 def test_a_model_for_the_npu_gets_static_shapes(cli, tmp_path):

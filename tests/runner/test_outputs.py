@@ -75,7 +75,7 @@ def test_awkward_models_are_timed_or_ask_for_what_they_lack(cpu, tmp_path):
             assert all(word in cells[name].error for word in case.asks)
         else:
             assert baselines[name] == "timed", cells[name]
-    assert any("'sample'" in note for note in cells["random_noise"].notes)
+    assert not any("'sample'" in note for note in cells["random_noise"].notes)
     sized = rig.run(tmp_path, paths["batch_of_zero"], dims={"x:0": 4}, **BRIEF)
     assert sized.trials[0].status == "timed"
 

@@ -17,6 +17,7 @@ from sweep.check.accuracy.meanings import Meanings, meanings_of
 from sweep.check.accuracy.metrics import Arrays, measure
 from sweep.check.inspector import Inspector, read_outputs
 from sweep.errors import ModelError, SweepError
+from sweep.graph import noise
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
 from sweep.models import npz
@@ -119,7 +120,9 @@ def _original_outputs(
     """From the cache, or else from a worker of their own, which starts at the first miss."""
     job = replace(original, opt_level="disable", inputs=None)
     content = _content(job.model, _stamp(job.model))
-    model = cache.key(content, job.runtime.name, version("onnxruntime"), job.op_libraries)
+    model = cache.key(
+        content, job.runtime.name, version("onnxruntime"), job.op_libraries, noise.VERSION
+    )
     asked: list[Path] = []
     room_bytes = _MOST_CACHED_BYTES
     with (

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sweep.check.rows import Array, Clues, Matching, Outputs, matchings
-from sweep.check.scales import parts, unmasked
+from sweep.check.scales import parts, tiers
 
 WHOLE = ""
 ROWS = "rows"
 _SPOT_WEIGHT = 0.25  # Rounding's worst spot is a few times as bad as its average.
+_TINY = 1e-6
 _TILE_SIDE = 16
 _TIES_IN_A_TILE = 2
 _IN_ORDER = 1e-5  # Outputs that agree this well have no rows to pair.
@@ -63,7 +64,7 @@ def measure_all(
     for matching in matchings(got, listed, selection.clues, tolerance):
         paired = {name: _measure_rows(name, matching) for name in matching.want}
         if _needs(paired.values()) < _needs(found[name] for name in paired):
-            counts = [n for n in listed if n not in paired and _counts(got, want, n, matching)]
+            counts = [n for n in listed if n not in paired and is_row_count(got, want, n, matching)]
             found |= paired | {name: {ROWS: _rows(name, matching)} for name in counts}
     return found
 
@@ -83,7 +84,7 @@ def _rows(name: str, matching: Matching) -> Difference:
     return Difference(error, f"output '{name}' {what}", matching.rounding)
 
 
-def _counts(got: Outputs, want: Outputs, name: str, matching: Matching) -> bool:
+def is_row_count(got: Outputs, want: Outputs, name: str, matching: Matching) -> bool:
     """Whether an output is the number of rows, and changed only by those that came or went."""
     new, old = got.get(name), want[name]
     if new is None or new.shape != old.shape or old.ndim > 2 or old.dtype.kind not in "iuf":
@@ -119,11 +120,16 @@ def _unnamed(got: Array | None, want: Array) -> Measures:
 
 
 def _measure_floats(got: Array, want: Array) -> Measures:
-    kept = unmasked(want)
-    regions = {WHOLE: kept, "its huge values": np.isfinite(want) & ~kept, **parts(want)}
+    usual, *huge = tiers(want)
+    regions = {WHOLE: usual, **parts(want)}
+    regions |= {f"its {'very ' * index}huge values": tier for index, tier in enumerate(huge)}
     # Whole numbers jump at a tie, so that one value says little.
     jumps = _is_whole(want) and _is_whole(got)
     found = {"tile": _worst_tile(got != want)} if jumps else {}
+    if 0 < (peak := float(np.abs(want[usual]).max(initial=0))) < _TINY:
+        # They may be rounding noise. The reference shows that, and then gives this measure room.
+        error = float(np.abs(got[usual] - want[usual]).max()) / peak
+        found["tiny"] = Difference(_SPOT_WEIGHT * error, f"is off by {error:.3g} of its tiny size")
     for place, where in regions.items():
         error, spot = _relative_errors(got[where], want[where])
         within = place and f" in {place}"
@@ -140,8 +146,8 @@ def _relative_errors(got: Array, want: Array) -> tuple[float, float]:
     scale = max(peak, float(np.abs(got).max(initial=0)), 1e-30)  # Squares must not overflow.
     want = np.divide(want, scale, dtype=np.float64)
     change = np.abs(np.divide(got, scale, dtype=np.float64) - want)
-    size = max(float(np.linalg.norm(want)), 1e-6 / scale)
-    spot = float(change.max(initial=0)) * scale / max(peak, 1e-6)
+    size = max(float(np.linalg.norm(want)), _TINY / scale)
+    spot = float(change.max(initial=0)) * scale / max(peak, _TINY)
     return float(np.linalg.norm(change)) / size, spot
 
 

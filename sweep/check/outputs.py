@@ -38,7 +38,7 @@ __all__ = [
     "make_reference",
 ]
 
-_CHECK_VERSION = 4  # Raise it when a cached reference would no longer be made the same way.
+_CHECK_VERSION = 5  # Raise it when a cached reference would no longer be made the same way.
 _SENSITIVITY_MARGIN = 3.0
 
 

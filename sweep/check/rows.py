@@ -73,20 +73,11 @@ def matchings(
         yield from _matchings(new, old, math.prod(start[:-1]), clues, tolerance)
 
 
-def match_rows(
-    got: Sequence[Array], want: Sequence[Array], tolerance: float = _LEAST_MOVE
-) -> Pairs:
-    """Which rows of `got` are which of `want`, in the order of `got`. Others came or went.
-
-    A side is arrays with a row each along the first axis, such as boxes, scores and labels.
-    Whole-number types must be equal. A row stays the same one if it moves by `tolerance`, or
-    by a few times what most rows do. The cost is near linear.
-    """
-    return _pairings(got, want, tolerance)[-1]
-
-
 def _pairings(got: Sequence[Array], want: Sequence[Array], tolerance: float) -> list[Pairs]:
-    """Within the tolerance, and then within what most rows move, if that is more."""
+    """Which rows of `got` are which of `want`, at a cost that is near linear.
+
+    First within the tolerance, and then within what most rows move, if that is more.
+    """
     if not len(got[0]) or not len(want[0]):
         return [(np.empty(0, np.intp), np.empty(0, np.intp))]
     columns = [_scaled(new, old) for new, old in zip(got, want, strict=True)]

@@ -1,4 +1,4 @@
-"""Values of one output that must not be measured together: masks, and parts of another scale."""
+"""Values of one output that are also measured apart, since larger ones could hide their faults."""
 
 from typing import Any
 
@@ -7,32 +7,33 @@ from numpy.typing import NDArray
 
 Where = NDArray[np.bool_]
 
-_LEAST_MASK = 512.0
-_MASK_GAP_OCTAVES = 6
+_LEAST_HUGE = 512.0
+_HUGE_GAP_OCTAVES = 6
 _LEAST_LARGE = 8.0  # Below it lie probabilities, whose small values are rightly small.
 _PART_GAP = 8.0
 _NEGLIGIBLE = 1e-4
+_FEWEST_SCORES, _LEAST_BEST_SCORE = 8, 0.1
 
 
-def unmasked(want: NDArray[Any]) -> Where:
-    """Where the values are finite, and no mask: a huge value, such as -1e4, far from the rest."""
+def tiers(want: NDArray[Any]) -> list[Where]:
+    """The finite values, split wherever huge ones such as -1e4 lie far from the smaller ones."""
     finite: Where = np.isfinite(want)
     sizes = np.abs(np.where(finite, want, 0), dtype=np.float64)
-    if sizes.max(initial=0) < _LEAST_MASK:
-        return finite
+    if sizes.max(initial=0) < _LEAST_HUGE:
+        return [finite]
     exponents = np.frexp(sizes[sizes > 0])[1]
     octaves = np.flatnonzero(np.bincount(exponents - exponents.min())) + exponents.min()
-    starts = np.ldexp(0.5, octaves[1:][np.diff(octaves) > _MASK_GAP_OCTAVES])
-    kept: Where = finite & (sizes < starts[starts >= _LEAST_MASK].min(initial=np.inf))
-    return kept
+    starts = np.ldexp(0.5, octaves[1:][np.diff(octaves) > _HUGE_GAP_OCTAVES])
+    tier = np.searchsorted(starts := starts[starts >= _LEAST_HUGE], sizes, side="right")
+    return [finite & (tier == index) for index in range(len(starts) + 1)]
 
 
 def parts(want: NDArray[Any]) -> dict[str, Where]:
     """The slices of an axis that share a scale, such as scores beside pixel boxes, by their place.
 
-    Empty where the output has one scale. Masked values are in no part. Parts may overlap.
+    Empty where the output has one scale. Huge values are in no part. Parts may overlap.
     """
-    kept = unmasked(want)
+    kept = tiers(want)[0]
     sizes = np.abs(np.where(kept, want, 0), dtype=np.float64)
     if sizes.max(initial=0) < _LEAST_LARGE:
         return {}
@@ -42,6 +43,17 @@ def parts(want: NDArray[Any]) -> dict[str, Where]:
         for band in _bands(peaks):
             found[_place(axis, np.flatnonzero(band))] = band & kept
     return found
+
+
+def scores_among(want: NDArray[Any]) -> list[Where]:
+    """Where an output has probabilities beside larger values, as a detector has beside boxes."""
+    return [
+        where
+        for where in parts(want).values()
+        if (values := want[where]).size >= _FEWEST_SCORES
+        and values.min() >= 0
+        and _LEAST_BEST_SCORE <= values.max() <= 1
+    ]
 
 
 def _bands(peaks: NDArray[np.float64]) -> list[Where]:

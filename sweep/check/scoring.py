@@ -29,7 +29,7 @@ def accuracy_of(
         return None
     model, reference, limits = original.model, original.reference, setup.limits
     samples, same_inputs = model.samples, setup.model.inputs_key == model.inputs_key
-    ignore = (*reference.random, *reference.blank)
+    ignore = reference.random
     if same_inputs and not (samples.held_out and (model.own_inputs or limits)):
         # One set is all that there is, or generated ones are not worth more runs.
         feed, want = model.inputs.arrays, reference.outputs

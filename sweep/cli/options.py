@@ -58,8 +58,8 @@ AccuracyOption = Annotated[
     typer.Option(
         "--accuracy",
         metavar="METRIC=LIMIT",
-        help="A limit against the original model: cosine=0.99, top1=0.95, error=0.02 "
-        "or FILE.py:FUNCTION=0.9.",
+        help="A limit against the original model: cosine=0.99, top1=0.95, rank=0.98, "
+        "error=0.02 or FILE.py:FUNCTION=0.9.",
     ),
 ]
 PreprocessorOption = Annotated[

@@ -1,11 +1,13 @@
 """An accuracy as one phrase, the same in every report."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.check.accuracy.record import Accuracy
 from sweep.models.provenance import Provenance
+
+_MOST_NAMED = 3
 
 
 def accuracy_text(accuracy: Accuracy | None) -> str:
@@ -41,10 +43,21 @@ def accuracy_columns(accuracy: Accuracy | None) -> dict[str, str]:
     return {metric: show(value) for metric, _, value, show in figures}
 
 
+def taken_for(accuracies: Iterable[Accuracy | None]) -> Iterator[str]:
+    """A line for each kind of output, so that a decoder's many caches share one."""
+    fullest = max(filter(None, accuracies), key=lambda each: each.samples, default=None)
+    outputs = fullest.outputs if fullest else {}
+    for text in dict.fromkeys(outputs.values()):
+        names = [f"'{name}'" for name in outputs if outputs[name] == text]
+        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        yield f"Output {', '.join(names[:_MOST_NAMED])}{more}: {text}."
+
+
 def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float], str]]]:
     figures: list[tuple[str, str, float | None, Callable[[float], str]]] = [
         (COSINE, "cosine", accuracy.cosine, _cosine),
         (TOP1, "top-1 agreement", accuracy.top1, _percent),
+        (RANK, "rank agreement", accuracy.rank, _percent),
         (ERROR, "error", accuracy.error, "{:.2g}".format),
         *((name, name, value, "{:.4g}".format) for name, value in accuracy.custom.items()),
     ]

@@ -1,15 +1,21 @@
 """The report's plot of speed against accuracy."""
 
+import math
 from collections.abc import Sequence
 
-from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text
 from sweep.report.choices import TradeOff, Tradeoff
 from sweep.report.gain import gain_text, short_flags
 from sweep.report.html_figures import Figure, hover, label, line, titled
 
-_AXES = {COSINE: "cosine similarity", TOP1: "top-1 agreement", ERROR: "relative error"}
+_AXES = {
+    COSINE: "cosine similarity",
+    TOP1: "top-1 agreement",
+    ERROR: "relative error",
+    RANK: "rank agreement",
+}
 _NO_SPREAD = 1e-5
 Point = tuple[float, float, Tradeoff]
 
@@ -32,7 +38,7 @@ def _points(choices: Sequence[Tradeoff], metric: str) -> list[Point]:
         (value, 1 / choice.ratio, choice)
         for choice in choices
         if choice.ratio and choice.accuracy and not choice.accuracy.ruined
-        if (value := choice.accuracy.mean(metric)) is not None
+        if (value := choice.accuracy.mean(metric)) is not None and math.isfinite(value)
     ]
 
 

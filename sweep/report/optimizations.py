@@ -9,7 +9,7 @@ from rich.text import Text
 from sweep.analysis.optimization import Names, Optimization, Optimized
 from sweep.flags.listing import ListedFlag, Listing
 from sweep.flags.optimizers import FOLD
-from sweep.report.accuracy import accuracy_text
+from sweep.report.accuracy import accuracy_text, taken_for
 from sweep.report.text import console, printable
 
 _SAMPLE = 2
@@ -56,7 +56,7 @@ def print_optimized(result: Optimized) -> None:
         _say(
             f"{accuracy_text(result.accuracy)}, run on {result.measured_on}{verdict}", "Accuracy: "
         )
-    for note in result.notes:
+    for note in (*taken_for([result.accuracy]), *result.notes):
         _say(note, "Note:     ")
     if result.written:
         _say(f"Wrote {result.output}", wrap=False)

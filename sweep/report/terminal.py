@@ -10,7 +10,7 @@ from rich.text import Text
 
 from sweep.objective import Objective
 from sweep.report import tradeoffs
-from sweep.report.accuracy import accuracy_text
+from sweep.report.accuracy import accuracy_text, taken_for
 from sweep.report.answer import CellView, bound, cell_views
 from sweep.report.conclusion import conclusions
 from sweep.report.families import tokens_text
@@ -71,6 +71,7 @@ def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
     out.print(Text.assemble((printable(view.title), "bold"), _labels(cell, trials)))
     say(out, (f"Warning: {warning}" for warning in cell.warnings), "yellow")
     shared = [note for note in trials[0].notes if trials[0].hypothesis == BASELINE]
+    shared += taken_for(trial.accuracy for trial in trials)
     if view.frontier:
         out.print(tradeoffs.frontier_table(view))
         say(

@@ -1,5 +1,6 @@
 import math
 import pickle
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from sweep.check.accuracy.answers import answers_of
 from sweep.check.accuracy.judging import margin, summarize
 from sweep.check.accuracy.limits import Limit, parse_limits
-from sweep.check.accuracy.meanings import Meanings, meanings_of
+from sweep.check.accuracy.meanings import Meaning, meanings_of
 from sweep.check.accuracy.metrics import measure
 from sweep.check.accuracy.record import Accuracy
 from sweep.check.accuracy.running import Scores, score
@@ -27,8 +29,8 @@ RNG = np.random.default_rng(0)
 LOGITS = RNG.standard_normal((1, 50))
 
 
-def figures(want, got, feed=None, meanings=None, **options):
-    found = measure({"y": want}, {"y": got}, feed or {}, meanings or Meanings(), **options)
+def figures(want, got, meaning=None):
+    found, _ = measure({"y": want}, {"y": got}, {}, {"y": meaning or Meaning()})
     return {metric: value for (metric, _), value in found.items()}
 
 
@@ -97,7 +99,10 @@ def test_figures_are_in_range_whatever_the_values(want, got):
 def test_a_masked_logit_hides_nothing(huge):
     want, got = np.append(LOGITS, huge)[None], np.append(-LOGITS, huge)[None]
     assert figures(want, got)["cosine"] == pytest.approx(-1)
-    assert figures(want, np.append(LOGITS, -100)[None])["error"] == 0
+    masked = Meaning(masked_below=huge / 2)
+    assert figures(want, got, masked)["cosine"] == pytest.approx(-1)
+    assert figures(want, np.append(LOGITS, -100)[None], masked)["error"] == 0
+    assert figures(want, np.append(LOGITS, 9)[None], masked)["top1"] == 0
     assert figures(want, np.append(LOGITS, 9)[None])["top1"] == 0
 
 
@@ -105,21 +110,6 @@ def test_scores_beside_boxes_count_on_their_own():
     want = np.concatenate([RNG.uniform(0, 640, (1, 4, 60)), RNG.uniform(0, 1, (1, 2, 60))], 1)
     got = want * (np.arange(6) < 4)[:, None]
     assert figures(want, got) == {"cosine": 0, "error": 1}
-
-
-def test_padding_does_not_count_but_a_second_sentence_does():
-    meanings = meanings_of(
-        parse(
-            """g (int64[1, T] a, int64[1, T] b) => (float[1, T, 4] y) {
-                e = Gather(table, a) f = Cast<to=1>(b) y = Relu(e) }""",
-            table=(2, 4),
-        )
-    )
-    want = RNG.standard_normal((1, 6, 4))
-    got = np.where(np.arange(6)[:, None] < 4, want, np.nan)
-    start, ones = np.array([[1, 1, 1, 1, 0, 0]]), np.ones((1, 6), int)
-    assert figures(want, got, {"a": ones, "b": start}, meanings)["error"] == 0
-    assert figures(want, got, {"a": start, "b": ones}, meanings)["error"] == 1
 
 
 @pytest.mark.parametrize(
@@ -138,9 +128,10 @@ def test_padding_does_not_count_but_a_second_sentence_does():
     ],
 )
 def test_top1_is_along_the_classes_where_there_are_any(body, shape, axis):
-    meanings = meanings_of(parse(f"g (float[N] x) => (float[M] y) {{ {body} }}", w=(1,)))
-    assert meanings.class_axes({"y": np.zeros(shape)}, insist=False).get("y") == axis
-    assert "y" in meanings.class_axes({"y": np.zeros(shape)}, insist=True) or shape[-1] == 1
+    model = parse(f"g (float[] x) => (float[] y) {{ {body} }}", w=(1,))
+    meanings, outputs = meanings_of(model, Path()), {"y": np.zeros(shape)}
+    assert answers_of(outputs, meanings, asked=False)["y"].axes == ((axis,) if axis else ())
+    assert answers_of(outputs, meanings, asked=True)["y"] or shape[-1] == 1
 
 
 def test_labels_and_masks():
@@ -155,12 +146,12 @@ def test_labels_and_masks():
 
 
 def test_detections_are_paired_and_one_more_is_a_loss():
-    meanings, boxes = Meanings(listed=frozenset("y")), RNG.uniform(0, 640, (20, 4))
-    assert figures(boxes, boxes[::-1], meanings=meanings)["error"] == 0
+    listed, boxes = Meaning(is_listed=True), RNG.uniform(0, 640, (20, 4))
+    assert figures(boxes, boxes[::-1], listed)["error"] == 0
     assert figures(boxes, boxes[::-1])["error"] > 0.3
-    found = figures(boxes[1:], boxes, meanings=meanings)
+    found = figures(boxes[1:], boxes, listed)
     assert found == pytest.approx({"cosine": 0.95, "error": 0.05, "resized": 4})
-    assert figures(boxes, boxes[:0], meanings=meanings)["error"] == 1
+    assert figures(boxes, boxes[:0], listed)["error"] == 1
 
 
 def test_nan_is_a_total_loss_and_nothing_compared_is_no_figure():
@@ -252,6 +243,6 @@ def test_scoring_runs_the_original_once_a_sample(tmp_path, monkeypatch):
         assert scores.by_output("m.py:f")[""] == pytest.approx([2, 12, 22, 32])
         assert len(score(inspector, Job(b), Job(a), files, (), stop=lambda s: len(s) == 2)) == 2
         hurried = score(inspector, Job(b), Job(a), files, (), time_limit_s=-1, ignore=["y"])
-        assert (hurried, loaded) == (Scores(({},), out_of_time=True), [a, b, b, b])
+        assert (hurried, loaded) == (Scores(({},), out_of_time=True, left_out=("y",)), [a, b, b, b])
         with pytest.raises(ModelError, match="does not run on `samples`, index 4"):
             score(inspector, Job(b), Job(a), [bad], ())

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.check.rows import match_rows
-from sweep.check.scales import parts, unmasked
+from sweep.check.rows import matchings
+from sweep.check.scales import parts, tiers
 
 
 @given(st.integers(2, 3000), st.integers(0, 99))
@@ -13,16 +13,18 @@ def test_shuffled_rows_are_found_and_a_lost_one_is_not(count, seed):
     boxes, labels = rng.uniform(0, 640, (count, 4)), rng.integers(0, 5, count)
     order = rng.permutation(count)[1:]
     rounded = boxes[order] * (1 + 1e-6 * rng.standard_normal((count - 1, 4)))
-    ours, theirs = match_rows([rounded, labels[order]], [boxes, labels])
-    assert ours.tolist() == list(range(count - 1))
-    assert theirs.tolist() == order.tolist()
+    found, *_ = matchings(
+        {"boxes": rounded, "labels": labels[order]}, {"boxes": boxes, "labels": labels}
+    )
+    assert found.got["boxes"].tolist() == rounded.tolist()
+    assert found.want["boxes"].tolist() == boxes[order].tolist()
 
 
 def test_equal_rows_each_get_a_partner():
     padded = np.zeros((100_000, 6))
     padded[:3] = np.arange(18).reshape(3, 6) + 1
-    ours, theirs = match_rows([padded[::-1]], [padded])
-    assert len(ours) == len(set(theirs)) == len(padded)
+    (found,) = matchings({"y": padded[::-1]}, {"y": padded})
+    assert (len(found.got["y"]), found.came, found.went) == (len(padded), 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,7 @@ def test_equal_rows_each_get_a_partner():
     ],
 )
 def test_masks_are_huge_and_far_from_the_rest(values, kept):
-    assert unmasked(np.float32(values)).tolist() == list(map(bool, kept))
+    assert tiers(np.float32(values))[0].tolist() == list(map(bool, kept))
 
 
 def test_scores_are_a_part_of_their_own_beside_boxes_and_classes():

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sweep.check.accuracy.limits import COSINE, ERROR, METRICS, TOP1, Limit
-from sweep.check.accuracy.metrics import ANSWERS, RESIZED
+from sweep.check.accuracy.limits import COSINE, ERROR, METRICS, RANK, TOP1, Limit
+from sweep.check.accuracy.metrics import ANSWERS, NUMBER, POINTS, RESIZED
 from sweep.check.accuracy.record import Accuracy
 from sweep.check.accuracy.running import Scores
 from sweep.models.provenance import Provenance
 from sweep.models.samples.store import HELD_OUT_SHARE
 
 FEWEST_SAMPLES = 5
+_FEWEST_TO_RANK = 20
 WIDEST_MARGIN = 100.0
 _Z = 1.96
-_STRICTEST_TOP1 = 0.995  # No number of samples proves an agreement of 1.
+_STRICTEST_SHARE = 0.995  # No number of samples proves an agreement of 1.
 _ROUNDING = 1e-5
 _RUINED_COSINE, _RUINED_ERROR, _RUINED_TOP1 = 0.8, 0.6, 0.5
 
@@ -34,12 +35,15 @@ def summarize(
     if not values:
         return None
     means = {metric: float(each.mean()) for metric, each in values.items()}
-    misses = list(_misses(scores, limits)) or list(_shortfall(scores, limits, origin, held_out))
+    misses = [*missed(scores, limits), *inapplicable(scores, limits)]
+    misses = misses or list(too_few(scores, limits, origin, held_out))
+    compared = {name for row in scores.rows for metric, name in row if metric != POINTS}
     ruin = _ruin(scores, by_answers=origin is not Provenance.GENERATED and not seeded_weights)
     return Accuracy(
         cosine=means.get(COSINE),
         top1=means.get(TOP1),
         error=means.get(ERROR),
+        rank=means.get(RANK),
         custom={metric: means[metric] for metric in own},
         intervals={m: _interval(m, each) for m, each in values.items() if len(each) > 1},
         samples=sum(map(bool, scores.rows)),
@@ -52,8 +56,14 @@ def summarize(
         notes=tuple(
             f"The output '{name}' has another size on {len(changes)} of {len(scores)} samples, by "
             f"up to {max(changes, key=abs):+.0f} values. That counts as a loss."
-            for name, changes in scores.by_output(RESIZED).items()
+            for name, changes in scores.stored(RESIZED).items()
         ),
+        outputs={
+            name: text if name in compared else "empty or zero in both models on every sample"
+            for name, text in scores.taken_for.items()
+        }
+        | dict.fromkeys(scores.left_out, "not compared, since it differs from run to run"),
+        left_out=scores.left_out,
     )
 
 
@@ -80,6 +90,8 @@ def _worst(scores: Scores, metric: str) -> tuple[str, np.ndarray] | None:
 def _standard_error(limit: Limit, values: np.ndarray) -> float:
     """A handful of samples can agree by chance, so their spread alone is not trusted."""
     count, mean = len(values), float(values.mean())
+    if math.isinf(mean):
+        return 1.0
     if _is_yes_or_no(values) and limit.metric not in (COSINE, ERROR):
         share = (mean * count + 2) / (count + 4)  # Agresti and Coull's, which is never 0 or 1.
         return math.sqrt(share * (1 - share) / (count + 4))
@@ -98,22 +110,38 @@ def _interval(metric: str, values: np.ndarray) -> tuple[float, float]:
     from scipy.special import stdtrit
 
     count, mean = len(values), float(values.mean())
+    if math.isinf(mean):
+        return mean, mean
     if metric not in (COSINE, ERROR) and _is_yes_or_no(values):
         weight = _Z**2 / count
         half = math.sqrt(weight * mean * (1 - mean) + weight**2 / 4) / (1 + weight)
         centre = (mean + weight / 2) / (1 + weight)
     else:
         centre, half = mean, float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / count**0.5
-    ranges = {COSINE: (-1.0, 1.0), TOP1: (0.0, 1.0), ERROR: (0.0, math.inf)}
+    ranges = {COSINE: (-1.0, 1.0), TOP1: (0.0, 1.0), RANK: (0.0, 1.0), ERROR: (0.0, math.inf)}
     least, most = ranges.get(metric, (-math.inf, math.inf))
     return max(least, min(mean, centre - half)), min(most, max(mean, centre + half))
 
 
-def _misses(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
+def inapplicable(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
+    """A sentence for each limit whose metric applies to no output."""
+    for metric in (limit.metric for limit in limits if not _applies(scores, limit.metric)):
+        yield f"{metric} applies to none of the outputs. Choose another metric."
+
+
+def _applies(scores: Scores, metric: str) -> bool:
+    """A figure across samples may only lack more of them."""
+    across = {COSINE: NUMBER, RANK: POINTS}.get(metric, metric)
+    return bool(
+        (len(scores) < FEWEST_SAMPLES and scores.stored(across)) or scores.by_output(metric)
+    )
+
+
+def missed(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
+    """A sentence for each limit that a mean lies beyond."""
     for limit in limits:
-        if not (worst := _worst(scores, limit.metric)):
-            yield f"{limit.metric} applies to none of the outputs. Choose another metric."
-        elif limit.room(mean := float(worst[1].mean())) < -1e-12:
+        worst = _worst(scores, limit.metric)
+        if worst and limit.room(mean := float(worst[1].mean())) < -1e-12:
             output = f" of '{worst[0]}'" if len(scores.by_output(limit.metric)) > 1 else ""
             side = "under" if limit.is_floor else "over"
             shown = next(t for n in range(4, 18) if float(t := f"{mean:.{n}g}") != limit.bound)
@@ -127,13 +155,15 @@ def is_only_rounding(scores: Scores) -> bool:
 
 
 def samples_needed(scores: Scores, limits: Sequence[Limit]) -> int:
-    measured = (limit for limit in limits if scores.by_output(limit.metric))
+    measured = (limit for limit in limits if _applies(scores, limit.metric))
     return max((_needed(scores, limit, Provenance.SAMPLES) for limit in measured), default=1)
 
 
-def _shortfall(
+def too_few(
     scores: Scores, limits: Sequence[Limit], origin: Provenance, held_out: bool
 ) -> Iterator[str]:
+    """A sentence, if the samples are too few to support the limits."""
+    limits = [limit for limit in limits if _applies(scores, limit.metric)]
     if not limits or is_only_rounding(scores):
         return
     needed, limit = max(((_needed(scores, m, origin), m) for m in limits), key=lambda n: n[0])
@@ -148,11 +178,14 @@ def _shortfall(
 
 
 def _needed(scores: Scores, limit: Limit, origin: Provenance) -> int:
-    """For top-1, so many that a model just under the limit would err on one, 19 times in 20."""
-    fewest = 1 if origin is Provenance.GENERATED else FEWEST_SAMPLES
-    if limit.metric != TOP1 or limit.bound <= 0:
+    """So many that a model just under the limit would err on an answer or pair, 19 times in 20."""
+    is_one_enough = origin is Provenance.GENERATED and not scores.stored(NUMBER)
+    fewest = 1 if is_one_enough else FEWEST_SAMPLES
+    if limit.metric not in (TOP1, RANK) or limit.bound <= 0:
         return fewest
-    answers = math.log(0.05) / math.log(min(limit.bound, _STRICTEST_TOP1))
+    answers = math.log(0.05) / math.log(min(limit.bound, _STRICTEST_SHARE))
+    if limit.metric == RANK:
+        return max(_FEWEST_TO_RANK, math.ceil(math.sqrt(2 * answers)) + 1)
     each = min(float(counts.mean()) for counts in scores.by_output(ANSWERS).values())
     return max(fewest, math.ceil(answers / each))
 
@@ -163,7 +196,7 @@ def _ruin(scores: Scores, *, by_answers: bool) -> str | None:
         figure = f"a cosine of {worst[1].mean():.2f} with"
     elif (
         (worst := _worst(scores, ERROR))
-        and worst[0] in scores.by_output(COSINE)
+        and worst[0] in {*scores.stored(COSINE), *scores.stored(NUMBER)}
         and worst[1].mean() > _RUINED_ERROR
     ):
         figure = f"an error of {worst[1].mean():.2g} against"

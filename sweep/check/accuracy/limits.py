@@ -8,8 +8,8 @@ from pathlib import Path
 from sweep.errors import SweepError, spelling, unknown
 from sweep.usercode import UserFunction
 
-COSINE, TOP1, ERROR = METRICS = ("cosine", "top1", "error")
-_EXAMPLES = {COSINE: 0.99, TOP1: 0.95, ERROR: 0.02}
+COSINE, TOP1, ERROR, RANK = METRICS = ("cosine", "top1", "error", "rank")
+_EXAMPLES = {COSINE: 0.99, TOP1: 0.95, ERROR: 0.02, RANK: 0.98}
 
 
 @dataclass(frozen=True)

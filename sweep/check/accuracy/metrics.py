@@ -1,142 +1,156 @@
 """How close one sample's outputs are to the original model's: cosine, top-1 agreement, error."""
 
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
-from sweep.check.accuracy.meanings import Meanings
-from sweep.check.rows import matchings
-from sweep.check.scales import parts, unmasked
+from sweep.check.accuracy.answers import Answers, answers_of
+from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
+from sweep.check.accuracy.masks import real_tokens
+from sweep.check.accuracy.meanings import Kind, Meaning
+from sweep.check.compare import is_row_count
+from sweep.check.rows import Array, Outputs, matchings
+from sweep.check.scales import scores_among, tiers
 
-Arrays = Mapping[str, np.ndarray]
-Figures = dict[str, float]
+Figures = dict[str, Any]
 ANSWERS = "answers"
 """Beside top-1 agreement: how many answers it is a share of."""
+SIDES = "sides"
+"""Where a threshold is a guess: the sides of it that either model's values lie on, a bit each."""
 RESIZED = "resized"
 """By how many values an output grew, where it has another size."""
+NUMBER = "number"
+"""Both models' value of an output that is one number, which is measured across the samples."""
+POINTS = "points"
+"""Both models' scores or embeddings, for `rank`."""
 
 _LARGEST_ERROR = 1e6
-_MOST_LABELS = 32  # Bytes with more distinct values are pixels or quantized numbers.
 _SMALLEST_MASK = 256
-_FEWEST_SCORES, _LEAST_BEST_SCORE = 8, 0.1
+_WIDEST_POINT, _MOST_POINTS = 8192, 32
 
 
 def measure(
-    want: Arrays, got: Arrays, feed: Arrays, meanings: Meanings, *, needs_top1: bool = False
-) -> dict[tuple[str, str], float]:
-    """The figures by metric and output. An output in which nothing can differ has none."""
-    listed = {name: array for name, array in want.items() if meanings.is_listed(name)}
-    floats = {name: array for name, array in want.items() if _is_numeric(array)}
-    axes = meanings.class_axes(floats, insist=needs_top1 and len(floats) == len(want))
-    tokens = meanings.real_tokens(feed)
-    found = {
-        name: _figures(
-            array,
-            got.get(name),
-            axes.get(name),
-            None if name in meanings.without_tokens else tokens,
-        )
-        for name, array in want.items()
-    }
-    found |= _by_rows(listed, got, {name: found[name] for name in listed})
+    want: Outputs,
+    got: Outputs,
+    feed: Outputs,
+    meanings: Mapping[str, Meaning],
+    asked: Iterable[str] = (),
+) -> tuple[dict[tuple[str, str], Any], dict[str, str]]:
+    """The figures by metric and output, and what each output was taken for.
+
+    An output in which nothing can differ has no figures. `asked` are the metrics with a limit.
+    """
+    known = {n: meanings.get(n) or meanings.get(n.partition("[")[0], Meaning()) for n in want}
+    answers = answers_of(want, known, asked=TOP1 in asked)
+    found, taken_for = {}, {}
+    for name, array in want.items():
+        meaning, counted = known[name], np.broadcast_to(True, array.shape)
+        if meaning.padding:
+            counted = real_tokens(array.shape, feed[meaning.padding[0]], meaning.padding[1])
+        found[name] = _figures(array, got.get(name), meaning, answers[name], counted)
+        has_order = RANK in asked or array.size == 1 or _are_embeddings(array, meaning)
+        if has_order and not answers[name].are_labels and meaning.kind is not Kind.STATE:
+            found[name] |= _points(array, got.get(name), meaning, counted)
+        taken_for[name] = _description(array, meaning, answers[name])
+    listed = {name: array for name, array in want.items() if known[name].is_listed}
+    found |= _by_rows(listed, got, answers, {name: found[name] for name in listed})
     for name in (name for name in want if name in got and got[name].size != want[name].size):
         found[name] = found[name] | {RESIZED: got[name].size - want[name].size}
-    return {(metric, name): value for name in want for metric, value in found[name].items()}
+    return {(m, name): value for name in want for m, value in found[name].items()}, taken_for
 
 
-def _by_rows(want: Arrays, got: Arrays, in_order: Mapping[str, Figures]) -> dict[str, Figures]:
+def _are_embeddings(want: Array, meaning: Meaning) -> bool:
+    return want.ndim <= {Kind.EMBEDDING: 3, Kind.LIKELY_EMBEDDING: 2}.get(meaning.kind, -1)
+
+
+def _description(want: Array, meaning: Meaning, answers: Answers) -> str:
+    plain = "a cache or a state" if meaning.kind is Kind.STATE else "numbers"
+    parts = ["one number"] * (want.size == 1 and not answers.are_labels and not meaning.is_listed)
+    parts += [str(answers)] * bool(answers)
+    parts = parts or ["embeddings" if _are_embeddings(want, meaning) else plain]
+    parts += ["in rows that are picked by score"] * meaning.is_listed
+    parts += ["without the masked ones"] * (meaning.masked_below is not None)
+    if meaning.padding:
+        parts.append("without the padding that '{}' marks on axis {}".format(*meaning.padding))
+    return ", ".join(parts)
+
+
+def _by_rows(
+    want: Outputs, got: Outputs, answers: Mapping[str, Answers], in_order: Mapping[str, Figures]
+) -> dict[str, Figures]:
     """Detections are paired, whatever their order. Those that came or went count as wrong."""
 
     def error(outputs: Iterable[Figures]) -> float:
-        return max((figures.get(ERROR, 0) for figures in outputs), default=0)
+        return float(max((figures.get(ERROR, 0) for figures in outputs), default=0))
 
     best = dict(in_order)
     for matching in matchings(got, want) if error(best.values()) else ():
-        paired = {
-            name: _on_share(_figures(rows, matching.got[name], None, None), 1 - matching.changed)
-            for name, rows in matching.want.items()
-        }
+        if matching.came == matching.went and all(r.ndim == 1 for r in matching.want.values()):
+            continue  # Single values are classes, coordinates or a ranking: their place counts.
+        paired = {}
+        for name, rows in matching.want.items():
+            in_rows = replace(answers[name], axes=(-1,) * bool(answers[name].axes))
+            figures = _figures(rows, matching.got[name], Meaning(is_listed=True), in_rows)
+            paired[name] = _on_share(figures, 1 - matching.changed)
         if all(paired.values()) and error(paired.values()) < error(best[name] for name in paired):
-            best |= paired
-            if matching.came != matching.went:  # Their count changes too, which is no further loss.
-                best |= {name: {} for name in want if name not in paired and want[name].size == 1}
+            counts = (n for n in want if n not in paired and is_row_count(got, want, n, matching))
+            best |= paired | {name: {} for name in counts}  # Which is no further loss.
     return best
 
 
-def _is_numeric(array: np.ndarray) -> bool:
-    """Whether a value can be close to another. Labels are only right or wrong."""
-    is_bytes = array.dtype in (np.int8, np.uint8)
-    return array.dtype.kind == "f" or (is_bytes and len(np.unique(array)) > _MOST_LABELS)
-
-
 def _figures(
-    want: np.ndarray, got: np.ndarray | None, class_axis: int | None, tokens: np.ndarray | None
+    want: Array, got: Array | None, meaning: Meaning, answers: Answers, counted: Array | None = None
 ) -> Figures:
     if got is None or (got.dtype.kind == "U") != (want.dtype.kind == "U"):
-        return _total_loss(want, class_axis)
+        return _total_loss(answers)
     if got.shape != want.shape:
-        return _resized(want, got, class_axis)
-    counted = _counted(want.shape, tokens)
-    if not _is_numeric(want):
+        return _resized(want, got, meaning, answers)
+    counted = np.broadcast_to(True, want.shape) if counted is None else counted
+    if answers.are_labels:
         return _labels(want[counted], got[counted])
     want, got = want.astype(np.float64), got.astype(np.float64)
-    ordinary = counted & unmasked(want)
-    if not np.isfinite(got[ordinary]).all() or np.isnan(got[counted & ~np.isnan(want)]).any():
-        return _total_loss(want, class_axis)
-    figures = _closeness(*_without_masks(want, got, ordinary, counted & ~ordinary))
-    for where in (scores := _scores_among(want, ordinary)):
-        part = _closeness(want[where], got[where])
-        figures = {
-            COSINE: min(figures[COSINE], part[COSINE]),
-            ERROR: max(figures[ERROR], part[ERROR]),
-        }
-    if figures and class_axis is not None and not scores:
-        figures |= _agreement(want, got, counted, class_axis)
-    return figures
+    if meaning.masked_below is not None:
+        want, got = _without_masked(want, got, want <= meaning.masked_below, counted)
+    finite = counted & np.isfinite(want)
+    others = want[counted & ~finite], got[counted & ~finite]
+    if not np.isfinite(got[finite]).all() or not np.array_equal(*others, equal_nan=True):
+        return _total_loss(answers)
+    if want.size == 1 and finite.all() and not meaning.is_listed:
+        figures: Figures = {NUMBER: (want.item(), got.item())}
+    else:
+        # A view of a part can only make the figures of the whole worse.
+        views = (finite, *(finite & part for part in (*tiers(want), *scores_among(want))))
+        if not (found := [f for view in views if (f := _closeness(want[view], got[view]))]):
+            return {}
+        figures = {COSINE: min(f[COSINE] for f in found), ERROR: max(f[ERROR] for f in found)}
+    return figures | _agreement(want, got, counted, meaning, answers)
 
 
-def _scores_among(want: np.ndarray, counted: np.ndarray) -> list[np.ndarray]:
-    """Where an output has probabilities beside larger values, as a detector has beside boxes."""
-    return [
-        where
-        for where in (part & counted for part in parts(want).values())
-        if (values := want[where]).size >= _FEWEST_SCORES
-        and values.min() >= 0
-        and _LEAST_BEST_SCORE <= values.max() <= 1
-    ]
+def _without_masked(want: Array, got: Array, masked: Array, counted: Array) -> tuple[Array, Array]:
+    """One that no longer lies below the others counts, as if it had been the lowest of them."""
+    lowest = want[counted & ~masked & np.isfinite(want)].min(initial=0)
+    stays = masked & (got <= lowest)
+    return np.where(stays, -np.inf, np.where(masked, lowest, want)), np.where(stays, -np.inf, got)
 
 
-def _without_masks(
-    want: np.ndarray, got: np.ndarray, ordinary: np.ndarray, masked: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A huge value that stands for "never" would outweigh all others, so it is left out.
-
-    One that is no longer beyond the others counts, as if it had been at their edge.
-    """
-    side = np.sign(np.nan_to_num(want[masked]))
-    edge = np.where(side < 0, want[ordinary].min(initial=0), want[ordinary].max(initial=0))
-    lost = (side != 0) & np.where(side < 0, got[masked] > edge, got[masked] < edge)
-    strays = np.nan_to_num(got[masked][lost])
-    return np.append(want[ordinary], edge[lost]), np.append(got[ordinary], strays)
+def _total_loss(answers: Answers) -> Figures:
+    figures = {ERROR: 1.0} if answers.are_labels else {ERROR: 1.0, COSINE: 0.0}
+    return figures | ({TOP1: 0.0, ANSWERS: 1.0} if answers else {})
 
 
-def _total_loss(want: np.ndarray, class_axis: int | None) -> Figures:
-    is_float = _is_numeric(want)
-    answers = {TOP1: 0.0, ANSWERS: 1.0} if class_axis is not None or not is_float else {}
-    return {ERROR: 1.0, **answers, **({COSINE: 0.0} if is_float else {})}
-
-
-def _resized(want: np.ndarray, got: np.ndarray, class_axis: int | None) -> Figures:
+def _resized(want: Array, got: Array, meaning: Meaning, answers: Answers) -> Figures:
     """What one side has and the other lacks counts as wrong."""
     if np.squeeze(want).shape == np.squeeze(got).shape:
-        return _figures(want, got.reshape(want.shape), class_axis, None)
+        return _figures(want, got.reshape(want.shape), meaning, answers)
     if want.ndim != got.ndim or np.count_nonzero(np.subtract(want.shape, got.shape)) > 1:
-        return _total_loss(want, class_axis)
+        return _total_loss(answers)
     common = tuple(map(slice, np.minimum(want.shape, got.shape)))
     share = want[common].size / max(want.size, got.size, 1)
-    if not (figures := _figures(want[common], got[common], class_axis, None)):
-        return _total_loss(want, class_axis) if want.size or got.size else {}
+    if not (figures := _figures(want[common], got[common], Meaning(is_listed=True), answers)):
+        return _total_loss(answers) if want.size or got.size else {}
     return _on_share(figures, share)
 
 
@@ -148,17 +162,7 @@ def _on_share(figures: Figures, share: float) -> Figures:
     return figures | scaled | {ERROR: figures[ERROR] * share + 1 - share}
 
 
-def _counted(shape: tuple[int, ...], tokens: np.ndarray | None) -> np.ndarray:
-    """False at the places of an output that belong to padding."""
-    if tokens is not None and shape[:1] == tokens.shape[:1]:
-        for axis in (1, 2) if len(shape) == 4 else (1,):  # Heads come before tokens in a cache.
-            if shape[axis : axis + 1] == tokens.shape[1:]:
-                others = [index for index in range(1, len(shape)) if index != axis]
-                return np.broadcast_to(np.expand_dims(tokens, others), shape)
-    return np.broadcast_to(True, shape)
-
-
-def _labels(want: np.ndarray, got: np.ndarray) -> Figures:
+def _labels(want: Array, got: Array) -> Figures:
     """In the error, a background that fills most of a mask is no credit."""
     if not want.size:
         return {}
@@ -170,7 +174,7 @@ def _labels(want: np.ndarray, got: np.ndarray) -> Figures:
     return {TOP1: 1 - float(wrong.mean()), ANSWERS: want.size, ERROR: error}
 
 
-def _closeness(want: np.ndarray, got: np.ndarray) -> Figures:
+def _closeness(want: Array, got: Array) -> Figures:
     scale = max(np.abs(want).max(initial=0), np.abs(got).max(initial=0))
     if not scale:
         return {}
@@ -184,9 +188,37 @@ def _closeness(want: np.ndarray, got: np.ndarray) -> Figures:
     }
 
 
-def _agreement(want: np.ndarray, got: np.ndarray, counted: np.ndarray, axis: int) -> Figures:
+def _agreement(
+    want: Array, got: Array, counted: Array, meaning: Meaning, answers: Answers
+) -> Figures:
     """A class that ties with the original's answer agrees."""
-    want, got = (np.where(counted & ~np.isnan(want), array, -np.inf) for array in (want, got))
-    chosen = np.take_along_axis(want, got.argmax(axis, keepdims=True), axis)
-    agrees = (chosen == want.max(axis, keepdims=True))[counted.any(axis, keepdims=True)]
-    return {TOP1: float(agrees.mean()), ANSWERS: agrees.size}
+    counted, ways, figures = counted & ~np.isnan(want), [], {}
+    for axis in answers.axes:
+        old, new = (np.where(counted, array, -np.inf) for array in (want, got))
+        chosen = np.take_along_axis(old, new.argmax(axis, keepdims=True), axis)
+        ways.append((chosen == old.max(axis, keepdims=True))[counted.any(axis, keepdims=True)])
+    if answers.thresholds:
+        old, new = (np.searchsorted(answers.thresholds, array[counted]) for array in (want, got))
+        ways.append(old == new)
+        if not answers.axes and meaning.kind not in (Kind.SIGMOID, Kind.SOFTMAX):
+            figures[SIDES] = int(np.bitwise_or.reduce(1 << old | 1 << new))
+    worst = min((way for way in ways if way.size), key=np.mean, default=None)
+    return {} if worst is None else figures | {TOP1: float(worst.mean()), ANSWERS: worst.size}
+
+
+def _points(want: Array, got: Array | None, meaning: Meaning, counted: Array) -> Figures:
+    """Scores, or a vector for each item of a batch: the mean of its tokens, or over its map."""
+    if got is None or got.size != want.size or got.dtype.kind == "U":
+        got = np.full(want.shape, np.nan)
+    are_scores = want.size == 1 or meaning.classes == 1 or meaning.is_listed
+    width = want.size if are_scores or want.ndim < 2 else want.shape[1 if want.ndim > 3 else -1]
+    if not want.size or width > _WIDEST_POINT:
+        return {}
+    with np.errstate(all="ignore"):
+        both = np.stack([want, got.reshape(want.shape)]).astype(np.float64)
+        if are_scores:
+            return {POINTS: both[:, counted][..., None]}
+        pooled = (2,) if want.ndim == 3 else tuple(range(3, both.ndim))
+        means = np.where(counted, both, 0).sum(pooled) / np.stack([counted] * 2).sum(pooled)
+        points = means.reshape(2, -1, width)
+        return {POINTS: points[:, :: math.ceil(points.shape[1] / _MOST_POINTS)].astype(np.float32)}

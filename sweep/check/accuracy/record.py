@@ -1,10 +1,23 @@
 """How close a trial's answers are to the original model's. Imports nothing heavy."""
 
-from pydantic import Field
+import math
+import sys
+from typing import Annotated
 
-from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
+from pydantic import AfterValidator, Field, PlainSerializer
+
+from sweep.check.accuracy.limits import METRICS
 from sweep.documents import Record
 from sweep.models.provenance import Provenance
+
+_LARGEST = sys.float_info.max
+Score = Annotated[
+    float,
+    Field(allow_inf_nan=True),
+    # JSON has no infinity, so the largest number stands for it there.
+    AfterValidator(lambda value: value * math.inf if abs(value) == _LARGEST else value),
+    PlainSerializer(lambda value: max(-_LARGEST, min(value, _LARGEST)), float),
+]
 
 
 class Accuracy(Record):
@@ -13,9 +26,10 @@ class Accuracy(Record):
     cosine: float | None = None
     top1: float | None = None
     error: float | None = None
-    custom: dict[str, float] = Field(default_factory=dict)
+    rank: float | None = None
+    custom: dict[str, Score] = Field(default_factory=dict)
     """The user's own metrics, by `FILE.py:FUNCTION`."""
-    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    intervals: dict[str, tuple[Score, Score]] = Field(default_factory=dict)
     """95% intervals of the means, by metric. One sample gives none."""
     samples: int
     held_out: bool
@@ -29,6 +43,10 @@ class Accuracy(Record):
     reason: str | None = None
     """Why it does not meet the limits, and what is ruined."""
     notes: tuple[str, ...] = ()
+    outputs: dict[str, str] = Field(default_factory=dict)
+    """What each output was taken for."""
+    left_out: tuple[str, ...] = ()
+    """The outputs that were not compared, since they differ from run to run."""
 
     def mean(self, metric: str) -> float | None:
-        return {COSINE: self.cosine, TOP1: self.top1, ERROR: self.error, **self.custom}.get(metric)
+        return getattr(self, metric) if metric in METRICS else self.custom.get(metric)

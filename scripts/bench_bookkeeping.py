@@ -15,7 +15,7 @@ from unittest import mock
 
 import sweep
 from sweep.cell.task import CellResult, CellTask
-from sweep.knowledge.learn import learn
+from sweep.knowledge.learn import learn_all
 from sweep.knowledge.store import read_findings, read_layer, update
 from sweep.results.records import Cell, Trial
 from sweep.targets.device import Device, State
@@ -56,7 +56,7 @@ def made_up(model: str, teaches: bool) -> CellResult:
 def fill(workspace: Workspace, count: int) -> None:
     """Knowledge of so many other models."""
     first = made_up("known", teaches=True)
-    learn(workspace, "earlier", first.cell, first.trials)
+    learn_all(workspace, "earlier", [(first.cell, first.trials)])
     (one,) = read_layer(workspace, "cpu").findings
     others = [
         one.replace(id=f"cpu-x{n}", scope=one.scope.replace(fingerprint=f"known-{n}"))

@@ -4,6 +4,7 @@ import gc
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
@@ -19,7 +20,6 @@ STORED = "stored"
 """The context in which to validate a file that a later release may have written."""
 _MAX_DEPTH = 100
 _MAX_TOML_BITS = 64
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class Word(StrEnum):
@@ -96,7 +96,7 @@ class Record(BaseModel):
 def _writable(data: Any, depth: int = 0) -> Any:
     """The same data, in a form that a UTF-8 file of JSON can hold."""
     if type(data) is str:
-        return data if data.isascii() else encodable(data)
+        return encodable(data)
     if depth > _MAX_DEPTH:
         raise ValueError("This is nested too deeply to be a file of sweep's.")
     if type(data) is dict:
@@ -139,14 +139,15 @@ def parse(
 
 
 def read_json(path: Path) -> Any:
-    return _from_json(read_text(path), path)
+    with _reading_json(path):
+        return _writable(json.loads(read_text(path), object_pairs_hook=_unique_keys))
 
 
-@in_bulk()
-def _from_json(text: str, path: Path) -> Any:
+@contextmanager
+def _reading_json(path: Path) -> Iterator[None]:
     try:
-        data = json.loads(text, object_pairs_hook=_unique_keys)
-        return _writable(data) if _SURROGATE.search(text) else data
+        with in_bulk():
+            yield
     except json.JSONDecodeError as error:
         raise SweepError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON "
@@ -176,11 +177,8 @@ def _json_hint(error: json.JSONDecodeError) -> str:
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table = dict(pairs)
     if len(table) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key '{key}' is given twice in one object. Keep one.")
-            seen.add(key)
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key '{key}' is given twice in one object. Keep one.")
     return table
 
 
@@ -190,7 +188,8 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 def from_versioned(text: str, path: Path, newest: int) -> dict[str, Any]:
     """Parse a JSON document that has a `format`, and refuse one from a newer release."""
-    data = _from_json(text, path)
+    with _reading_json(path):
+        data = json.loads(text, object_pairs_hook=_unique_keys)
     if not isinstance(data, dict):
         raise SweepError(f"{path} holds no JSON object, so it is not a file of sweep's.")
     found = next((str(v).strip() for k, v in data.items() if spelling(k) == "format"), "")

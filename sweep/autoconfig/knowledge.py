@@ -9,10 +9,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from sweep.autoconfig.layouts import Foreign, has_key, json_files, our_flag, target_of
+from sweep.autoconfig.layouts import Foreign, has_key, json_files, our_flags, target_of
 from sweep.documents import parse, read_json
 from sweep.errors import SweepError
-from sweep.flags.parse import parse_flags
 from sweep.knowledge.merging import Merged, absorb
 from sweep.knowledge.records import (
     Action,
@@ -86,7 +85,7 @@ def _entry(claim: _Claim, source: str) -> Finding | Note:
     flags, effect = _flags_in(claim.title), _effect_in(claim.title)
     if not flags or effect is None:
         return Note(id=name, summary=claim.title, source=source)
-    parts = {"ModelScope": claim.scope, "Confidence": claim.confidence, "Seen": claim.observation}
+    parts = {"Scope": claim.scope, "Confidence": claim.confidence, "Seen": claim.observation}
     details = " ".join(f"{label}: {text}" for label, text in parts.items() if text)
     return Finding(
         id=name,
@@ -107,9 +106,7 @@ def _flags_in(title: str) -> tuple[str, ...]:
     names = re.findall(r"\w+_\w+", text)
     names += [f"opset={number}" for number in re.findall(r"opset ?(\d+)", text)[:1]]
     names += [f"precision={name}" for name in re.findall(r"\b(w8a16|w8a8|fp16)\b", text)[:1]]
-    return parse_flags(
-        flag for name in names if (flag := our_flag(name) or our_flag(f"{name}_fusion"))
-    )
+    return our_flags(names)
 
 
 def _effect_in(title: str) -> Effect | None:

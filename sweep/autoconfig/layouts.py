@@ -1,6 +1,7 @@
 """The files of winml-cli's autoconfig tool: its five layouts of results, as one record."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -73,8 +74,7 @@ class Entry(Foreign):
             names = [name for part in self.changes for name in _SHORTHAND.get(part, (part,))]
         if self.opset_number not in (None, baseline_opset):
             names.append(f"opset={self.opset_number}")
-        ours = [flag for name in names if (flag := our_flag(name) or our_flag(f"{name}_fusion"))]
-        return parse_flags(ours)
+        return our_flags(names)
 
 
 class Sweep(Foreign):
@@ -89,7 +89,12 @@ class Sweep(Foreign):
     errors: tuple[str, ...] = ()
 
 
-def our_flag(name: str) -> str | None:
+def our_flags(names: Iterable[str]) -> tuple[str, ...]:
+    """Those that we have, under that name or as its fusion."""
+    return parse_flags(filter(None, (_flag(name) or _flag(f"{name}_fusion") for name in names)))
+
+
+def _flag(name: str) -> str | None:
     try:
         return parse_flags([name])[0]
     except (SweepError, IndexError):

@@ -11,9 +11,9 @@ from statistics import median
 from sweep.autoconfig.layouts import Entry, Sweep, has_key, json_files, read_sweep, target_of
 from sweep.documents import read_json
 from sweep.errors import SweepError
-from sweep.results.merging import copy_run
+from sweep.results.merging import copy_run, store_run
 from sweep.results.records import BASELINE, Cell, Results, Run, Status, Trial
-from sweep.results.store import RESULTS_FILE, write_results
+from sweep.results.store import RESULTS_FILE
 from sweep.stats import Spread, judge, pooled_spread
 from sweep.workspace import Workspace
 
@@ -43,10 +43,8 @@ def import_results(
     if not files:
         raise SweepError(f"There is no results*.json below {path}. Name a file.")
     results = _as_run([(file, read_sweep(file)) for file in files], target)
-    folder = workspace.results / results.run.id
-    if not (folder / RESULTS_FILE).exists():
-        write_results(folder, results)
-    return folder, results
+    folder = workspace.results / results.run.id  # The id holds a hash of what was read.
+    return (folder if (folder / RESULTS_FILE).exists() else store_run(workspace, results)), results
 
 
 def _as_run(sweeps: Sequence[tuple[Path, Sweep]], fallback: str | None) -> Results:

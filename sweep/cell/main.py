@@ -34,7 +34,7 @@ from sweep.report.progress import Progress
 from sweep.timing.measurement import Measurement, time_candidates
 from sweep.usercode import user_workers
 from sweep.worker.deadline import OutOfTime, time_left_s, time_limit
-from sweep.worker.logs import tidy_logs
+from sweep.worker.supervisor import tidy_logs
 
 Stages = Callable[[CellTask, Setup, Workers, Plan, Path, Progress], CellResult]
 """What is done with a planned cell. Its files go into the folder."""

@@ -19,7 +19,7 @@ from sweep.results.records import Champion
 
 
 def facts(task: CellTask, setup: Setup, champion: Champion) -> list[tuple[str, str]]:
-    found = _facts(setup, champion)
+    found = ("Model", _source(task)), *_facts(setup, champion)
     return [(label, _one_line(without_folders(text, task))) for label, text in found]
 
 
@@ -35,7 +35,6 @@ def unmet_limit(task: CellTask, setup: Setup, champion: Champion) -> str | None:
 
 def _facts(setup: Setup, champion: Champion) -> Iterator[tuple[str, str]]:
     device = setup.connection.device
-    yield "Model", champion.model.rpartition("/")[2]  # Folders tell namesakes apart.
     yield "Target", ", ".join(filter(None, (champion.target, device.name)))
     yield "Versions", ", ".join(map(" ".join, device.versions.items()))
     if champion.median_ms and not champion.emulated:
@@ -56,8 +55,7 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
     flags = spelled_out(combine(setup.baseline_flags, champion.flags), setup.target)
     if not flags:
         return "It is the model as given."
-    source = _name(task.source) if Path(task.source).is_absolute() else task.source
-    entry, words = task.model, ["sweep", "optimize", source, "--target", task.target]
+    entry, words = task.model, ["sweep", "optimize", _source(task), "--target", task.target]
     words += [word for flag in flags for word in ("--flag", plain_flag(flag))]
     dims = {**entry.dims, **entry.phase_dims} if champion.pinned else {}  # --dim would pin it.
     words += [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
@@ -93,6 +91,10 @@ def plain_value(value: str) -> str:
     path = Path(value)
     is_here = path.is_absolute() and any(map(os.path.isdir, path.parents[:-1]))
     return _name(path) if is_here else value
+
+
+def _source(task: CellTask) -> str:
+    return _name(task.source) if Path(task.source).is_absolute() else task.source
 
 
 def _name(file: str | Path) -> str:

@@ -50,7 +50,6 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Write the profile in Chrome's format, for Perfetto."),
     ] = None,
-    _workspace: Annotated[Path | None, typer.Option("--workspace", hidden=True)] = None,
     verbose: options.VerboseOption = False,
     as_json: options.JsonOption = False,
 ) -> None:

@@ -76,11 +76,11 @@ def diff(
     """Show what changed between two runs; by default the last two."""
     from sweep.report.history import print_diff
     from sweep.results import tables
-    from sweep.results.history import find_pair, trial_table
+    from sweep.results.history import find_pair
     from sweep.results.store import read_results
 
     old, new = map(read_results, find_pair(Workspace.at(workspace), before, after))
-    rows = tables.to_rows(tables.diff(trial_table([old]), trial_table([new])))
+    rows = tables.to_rows(tables.diff(old, new))
     if as_json:
         print_json({"before": old.run.id, "after": new.run.id, "trials": rows})
     else:

@@ -1,11 +1,11 @@
 """Flags as users write them, to their one spelling and their one order."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.flag import Rewrite
 from sweep.flags.quant import PRECISION, PREFIX
-from sweep.flags.raw import RAW, raw_name
 from sweep.flags.registry import (
     GRAPH_FLAGS,
     LOSSY_SESSION_KEYS,
@@ -28,6 +28,13 @@ _THREAD_POOL_KEYS = tuple(
     f"session.{key}" for key in ("intra_op", "inter_op", "force_spinning", "dynamic_block")
 )
 _LOSSY_SESSION_FLAGS = frozenset(map(session_flag_name, LOSSY_SESSION_KEYS))
+RAW = "raw."
+"""Of `raw.ep.KEY`, `raw.session.KEY` and `raw.run.KEY`: keys that sweep does not know yet."""
+_RAW_NAME = re.compile(r"raw\.(ep|session|run)\.([A-Za-z0-9_.]{1,200})", re.IGNORECASE | re.ASCII)
+_RESERVED = re.compile(
+    r"backend_(type|path)$|ep\.context_|disable_synchronize_execution_providers$", re.IGNORECASE
+)
+"""They would have another device timed under the target's name, or a run that has not ended."""
 
 
 def parse_flags(texts: Iterable[str], target: Target | None = None) -> tuple[str, ...]:
@@ -136,7 +143,7 @@ def _look_up(written: str, target: Target | None) -> tuple[str, Speller | None]:
     """A flag's name, and the check of its value if it takes one."""
     name = spelling(written)
     if name.startswith(RAW):
-        return raw_name(written), free_text
+        return _raw_name(written), free_text
     if name.startswith(("session.", "optimization.", "mlas.", "ep.", "run.")):
         return _keyed(name, target)
     if name in OPTIONS:
@@ -178,3 +185,15 @@ def _spellers(tables: Sequence[Keys]) -> dict[str, Speller]:
 
     keys = dict.fromkeys(key for table in tables for key in table)
     return {key: speller([table[key] for table in tables if key in table]) for key in keys}
+
+
+def _raw_name(written: str) -> str:
+    """The key keeps its letter case, since ONNX Runtime minds it."""
+    if not (found := _RAW_NAME.fullmatch(written)):
+        raise SweepError(
+            f"Bad flag {written[:200]!r}. Write raw.ep.KEY=VALUE, raw.session.KEY=VALUE or "
+            "raw.run.KEY=VALUE, with a key of letters, digits, '_' and '.'."
+        )
+    if _RESERVED.search(found[2]):
+        raise SweepError(f"sweep itself decides {found[2]}, to know what it times. Leave it out.")
+    return f"{RAW}{found[1].lower()}.{found[2]}"

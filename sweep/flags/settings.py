@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from sweep.flags.raw import RAW
+from sweep.flags.parse import RAW
 from sweep.flags.registry import GRAPH_FLAGS, OFF, SESSION_KEYS, session_flag_name
 from sweep.targets import Target
 from sweep.worker.job import Job

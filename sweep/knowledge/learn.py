@@ -32,17 +32,13 @@ from sweep.targets.device import Device, State
 from sweep.workspace import Workspace
 
 
-def learn(
-    workspace: Workspace, run_id: str, cell: Cell, trials: Sequence[Trial]
-) -> list[KnowledgeChange]:
-    """Write what a finished cell has shown. A model speaks for its own fingerprint alone."""
-    return learn_all(workspace, run_id, [(cell, trials)])
-
-
 def learn_all(
     workspace: Workspace, run_id: str, cells: Iterable[tuple[Cell, Sequence[Trial]]]
 ) -> list[KnowledgeChange]:
-    """As `learn` for each in turn. Cells of different graphs share one rewrite of the file."""
+    """Write what finished cells have shown. A model speaks for its own fingerprint alone.
+
+    Cells of different graphs share one rewrite of the file.
+    """
     rewrites: defaultdict[tuple[int, str], list[_Learner]] = defaultdict(list)
     earlier: Counter[tuple[str, str]] = Counter()
     for cell, trials in cells:
@@ -235,8 +231,8 @@ def _next_status(finding: Finding, observation: Observation) -> Standing | None:
 
 
 def _action(finding: Finding, trial: Trial) -> Action:
-    unfit = finding.action is Action.TRY_FIRST and is_too_inaccurate(trial)
-    return Action.NONE if unfit else finding.action
+    ruled_out = finding.action is Action.TRY_FIRST and is_too_inaccurate(trial)
+    return Action.NONE if ruled_out else finding.action
 
 
 def _best_within(trial: Trial) -> tuple[str, ...] | None:

@@ -62,7 +62,7 @@ def recipe_versions(flags: Iterable[str]) -> dict[str, str]:
 
 
 def recipe_changes(finding: Finding) -> list[str]:
-    """The first release recorded no version of its recipes."""
+    """A recipe of no known version is not today's."""
     if not (bound := finding.bound_to):
         return []
     now = recipe_versions((*bound.baseline_flags, *finding.flags))

@@ -13,7 +13,6 @@ from sweep.targets.device import State
 
 THRESHOLD = 0.03
 """The smallest change that is learned, whatever a run's `--threshold` calls a verdict."""
-_RUINOUS_LOSS = 0.25  # For a stored trial that has no `accuracy`.
 _FAULTS = {
     Status.WRONG_OUTPUT: Effect.WRONG_OUTPUT,
     Status.FAILED: Effect.FAILS,
@@ -91,12 +90,9 @@ def _reading(trial: Trial) -> Verdict | None:
 
 def is_too_inaccurate(trial: Trial) -> bool:
     """Whether its gain, however real, is none to recommend to other runs."""
-    if trial.accuracy and trial.accuracy.meets is False:
-        return True
-    ruined = (
-        trial.accuracy.ruined if trial.accuracy else (trial.precision_loss or 0) > _RUINOUS_LOSS
-    )
-    return ruined and any(map(is_lossy, trial.flags))
+    if not (accuracy := trial.accuracy):
+        return False
+    return accuracy.meets is False or (accuracy.ruined and any(map(is_lossy, trial.flags)))
 
 
 def _fault(trial: Trial, baseline: Trial | None, emulated: bool) -> Observation | None:

@@ -197,8 +197,8 @@ class Finding(Record):
 
     @property
     def prunes(self) -> bool:
-        proven = self.status is Standing.CONFIRMED and self.effect.bad
-        return self.action is Action.SKIP and (proven or self.status is Standing.REPORTED)
+        shown = self.status is Standing.CONFIRMED and self.effect.bad
+        return self.action is Action.SKIP and (shown or self.status is Standing.REPORTED)
 
     @property
     def promises(self) -> bool:

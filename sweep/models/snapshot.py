@@ -1,6 +1,5 @@
 """An unchanging copy of a model, so that what is hashed is what is built, checked and timed."""
 
-import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,11 +8,11 @@ from pathlib import Path
 
 from sweep import cache
 from sweep.errors import ModelError
-from sweep.files import beside, replace, require_space, writing
+from sweep.files import beside, replace, require_space, write_atomic, writing
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import model_files
 
-_KIND, _FOLDER, _NAME = "snapshot", "model", "name"
+_KIND, _FOLDER, NAME_FILE = "snapshot", "model", "name"
 _TRIES = 3
 
 
@@ -44,19 +43,30 @@ def find_snapshot(content: str) -> Path | None:
     """The model with this hash, if the cache still has it."""
     for found in cache.root().glob(f"entries/{_KIND}-{content}-*"):
         if folder := cache.lookup(_KIND, found.name.removeprefix(f"{_KIND}-")):
-            return folder / _FOLDER / os.fsdecode((folder / _NAME).read_bytes())
+            return model_in(folder)
     return None
 
 
 def _fill(path: Path, content: str, folder: Path) -> None:
-    require_space(folder, model_bytes(path))
     try:
-        if content_hash(copy_model(path, folder / _FOLDER)) != content:
+        if content_hash(keep_in(folder, path)) != content:
             raise _Replaced
     except ModelError as error:  # It was whole a moment ago.
         raise _Replaced from error
-    with writing(folder):
-        (folder / _NAME).write_bytes(os.fsencode(path.name))
+
+
+def keep_in(folder: Path, model: Path) -> Path:
+    """Copy a model so that `model_in` finds it."""
+    write_atomic(folder / NAME_FILE, model.name.encode("utf-8", "surrogateescape"))
+    require_space(folder, model_bytes(model))
+    return copy_model(model, folder / _FOLDER)
+
+
+def model_in(folder: Path | None) -> Path | None:
+    with suppress(OSError):
+        if folder:
+            return folder / _FOLDER / (folder / NAME_FILE).read_text("utf-8", "surrogateescape")
+    return None
 
 
 def model_bytes(path: Path) -> int:

@@ -41,13 +41,26 @@ def expand(source: str, base: Path | None = None) -> list[ModelRef]:
     if scheme == "hf":
         return [ModelRef(hub.parse(rest).name, f"hf:{rest}")]
     path = _absolute(rest, base)
-    return [ModelRef(file.stem, str(file)) for file in _matches(path) or [path]]
+    return [ModelRef(_name_of(file), str(file)) for file in _matches(path) or [path]]
+
+
+def _name_of(file: Path) -> str:
+    """Exporters call every file `model.onnx`, and often put it into a folder `onnx`."""
+    folder = Path(os.path.normpath(file.parent))
+    if folder.name.lower() == "onnx":
+        folder = folder.parent
+    if file.name.lower() != "model.onnx" or not folder.name or folder == Path.home():
+        return file.stem
+    in_hub_cache = folder.parent.name == "snapshots" and "--" in folder.parents[1].name
+    return folder.parents[1].name.rpartition("--")[2] if in_hub_cache else folder.name
 
 
 def unique_names(refs: Iterable[ModelRef]) -> list[ModelRef]:
     """The same models in the same order; those that share a name get their folder before it."""
     # As a record stores it, or a cell could not be found again by its name.
     models = [replace(ref, name=encodable(ref.name).strip() or "model") for ref in refs]
+    shared = {name for name, count in Counter(ref.name for ref in models).items() if count > 1}
+    models = [_by_own_name(ref) if ref.name in shared else ref for ref in models]
     counts = Counter(ref.name for ref in models)
     taken = {name for name, count in counts.items() if count == 1}
     origins: dict[str, list[tuple[str, ...]]] = {}
@@ -59,6 +72,13 @@ def unique_names(refs: Iterable[ModelRef]) -> list[ModelRef]:
             name = "/".join((*_origin(ref.source)[: depths[ref.name]][::-1], ref.name))
             models[index] = replace(ref, name=_claim(name, taken))
     return models
+
+
+def _by_own_name(ref: ModelRef) -> ModelRef:
+    """Where a folder's name does not tell a file apart, it goes by its own again."""
+    file = Path(ref.source)
+    is_by_folder = file.is_absolute() and ref.name == _name_of(file) != file.stem
+    return replace(ref, name=file.stem) if is_by_folder else ref
 
 
 def fetch(source: str) -> ModelFile:

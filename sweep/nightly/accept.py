@@ -1,14 +1,16 @@
 """Making the latest night of some cells their standard."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from sweep.errors import SweepError, choose
 from sweep.models.sources import expand
-from sweep.nightly.history import Night, nightly_runs, read_histories
+from sweep.nightly.history import Night, read_histories
 from sweep.nightly.standards import Standards, drop_unused_models, read_standards
 from sweep.report.answer import flags_text
 from sweep.report.text import duration
+from sweep.results.records import Cell
 from sweep.worker.host import exclusive
 from sweep.workspace import Workspace
 
@@ -45,7 +47,7 @@ def accept_latest(
 def _timed(workspace: Workspace, say: Callable[[str], None]) -> Timed:
     cells = [
         (catalog, timed)
-        for catalog, history in read_histories(nightly_runs(workspace, say)).items()
+        for catalog, history in read_histories(workspace, say).items()
         for nights in history.nights.values()
         if (timed := [night for night in nights if night.baseline])
     ]
@@ -65,14 +67,24 @@ def _chosen(
         wanted = choose("catalog", catalog if catalog in known else PurePath(catalog).stem, known)
         cells = [(name, nights) for name, nights in cells if name == wanted]
     if models:
-        known = {nights[0].cell.model for _, nights in cells}
-        # By its name, or as it was given to `nightly -m`.
-        given = (n for m in models for n in ([m] if m in known else [r.name for r in expand(m)]))
-        names = {choose("model", name, sorted(known)) for name in given}
-        cells = [(name, nights) for name, nights in cells if nights[0].cell.model in names]
+        named = {name for model in models for name in _meant(model, [n[0].cell for _, n in cells])}
+        cells = [(name, nights) for name, nights in cells if nights[0].cell.model in named]
     if missing := set(targets) - {nights[0].cell.target for _, nights in cells}:
         raise SweepError(f"No night has timed this on {min(missing)}. Leave out --target.")
     return [cell for cell in cells if not targets or cell[1][0].cell.target in targets]
+
+
+def _meant(given: str, cells: Sequence[Cell]) -> set[str]:
+    """By its name, by its plain name for all its sizes, or as it was given to `nightly -m`."""
+    named: dict[str, set[str]] = defaultdict(set)
+    for cell in cells:
+        for name in filter(None, (cell.model, cell.family)):
+            named[name].add(cell.model)
+    found = set(named.get(given, ()))
+    for ref in [] if found else expand(given):
+        of_source = {cell.model for cell in cells if cell.source == ref.source}
+        found |= of_source or named[choose("model", ref.name, sorted(named))]
+    return found
 
 
 def _figures(night: Night) -> str:

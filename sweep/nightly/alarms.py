@@ -26,13 +26,13 @@ def find_alarms(
     return [_with_advice(alarm, standard) for alarm in alarms]
 
 
-def with_untold(
-    found: Iterable[Alarm], untold: Sequence[tuple[str, Alarm]], run_id: str
+def with_pending(
+    found: Iterable[Alarm], pending: Sequence[tuple[str, Alarm]], run_id: str
 ) -> tuple[Alarm, ...]:
     """Each alarm once. A resumed night has those of its first part in its results already."""
-    said = {_topic(alarm) for night, alarm in untold if night == run_id}
+    said = {_topic(alarm) for night, alarm in pending if night == run_id}
     alarms = []
-    for alarm in (*found, *(_carried(alarm, night) for night, alarm in untold)):
+    for alarm in (*found, *(_carried(alarm, night) for night, alarm in pending)):
         if _topic(alarm) not in said:
             alarms.append(alarm)
         if alarm.confirmed:

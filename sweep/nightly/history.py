@@ -2,20 +2,23 @@
 
 import platform
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sweep.cell.task import CellTask
+from sweep.cell.task import CellResult, CellTask
 from sweep.errors import SweepError
 from sweep.flags.parse import combine
-from sweep.report.answer import cell_views
+from sweep.report.answer import CellView, cell_views
 from sweep.results.records import BASELINE, Alarm, Cell, Champion, Results, Status, Trial
 from sweep.results.store import read_results, run_folders
+from sweep.results.upgrade import current_name
 from sweep.workspace import Workspace
 
 Key = tuple[str, str]
-UNTOLD_FILE = "untold"
+Sources = Mapping[str | None, Mapping[str, str]]
+"""By catalog, the source of each model by its name."""
+PENDING_FILE = "alarms-pending"
 """Lies in a night's folder from its first alarm until its summary is written."""
 NIGHTS_KEPT = 14
 RETEST_AFTER = 7
@@ -72,17 +75,22 @@ class History:
 
     nights: dict[Key, list[Night]] = field(default_factory=lambda: defaultdict(list))
     """The latest, the newest first."""
-    untold: dict[Key, list[tuple[str, Alarm]]] = field(default_factory=lambda: defaultdict(list))
+    pending: dict[Key, list[tuple[str, Alarm]]] = field(default_factory=lambda: defaultdict(list))
     """Run ids and alarms of the nights that were stopped since a finished one had the cell."""
 
 
-def to_ship(champions: Sequence[Champion]) -> Champion | None:
-    """Results of the first release recommend none, and there it was the exact one."""
-    recommended = [each for each in champions if each.recommended]
-    return next(iter(recommended or [each for each in champions if each.exact]), None)
+def night_of(run_id: str, result: CellResult | CellView) -> Night:
+    champion = next((best for best in result.champions if best.recommended), None)
+    return Night(run_id, result.cell, result.trials, champion, result.alarms)
 
 
-def nightly_runs(
+def renamed(night: Night, sources: Mapping[str, str]) -> Night:
+    name = current_name(night.cell.model, night.cell.source, sources)
+    alarms = tuple(alarm.replace(model=name) for alarm in night.alarms)
+    return replace(night, cell=night.cell.replace(model=name), alarms=alarms)
+
+
+def _nightly_runs(
     workspace: Workspace, say: Callable[[str], None]
 ) -> Iterator[tuple[Path, Results]]:
     """This machine's, the newest first."""
@@ -96,24 +104,26 @@ def nightly_runs(
             yield folder, results
 
 
-def read_histories(runs: Iterable[tuple[Path, Results]]) -> dict[str | None, History]:
-    """By the catalog's name."""
+def read_histories(
+    workspace: Workspace, say: Callable[[str], None], tonight: Sources | None = None
+) -> dict[str | None, History]:
+    """By the catalog's name. A model goes by the name that it had last."""
     histories: dict[str | None, History] = defaultdict(History)
-    told: set[tuple[str | None, Key]] = set()
-    for folder, results in runs:
+    latest = {catalog: dict(sources) for catalog, sources in (tonight or {}).items()}
+    reported: set[tuple[str | None, Key]] = set()
+    for folder, results in _nightly_runs(workspace, say):
         run, history = results.run, histories[results.run.catalog]
-        finished = run.complete and not (folder / UNTOLD_FILE).exists()
-        for view in cell_views(results):
-            key = view.cell.model, view.cell.target
+        finished = run.complete and not (folder / PENDING_FILE).exists()
+        sources = latest.setdefault(run.catalog, {})
+        for night in [renamed(night_of(run.id, view), sources) for view in cell_views(results)]:
+            key = night.cell.model, night.cell.target
+            sources.setdefault(night.cell.model, night.cell.source)
             if finished:
-                told.add((run.catalog, key))
-            elif (run.catalog, key) not in told:
-                history.untold[key] += [(run.id, a) for a in view.alarms if a.confirmed]
-            if BASELINE not in view.cell.left_by_budget and len(history.nights[key]) < NIGHTS_KEPT:
-                champion = to_ship(view.champions)
-                history.nights[key].append(
-                    Night(run.id, view.cell, view.trials, champion, view.alarms)
-                )
+                reported.add((run.catalog, key))
+            elif (run.catalog, key) not in reported:
+                history.pending[key] += [(run.id, a) for a in night.alarms if a.confirmed]
+            if BASELINE not in night.cell.left_by_budget and len(history.nights[key]) < NIGHTS_KEPT:
+                history.nights[key].append(night)
     return histories
 
 

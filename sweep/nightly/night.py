@@ -6,16 +6,8 @@ from functools import cache
 
 from sweep.cell.task import CellResult, CellTask
 from sweep.files import write_atomic, writing
-from sweep.nightly.alarms import find_alarms, with_untold
-from sweep.nightly.history import (
-    UNTOLD_FILE,
-    History,
-    Night,
-    nightly_runs,
-    read_histories,
-    rotate,
-    to_ship,
-)
+from sweep.nightly.alarms import find_alarms, with_pending
+from sweep.nightly.history import PENDING_FILE, History, night_of, read_histories, rotate
 from sweep.nightly.inquiry import Inquiry
 from sweep.nightly.pruning import JUNIT_FILE, SUMMARY_FILE, prune_old_nights
 from sweep.nightly.standards import Standards, read_standards
@@ -32,27 +24,34 @@ def nightly(request: Request, workspace: Workspace, progress: Progress, keep_day
     order = replace(make_order("nightly", request, workspace), shares_budget=False)
     read_standards(workspace)  # A damaged file should stop a night in its first second.
     standards = Standards(workspace, order.catalog, progress.say)
+    sources = {task.model.name: task.source for task in order.tasks}
 
     @cache
     def histories() -> dict[str | None, History]:
         """Read once the machine is ours: the sweep that we waited for may have been a night."""
-        return read_histories(nightly_runs(workspace, progress.say))
+        return read_histories(workspace, progress.say, {order.catalog: sources})
 
     def arrange(tasks: Sequence[CellTask]) -> list[CellTask]:
+        standards.rename(sources)
         swept = [n[0].cell.source for h in histories().values() for n in h.nights.values() if n]
-        prune_old_nights(workspace, keep_days, [*swept, *(task.source for task in order.tasks)])
-        return rotate(tasks, histories()[order.catalog].nights)
+        nights = histories()[order.catalog].nights
+        timed = (night for task in order.tasks for night in nights[task.key] if night.baseline)
+        candidates = [night for night in timed if not standards.exists_for(night)]
+        prune_old_nights(
+            workspace, keep_days, [*swept, *(t.source for t in order.tasks)], candidates
+        )
+        return rotate(tasks, nights)
 
     def review(task: CellTask, result: CellResult, run_id: str) -> CellResult:
-        tonight = Night(run_id, result.cell, result.trials, to_ship(result.champions))
+        tonight = night_of(run_id, result)
         history = histories()[order.catalog]
         earlier = history.nights[task.key]
         standard = standards.for_night(tonight, earlier)
         inquiry = Inquiry(task, tonight, workspace, progress)
         found = find_alarms(inquiry, standard, earlier)
-        alarms = with_untold(found, history.untold[task.key], run_id)
+        alarms = with_pending(found, history.pending[task.key], run_id)
         if alarms:
-            write_atomic(workspace.results / run_id / UNTOLD_FILE, "")
+            write_atomic(workspace.results / run_id / PENDING_FILE, "")
         return result.replace(alarms=alarms)
 
     results = execute(order, workspace, progress, arrange, review)
@@ -60,5 +59,5 @@ def nightly(request: Request, workspace: Workspace, progress: Progress, keep_day
     write_atomic(folder / SUMMARY_FILE, summary(results))
     write_atomic(folder / JUNIT_FILE, junit(results))
     with writing(folder):
-        (folder / UNTOLD_FILE).unlink(missing_ok=True)
+        (folder / PENDING_FILE).unlink(missing_ok=True)
     return results

@@ -10,6 +10,7 @@ from sweep.destinations import require_own
 from sweep.errors import SweepError
 from sweep.files import remove_files, safe_name, write_atomic
 from sweep.graph.load import model_files
+from sweep.nightly.history import Night
 from sweep.nightly.standards import read_standards
 from sweep.report.html import REPORT_FILE, REPORT_OPENING
 from sweep.report.markdown import summary
@@ -23,11 +24,17 @@ JUNIT_FILE = "junit.xml"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 
 
-def prune_old_nights(workspace: Workspace, keep_days: int, sources: Collection[str] = ()) -> None:
-    """Their results stay. So do a standard's champions, and the models that `sources` name."""
+def prune_old_nights(
+    workspace: Workspace,
+    keep_days: int,
+    sources: Collection[str] = (),
+    candidates: Collection[Night] = (),
+) -> None:
+    """Their results stay. So do the models that `sources` name, and the champions of standards
+    and of the `candidates` for one."""
     oldest = f"{datetime.now(UTC) - timedelta(days=keep_days):%Y%m%d-%H%M%S}"
-    nights = [standard.night for standard in read_standards(workspace)]
-    standards = {(night.run_id, night.cell.model, night.cell.target) for night in nights}
+    nights = [*candidates, *(standard.night for standard in read_standards(workspace))]
+    standards = {(n.run_id, n.champion.model, n.champion.target) for n in nights if n.champion}
     in_use = {Path(each).resolve() for each in (*sources, *(n.cell.source for n in nights))}
     for folder in run_folders(workspace):
         if not (_RUN_ID.fullmatch(folder.name) and folder.name < oldest and _has_bulk(folder)):

@@ -4,15 +4,15 @@ Last night alone is no yardstick, since a model can slow a little every night.
 """
 
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweep import cache
 from sweep.documents import STORED, Record, parse, read_versioned, write_json
 from sweep.errors import SweepError
-from sweep.files import safe_name
-from sweep.nightly.history import NIGHTS_KEPT, Night
+from sweep.files import remove_files, safe_name
+from sweep.nightly.history import NIGHTS_KEPT, Night, renamed
 from sweep.nightly.old_models import drop_models, find_model, keep_model
 from sweep.report.text import command_line
 from sweep.workspace import Workspace
@@ -66,6 +66,18 @@ class Standards:
         if kept := keep_model(self.workspace, night.cell):
             write_json(self._file(night), self._standard(night, [night, *others]))
         return kept
+
+    def exists_for(self, night: Night) -> bool:
+        return self._file(night).exists()
+
+    def rename(self, sources: Mapping[str, str]) -> None:
+        """Follow the models that now go by another name."""
+        for standard in read_standards(self.workspace):
+            night = renamed(standard.night, sources)
+            old, new = self._file(standard.night), self._file(night)
+            if old.exists() and not new.exists() and _read(old) == standard:
+                write_json(new, standard.replace(night=night))
+                remove_files(self.workspace.standards, [old])
 
     def _first(self, tonight: Night, earlier: Sequence[Night]) -> Night:
         """Nights may be older than standards. Take the oldest that can still be run, but go back

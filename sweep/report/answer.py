@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sweep.check.placement import Placement
+from sweep.check.status import FAULTS
 from sweep.knowledge.observations import more_fallback
 from sweep.objective import Objective
 from sweep.protocol import Protocol
 from sweep.report.gain import short_flags
-from sweep.results.digest import FAULTS
 from sweep.results.records import (
     BASELINE,
     CONTROL,
@@ -77,9 +77,8 @@ class CellView:
 
     @property
     def recommended(self) -> list[Champion]:
-        """One at most. The first release marked none, and recommended the exact one."""
-        marked = [best for best in self.champions if best.recommended]
-        return (marked or [best for best in self.champions if best.exact])[:1]
+        """One at most."""
+        return [best for best in self.champions if best.recommended]
 
     @property
     def frontier(self) -> list[Trial]:

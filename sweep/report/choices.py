@@ -11,7 +11,7 @@ from sweep.results.records import CONTROL, Champion, Interval, Status, Trial
 
 
 @dataclass(frozen=True)
-class Tradeoff:
+class Choice:
     """A trial or a champion, by what it gains and costs."""
 
     name: str
@@ -29,24 +29,22 @@ class Tradeoff:
     outcome: str = ""
     """Of a trial whose gain is not proven."""
     cycle_ratio: float | None = None
-    precision_loss: float | None = None
-    """All that the first release recorded of accuracy."""
 
 
 @dataclass(frozen=True)
-class TradeOff:
+class CellChoices:
     view: CellView
-    listed: tuple[Tradeoff, ...]
+    listed: tuple[Choice, ...]
     """A search's frontier, or else all that there are."""
-    others: tuple[Tradeoff, ...]
+    others: tuple[Choice, ...]
 
 
-def trade_off(view: CellView, comparing: bool) -> TradeOff | None:
+def trade_off(view: CellView, comparing: bool) -> CellChoices | None:
     """None where nothing was traded."""
     ran = (t for t in view.trials if t.status in (Status.TIMED, Status.ESTIMATED))
     found = {t.hypothesis: _of_trial(t, view) for t in ran if t.hypothesis != CONTROL}
     if comparing:
-        return TradeOff(view, tuple(found.values()), ()) if found else None
+        return CellChoices(view, tuple(found.values()), ()) if found else None
     found |= {best.name: best for best in _champions(view)}
     if view.cell.frontier:
         listed = [found[name] for name in view.cell.frontier if name in found]
@@ -54,12 +52,12 @@ def trade_off(view: CellView, comparing: bool) -> TradeOff | None:
         listed = [c for c in found.values() if c.is_baseline or c.recommended or _is_lossy(c)]
     if not any(map(_is_lossy, found.values())):
         return None
-    return TradeOff(view, tuple(listed), tuple(c for c in found.values() if c not in listed))
+    return CellChoices(view, tuple(listed), tuple(c for c in found.values() if c not in listed))
 
 
-def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, Tradeoff]]]:
+def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, Choice]]]:
     """Each model's baseline and champions by target. A lone search has its frontier instead."""
-    rows: dict[str, list[tuple[CellView, Tradeoff]]] = defaultdict(list)
+    rows: dict[str, list[tuple[CellView, Choice]]] = defaultdict(list)
     cells = Counter(view.cell.model for view in views if view.baseline)
     for view in views:
         if view.baseline and (cells[view.cell.model] > 1 or not view.cell.frontier):
@@ -68,13 +66,13 @@ def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, 
     return rows
 
 
-def _is_lossy(choice: Tradeoff) -> bool:
+def _is_lossy(choice: Choice) -> bool:
     return choice.accuracy is not None and any(map(is_lossy, choice.flags))
 
 
-def _of_trial(trial: Trial, view: CellView) -> Tradeoff:
+def _of_trial(trial: Trial, view: CellView) -> Choice:
     is_baseline = trial is view.baseline
-    return Tradeoff(
+    return Choice(
         trial.hypothesis,
         trial.flags,
         None if trial.emulated else trial.ratio,
@@ -88,7 +86,6 @@ def _of_trial(trial: Trial, view: CellView) -> Tradeoff:
         raced=is_raced(trial),
         outcome="" if trial.confirmed else outcome(trial),
         cycle_ratio=None if is_baseline else trial.cycle_ratio,
-        precision_loss=trial.precision_loss,
     )
 
 
@@ -96,11 +93,11 @@ def _keeps(best: Champion, view: CellView) -> bool:
     return view.baseline is not None and best.flags in ((), view.baseline.flags)
 
 
-def _champions(view: CellView) -> list[Tradeoff]:
+def _champions(view: CellView) -> list[Choice]:
     """With their own figures, which come from sessions that took no part in choosing them."""
     cycles = {trial.hypothesis: trial.cycle_ratio for trial in view.trials}
     return [
-        Tradeoff(
+        Choice(
             best.hypothesis or " ".join(best.flags),
             best.flags,
             None if best.emulated else best.ratio,
@@ -110,7 +107,6 @@ def _champions(view: CellView) -> list[Tradeoff]:
             best.size_mb,
             recommended=best in view.recommended,
             cycle_ratio=cycles.get(best.hypothesis or ""),
-            precision_loss=best.precision_loss,
         )
         for best in view.champions
         if not _keeps(best, view)

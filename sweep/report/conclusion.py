@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+from sweep.check.status import FAULTS
 from sweep.report.accuracy import accuracy_text
 from sweep.report.answer import REFERENCES, CellView, cell_views, threshold_of
 from sweep.report.gain import size_text, speed_up
 from sweep.report.shipping import Answer, Line, answers
 from sweep.report.text import duration
 from sweep.results.champions import CHAMPIONS_FOLDER, is_pruned
-from sweep.results.digest import FAULTS
 from sweep.results.records import BASELINE, Results, Status, Trial
 from sweep.stats import Verdict
 

@@ -12,9 +12,9 @@ from itertools import cycle, pairwise
 from statistics import median
 from typing import Any
 
+from sweep.check.status import FAULTS
 from sweep.report.answer import REFERENCES, CellView, outcome, plain_word, trial_name
 from sweep.report.text import change, change_text, printable
-from sweep.results.digest import FAULTS
 from sweep.results.records import BASELINE, CONTROL, Status, Trial
 from sweep.results.trends import Point
 from sweep.stats import DIFFERENT, Verdict

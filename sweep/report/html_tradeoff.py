@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_text
-from sweep.report.choices import TradeOff, Tradeoff
+from sweep.report.choices import CellChoices, Choice
 from sweep.report.gain import gain_text, short_flags
 from sweep.report.html_figures import Figure, hover, label, line, titled
 
@@ -17,10 +17,10 @@ _AXES = {
     RANK: "rank agreement",
 }
 _NO_SPREAD = 1e-5
-Point = tuple[float, float, Tradeoff]
+Point = tuple[float, float, Choice]
 
 
-def speed_against_accuracy(trade: TradeOff) -> list[Figure]:
+def speed_against_accuracy(trade: CellChoices) -> list[Figure]:
     """One for each limit, or else one by the most telling metric. Up and right is better."""
     limits = (text.rpartition("=") for text in trade.view.cell.limits)
     bounds: dict[str, float | None] = {metric: float(bound) for metric, _, bound in limits}
@@ -32,7 +32,7 @@ def speed_against_accuracy(trade: TradeOff) -> list[Figure]:
     return [figure for figure in figures if figure]
 
 
-def _points(choices: Sequence[Tradeoff], metric: str) -> list[Point]:
+def _points(choices: Sequence[Choice], metric: str) -> list[Point]:
     """A ruined model would squeeze all the others into one spot."""
     return [
         (value, 1 / choice.ratio, choice)
@@ -42,7 +42,7 @@ def _points(choices: Sequence[Tradeoff], metric: str) -> list[Point]:
     ]
 
 
-def _figure(trade: TradeOff, metric: str, bound: float | None) -> Figure | None:
+def _figure(trade: CellChoices, metric: str, bound: float | None) -> Figure | None:
     listed, others = _points(trade.listed, metric), _points(trade.others, metric)
     values = [value for value, _, _ in (*listed, *others)]
     if len(values) < 2 or (bound is None and max(values) - min(values) < _NO_SPREAD):
@@ -76,7 +76,7 @@ def _figure(trade: TradeOff, metric: str, bound: float | None) -> Figure | None:
 
 
 def _dots(
-    points: Sequence[Point], trade: TradeOff, name: str, symbol: str, colour: str, size: int
+    points: Sequence[Point], trade: CellChoices, name: str, symbol: str, colour: str, size: int
 ) -> Figure:
     objective = trade.view.cell.objective
     return {
@@ -98,7 +98,7 @@ def _dots(
 
 
 def _numbered(
-    dots: Figure, points: Sequence[Point], listed: Sequence[Point], trade: TradeOff
+    dots: Figure, points: Sequence[Point], listed: Sequence[Point], trade: CellChoices
 ) -> Figure:
     """By their rows in the table, and on the side that is away from the nearest neighbour."""
     return dots | {

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sweep.check.status import FAULTS
 from sweep.objective import Objective
 from sweep.report import tradeoffs
 from sweep.report.accuracy import accuracy_text, taken_for
@@ -18,7 +19,6 @@ from sweep.report.gain import processor_price, short_flags
 from sweep.report.screen import new_table, say, span
 from sweep.report.shipping import Answer
 from sweep.report.text import change, change_parts, console, duration, printable
-from sweep.results.digest import FAULTS
 from sweep.results.records import (
     BASELINE,
     CONTROL,

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
+from sweep.check.status import FAULTS
 from sweep.objective import Objective
 from sweep.report.accuracy import accuracy_columns, basis
 from sweep.report.answer import CellView
 from sweep.report.gain import short_flags, size_text, speed_up
 from sweep.report.screen import new_table, span
 from sweep.report.text import change, printable
-from sweep.results.digest import FAULTS
 from sweep.results.records import CONTROL, Status, Trial
 
 _OUTCOMES = {

@@ -7,7 +7,7 @@ from typing import Literal, NotRequired
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
-from sweep.check.status import FAULTS as FAULTS
+from sweep.check.status import FAULTS
 from sweep.documents import STORED
 from sweep.files import read_text
 from sweep.results.history import read_each
@@ -48,6 +48,7 @@ class DeviceDigest(TypedDict):
 
 
 class CellDigest(InCell):
+    source: str
     architecture: str | None
     tags: tuple[str, ...]
     dims: dict[str, int]
@@ -58,7 +59,7 @@ class CellDigest(InCell):
 
 
 class Digest(BaseModel):
-    """The first release's keys are required, so that one spelled loosely is never missed."""
+    """Keys are required where they can be, so that one spelled loosely is never missed."""
 
     format: Literal[1]
     run: Run

@@ -126,11 +126,9 @@ def _rows(results: Results) -> Iterator[tuple[object, ...]]:
         )
         for cell in results.cells
     }
-    dims = {(cell.model, cell.target): cell.dims for cell in results.cells}
     for trial in results.model_dump(mode="json", include={"trials"})["trials"]:
         key = trial["model"], trial["target"]
-        trial["dims"] = trial["dims"] or dims.get(key, {})  # The first release had them by cell.
         accuracy = map((trial["accuracy"] or {}).get, _OF_ACCURACY.values())
         cell = cells.get(key, (None, False, False, False))
-        trial["confirmed"] &= not cell[-1]  # What a disturbed cell saw is not proven.
+        trial["confirmed"] &= not cell[-1]  # What a disturbed cell saw does not count.
         yield (run.id, run.started, *(trial[name] for name in _FIELDS), *cell, *accuracy)

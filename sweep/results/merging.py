@@ -13,6 +13,7 @@ from sweep.results.store import (
     LOGS_FOLDER,
     RESULTS_FILE,
     SAMPLES_FOLDER,
+    joined,
     read_results,
     write_results,
 )
@@ -24,21 +25,14 @@ def merge_runs(workspace: Workspace, paths: Sequence[Path]) -> tuple[Path, Resul
     by_path = {path.resolve(): read_results(path) for path in paths}
     parts = sorted(by_path.values(), key=lambda part: part.run.id)
     _refuse_overlap(parts)
-    merged = Results(
-        run=_joint_run([part.run for part in parts]),
-        trials=tuple(trial for part in parts for trial in part.trials),
-        champions=tuple(champion for part in parts for champion in part.champions),
-        cells=tuple(cell for part in parts for cell in part.cells),
-        learned=tuple(change for part in parts for change in part.learned),
-        alarms=tuple(alarm for part in parts for alarm in part.alarms),
-    ).with_unknown_of(*parts)
-    return _store(workspace, merged, by_path), merged
+    merged = joined(Results(run=_joint_run([p.run for p in parts])), parts).with_unknown_of(*parts)
+    return store_run(workspace, merged, by_path), merged
 
 
 def copy_run(workspace: Workspace, file: Path) -> tuple[Path, Results]:
     """Bring a run of another workspace into this one, under its own id."""
     results = read_results(file)
-    return _store(workspace, results, [file]), results
+    return store_run(workspace, results, [file]), results
 
 
 def _refuse_overlap(parts: Sequence[Results]) -> None:
@@ -84,7 +78,8 @@ def _missing_shards(runs: Sequence[Run]) -> list[str]:
     return [f"Only {have} of {total} shards were merged."] if have < total else []
 
 
-def _store(workspace: Workspace, results: Results, sources: Iterable[Path]) -> Path:
+def store_run(workspace: Workspace, results: Results, sources: Iterable[Path] = ()) -> Path:
+    """With the files of the runs at `sources`. To store it again changes nothing."""
     folder = workspace.results / safe_name(results.run.id)
     if folder.exists():
         if not (folder / RESULTS_FILE).exists() or read_results(folder) != results:

@@ -1,6 +1,7 @@
 """Run folders and their `results.json`."""
 
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from sweep.documents import STORED, parse, read_versioned, write_json
 from sweep.errors import SweepError
 from sweep.files import remove_files
 from sweep.results.records import FORMAT, Results
+from sweep.results.upgrade import upgraded
 from sweep.workspace import Workspace
 
 RESULTS_FILE = "results.json"
@@ -35,18 +37,17 @@ def read_results(path: Path) -> Results:
     results = _read(file)
     done = {(cell.model, cell.target) for cell in results.cells}
     later = [p for p in pending if not done & {(cell.model, cell.target) for cell in p.cells}]
-    if not later:
-        return results
-    return results.replace(
-        **{
-            rows: tuple(row for part in (results, *later) for row in getattr(part, rows))
-            for rows in ("cells", "trials", "champions", "alarms")
-        }
-    )
+    return joined(results, later) if later else results
+
+
+def joined(results: Results, others: Sequence[Results]) -> Results:
+    """With the rows of the others after its own."""
+    parts, names = (results, *others), ("cells", "trials", "champions", "learned", "alarms")
+    return results.replace(**{n: [row for p in parts for row in getattr(p, n)] for n in names})
 
 
 def _read(file: Path) -> Results:
-    return parse(Results, read_versioned(file, FORMAT), file, STORED)
+    return upgraded(parse(Results, read_versioned(file, FORMAT), file, STORED))
 
 
 def _pending(folder: Path) -> list[Results]:

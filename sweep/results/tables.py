@@ -7,6 +7,9 @@ from typing import Any
 import pandas as pd
 
 from sweep.errors import choose, printable
+from sweep.results.history import trial_table
+from sweep.results.records import Results
+from sweep.results.upgrade import current_name
 
 _KEY = ["model", "target", "hypothesis"]
 _COMPARED = ["flags", "status", "verdict", "ratio", "median_ms"]
@@ -20,13 +23,17 @@ def select(table: pd.DataFrame, models: Sequence[str], targets: Sequence[str]) -
     return table[table["target"].isin(targets)] if targets else table
 
 
-def diff(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
+def diff(old: Results, new: Results) -> pd.DataFrame:
     """A row for each trial of either run; `changed` where its flags, status or verdict did.
 
     Two runs were not interleaved with each other, so latencies get no verdict here.
     """
-    sides = [table[_KEY + _COMPARED] for table in (before, after)]
-    both = sides[0].merge(sides[1], on=_KEY, how="outer", suffixes=("_before", "_after"))
+    sources = {cell.model: cell.source for cell in new.cells}
+    names = {cell.model: current_name(cell.model, cell.source, sources) for cell in old.cells}
+    before, after = (trial_table([results])[_KEY + _COMPARED] for results in (old, new))
+    both = before.replace({"model": names}).merge(
+        after, on=_KEY, how="outer", suffixes=("_before", "_after")
+    )
     outcomes = [
         both[[f"{name}_{side}" for name in ("flags", "status", "verdict")]].fillna("").map(str)
         for side in ("before", "after")

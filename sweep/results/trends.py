@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sweep.results.digest import CellDigest, Digest
 from sweep.results.records import BASELINE, SAFE_BASELINE
+from sweep.results.upgrade import current_name
 
 Key = tuple[str, str]
 
@@ -20,12 +21,14 @@ class Point:
 def trends(earlier: Iterable[Digest], latest: Digest) -> dict[Key, list[Point]]:
     """By model and target, oldest first, for the cells of `latest` that have a history."""
     questions = {_key(cell): _question(cell) for cell in latest.cells}
+    sources = {cell["model"]: cell["source"] for cell in latest.cells}
     points: dict[Key, dict[str, Point]] = {key: {} for key in questions}
     for runs in (earlier, [latest]):
         for digest in runs:
             for cell, point in _points(digest):
-                if questions.get(_key(cell)) == _question(cell):
-                    points[_key(cell)][point.started] = point
+                key = current_name(cell["model"], cell["source"], sources), cell["target"]
+                if questions.get(key) == _question(cell):
+                    points[key][point.started] = point
     return {key: list(found.values()) for key, found in points.items() if len(found) > 1}
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from sweep.flags.parse import is_lossy, keeps_layer, suits
-from sweep.flags.raw import RAW
+from sweep.flags.parse import RAW, is_lossy, keeps_layer, suits
 from sweep.flags.registry import GRAPH_FLAGS, LEVERS, OFF
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding

@@ -18,11 +18,10 @@ from typing import IO, Any, Self
 import psutil
 
 from sweep import cache
-from sweep.errors import MachineError
+from sweep.errors import MachineError, printable
 from sweep.files import writing
 from sweep.worker import standalone, system
 from sweep.worker.deadline import OutOfTime, time_left_s
-from sweep.worker.logs import log_text
 from sweep.worker.runtimes import Runtime
 
 TIMEOUT_S = 600.0
@@ -30,6 +29,7 @@ TIMEOUT_S = 600.0
 _START_TIMEOUT_S = 180.0
 _TICK_S = 0.25
 _SLEPT_AFTER_S = 5.0
+_NOT_TEXT = rb"[\0\r]|\x1b\0?\[[0-9;\0]*m"  # With the codes of colours.
 _TAIL_BYTES = 2000
 _DISK_FULL = re.compile(r"No space left|not enough space on the disk|Disk quota exceeded", re.I)
 _NOISE = re.compile(
@@ -203,7 +203,7 @@ class Worker:
         with suppress(OSError), self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - most_bytes))
             tail = log.read()
-        return log_text(tail).strip()
+        return _log_text(tail).strip()
 
     def newly_logged(self, most_bytes: int) -> str:
         """As `logged`, but each part only once."""
@@ -255,3 +255,20 @@ def _ending(code: int | None) -> str:
 def one_line(message: str) -> str:
     """ONNX Runtime's message, without its status code and the places in its source."""
     return " ".join(_NOISE.sub("", message).split())[:500]
+
+
+def _log_text(written: bytes) -> str:
+    """DirectML's build logs in UTF-16 and Python in UTF-8, to the same file."""
+    return re.sub(_NOT_TEXT, b"", written).decode("utf-8", "replace")
+
+
+def tidy_logs(folder: Path) -> None:
+    """Drop the empty ones. In the others, providers have quoted a model's names as they are."""
+    with suppress(OSError):
+        for log in folder.glob("*.log"):
+            if text := printable(_log_text(log.read_bytes())):
+                log.write_text(text, encoding="utf-8")
+            else:
+                log.unlink()
+        folder.rmdir()
+        folder.parent.rmdir()

@@ -2,7 +2,7 @@
 
 import json
 
-from sweep.knowledge.learn import learn
+from sweep.knowledge.learn import learn_all
 from sweep.knowledge.matching import decide
 from sweep.knowledge.records import Finding
 from sweep.knowledge.store import read_findings, read_layer
@@ -32,6 +32,10 @@ def write(space, *claims, target="cpu"):
     document = {"format": 1, "target": target, "findings": [CLAIM | claim for claim in claims]}
     file.write_text(json.dumps(document), encoding="utf-8")
     return file
+
+
+def learn(space, run, place, trials):
+    return learn_all(space, run, [(place, trials)])
 
 
 def teach(space, place=None, run="run-1", **fields):

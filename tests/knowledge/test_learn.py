@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sweep.check.placement import Placement
-from sweep.knowledge.learn import learn, mark_stale
+from sweep.knowledge.learn import mark_stale
 from sweep.knowledge.store import read_findings
 from sweep.workspace import Workspace
-from tests.knowledge.made import NEW_RUNTIME, ask, own, teach, write
+from tests.knowledge.made import NEW_RUNTIME, ask, learn, own, teach, write
 from tests.results.sample import DEVICE, EMULATOR, NO_OPT, cell, timed, trial
 
 

@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweep.flags import registry
-from sweep.knowledge.learn import learn, mark_stale
+from sweep.knowledge.learn import mark_stale
 from sweep.knowledge.observations import reading
 from sweep.knowledge.promotion import proposals
 from sweep.knowledge.records import RECIPES
+from sweep.results.records import Results, Run
+from sweep.results.upgrade import upgraded
 from sweep.stats import Spread, judge
-from tests.knowledge.made import ask, own, teach, write
-from tests.results.sample import DEVICE, cell, trial
+from tests.knowledge.made import ask, learn, own, teach, write
+from tests.results.sample import DEVICE, cell, timed, trial
 
 CRASH = {"status": "crashed", "verdict": None}
 INT8 = ("precision=w8a8",)
@@ -77,7 +79,9 @@ def test_no_threshold_changes_what_the_figures_are_read_as(log_ratio, sd, thresh
 
 @pytest.mark.parametrize(("loss", "first"), [(0.02, True), (0.9, False)])
 def test_a_win_that_ruins_the_outputs_is_not_tried_first(space, loss, first):
-    assert teach(space, flags=INT8, ratio=0.5, precision_loss=loss) == ["confirmed"]
+    stored = Results(run=Run(id="1"), trials=[timed(cell(), precision_loss=loss)])
+    accuracy = upgraded(stored).trials[0].accuracy
+    assert teach(space, flags=INT8, ratio=0.5, accuracy=accuracy) == ["confirmed"]
     assert ask(space, flags=INT8).try_first is first
 
 

@@ -31,9 +31,9 @@ def folder(tmp_path):
         ("b?.onnx", ["b0"]),
         ("*", ["a", "b0", "b[0]"]),
         (".", ["a", "b0", "b[0]"]),
-        ("x", ["model"]),
-        ("y\\deep\\model.onnx", ["model"]),
-        ("**/model.*", ["model", "model"]),
+        ("x", ["deep"]),
+        ("y\\deep\\model.onnx", ["deep"]),
+        ("**/model.*", ["deep", "deep"]),
     ],
 )
 def test_files_folders_and_globs(folder, source, names):

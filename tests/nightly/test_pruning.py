@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -75,7 +76,7 @@ def test_a_pruned_night_names_no_folder_to_ship(cli, space):
         assert ("ship this folder" in text, "was pruned" in text) == (False, True)
 
 
-def test_the_standards_champion_and_the_model_that_is_named_stay(lab, monkeypatch):
+def furnished_nights(lab, monkeypatch):
     ids = iter(f"2020010{day}-000000-a" for day in range(1, 9))
     monkeypatch.setattr("sweep.runner.recorder.new_run_id", lambda: next(ids))
     lab.model(10)
@@ -88,6 +89,18 @@ def test_the_standards_champion_and_the_model_that_is_named_stay(lab, monkeypatc
         copy_model(lab.folder / "net.onnx", (lab.run / MODEL).parent)
         os.utime(lab.run / MODEL, (1, 1))
         folders.append(lab.run)
+    return folders
+
+
+def test_a_night_that_is_about_to_become_the_standard_keeps_its_champion(lab, monkeypatch):
+    folders = furnished_nights(lab, monkeypatch)
+    shutil.rmtree(lab.folder / "results/standards")
+    assert [lab.night(), lab.night()] == [0, 0]
+    assert [(folder / MODEL).exists() for folder in folders] == [True, False, False]
+
+
+def test_the_standards_champion_and_the_model_that_is_named_stay(lab, monkeypatch):
+    folders = furnished_nights(lab, monkeypatch)
     assert lab.cli("nightly", "-m", folders[1] / MODEL, "--target", "cpu")[0] == 0
     assert [(folder / MODEL).exists() for folder in folders] == [True, True, False]
 

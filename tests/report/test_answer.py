@@ -23,7 +23,8 @@ from sweep.report.text import change_text
 from sweep.results.history import trial_table
 from sweep.results.records import Champion, Results, Run
 from sweep.results.tables import to_csv
-from sweep.worker.logs import tidy_logs
+from sweep.results.upgrade import upgraded
+from sweep.worker.supervisor import tidy_logs
 from tests.results.sample import cell, run, store, timed, troubled
 
 INT8, W4 = ("precision=int8_dynamic",), ("precision=w4",)
@@ -148,7 +149,7 @@ def test_control_characters_are_spelled_out(tmp_path):
 
 
 def test_the_table_has_dims_accuracy_and_size_as_columns():
-    table = trial_table([search(), run()])
+    table = trial_table([upgraded(search()), run()])
     row = table.iloc[1][["dim_seq", "cosine", "meets_limit", "accuracy_inputs", "size_mb"]]
     assert row.tolist() == [64, 0.995, True, "samples", 23]
     assert table.iloc[-1][["dim_seq", "cosine"]].isna().all()

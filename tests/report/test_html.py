@@ -32,7 +32,7 @@ def test_it_opens_with_the_answer(tmp_path):
         "net: use the flags of this folder",
         "wrong: no recommendation",
         "Not swept",
-        "relative error 0.02",
+        "error 0.02",
         "What regressed</h2>",
         "Models × hypotheses</h2>",
     ]

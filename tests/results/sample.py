@@ -53,7 +53,13 @@ def run(day=1, models=("net",), ms=10.0, **fields):
             trial(place, "h_opset21", ("opset=21",), "skipped", reason="cpu-001 says no."),
         )
     ]
-    best = {"flags": ("threads=2",), "ratio": 0.8, "ratio_ci": (0.79, 0.81), "median_ms": ms * 0.8}
+    best = {
+        "recommended": True,
+        "flags": ("threads=2",),
+        "ratio": 0.8,
+        "ratio_ci": (0.79, 0.81),
+        "median_ms": ms * 0.8,
+    }
     head = {"id": f"202601{day:02}-020000-000abcd", "started": f"2026-01-{day:02}T02:00:00Z"}
     return Results(
         run=Run(**(head | {"complete": True} | fields)),

@@ -12,6 +12,7 @@ import jinja2
 
 from sweep import cache
 from sweep.cell.champion import Winner
+from sweep.cell.metadata import cut_folders
 from sweep.cell.readme import (
     facts,
     plain_flag,
@@ -55,6 +56,7 @@ def export(task: CellTask, setup: Setup, winner: Winner, run_folder: Path) -> Ch
     folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + ("" if winner.exact else ".inexact"))
     make_room(folder)
     model = copy_model(candidate.portable.model, folder / MODEL_FOLDER)
+    cut_folders(model, Path(task.source))
     flags = combine(setup.baseline_flags, candidate.hypothesis.flags)
     champion = Champion(
         model=task.model.name,

@@ -6,9 +6,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 
 from sweep.models.npz import load_saved
 from tests.runner import rig
+
+URL = "https://example.com/home/page/1"
 
 
 def shipped(results, workspace):
@@ -24,6 +27,10 @@ def test_it_holds_no_sample_and_no_path_and_says_that_a_limit_is_not_met(cpu, tm
     home = tmp_path / "alice smith"
     graph = "g (float[n, 16] x) => (float[n, 16] y) { v = Neg(w) y = MatMul(x, v) }"
     model = rig.save(home / "m.onnx", graph, w=(16, 16))
+    exported = onnx.load(model)
+    exported.graph.node[1].doc_string = f'File "{home / "net.py"}", line 3'
+    onnx.helper.set_model_props(exported, {"data": r"C:\Users\alice\d.yaml", "url": URL})
+    onnx.save(exported, model)
     samples = rig.samples(home / "s.npz", rows=3)
     flags = ["constant_folding", "precision=w8a8", f"raw.session.log={home / 'log'}"]
     options = {"samples": samples, "accuracy": "error=1e-9", "baseline": flags, "sessions": 1}
@@ -36,6 +43,8 @@ def test_it_holds_no_sample_and_no_path_and_says_that_a_limit_is_not_met(cpu, tm
         for secret in ("alice", tmp_path.parent.name):
             assert secret.encode() not in file.read_bytes(), file
         assert (file.stat().st_mode, file.stat().st_nlink) == (model.stat().st_mode, 1)
+    metadata = onnx.load(next(folder.glob("model/*.onnx"))).metadata_props
+    assert {entry.value for entry in metadata} >= {r"~\d.yaml", URL}
     readme = (folder / "README.md").read_text(encoding="utf-8")
     assert "not shown to meet the accuracy limit" in readme
     assert "sweep optimize m.onnx" in readme

@@ -18,8 +18,6 @@ from sweep.models.shapes import Sizes, choose_sizes
 from sweep.models.uses import Uses
 from sweep.models.values import Slot, Tokens, make_values
 
-__all__ = ["Inputs", "load_saved", "make_inputs"]
-
 _MOST_NAMED = 6
 _MAX_RANK = 32
 _NUMPY_TYPES = (

@@ -7,7 +7,8 @@ from onnx import TensorProto
 
 from sweep.errors import ModelError, SweepError
 from sweep.graph.load import read_graph
-from sweep.models.inputs import load_saved, make_inputs
+from sweep.models.inputs import make_inputs
+from sweep.models.npz import load_saved
 from sweep.models.shapes import pin_shapes
 from tests.models.cases import ODD, write_odd
 from tests.models.graphs import declared, parse, run

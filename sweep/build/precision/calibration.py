@@ -18,8 +18,8 @@ from sweep.build.draft import Draft
 from sweep.build.runtime import open_session, refusing
 from sweep.errors import ModelError
 from sweep.graph import walk
-from sweep.models.inputs import load_saved, make_inputs
-from sweep.models.npz import digest
+from sweep.models.inputs import make_inputs
+from sweep.models.npz import digest, load_saved
 
 Feeds = dict[str, Any]
 _Stream = Callable[[], Iterator[Feeds]]

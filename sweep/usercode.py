@@ -19,8 +19,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from sweep import cache
 from sweep.errors import MachineError, UserCodeError, printable, unknown
 from sweep.files import read_text
@@ -218,6 +216,8 @@ class _Foreign:
 
 def _plain(value: object) -> object:
     """Builtins and NumPy arrays, so that we import nothing of the user's to read it."""
+    import numpy as np  # Stored results are read without it.
+
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, Mapping):

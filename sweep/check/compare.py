@@ -112,7 +112,7 @@ def _unnamed(got: Array | None, want: Array) -> Measures:
     if np.array_equal(got, want):
         return {WHOLE: Difference(0.0, "is the same")}
     if want.dtype.kind != "f":
-        return {WHOLE: _changed_share(got, want), "tile": _worst_tile(got != want)}
+        return {WHOLE: changed_share(got, want), "tile": _worst_tile(got != want)}
     finite = np.isfinite(want)
     if not np.isfinite(got[finite]).all() or not np.array_equal(got[~finite], want[~finite], True):
         return {WHOLE: Difference(math.inf, "has NaN or infinity in other places")}
@@ -151,7 +151,7 @@ def _relative_errors(got: Array, want: Array) -> tuple[float, float]:
     return float(np.linalg.norm(change)) / size, spot
 
 
-def _changed_share(got: Array, want: Array) -> Difference:
+def changed_share(got: Array, want: Array) -> Difference:
     """A background that fills most of a mask is no credit."""
     middle = np.partition(want.ravel(), want.size // 2)[want.size // 2]
     background = want == middle

@@ -95,7 +95,7 @@ class Reference:
             f"{what}: output {', '.join(map(repr, names[:_MOST_NAMED]))}."
             for names, what in (
                 (self.random, "Not checked, since it differs from run to run"),
-                (self.blank, "Only its shape is checked, since it has no finite value"),
+                (self.blank, "No finite value on the timed inputs, so they check its shape only"),
                 (self.zeros, "Not checked, since it is all zeros on these inputs"),
                 (self.loose, "Checked loosely, since it amplifies rounding"),
             )

@@ -40,10 +40,14 @@ def downstream(model: ModelProto, names: Iterable[str], but: Collection[str] = (
     return found
 
 
+def from_values(model: ModelProto) -> set[str]:
+    """The values that depend on those of the inputs, and not on their shapes alone."""
+    return downstream(model, (value.name for value in walk.fed_inputs(model.graph)), _READS_SHAPE)
+
+
 def varying(model: ModelProto) -> set[str]:
     """The values that other inputs may change. A fixed shape is not among them."""
-    inputs = walk.fed_inputs(model.graph)
-    by_value = downstream(model, (value.name for value in inputs), _READS_SHAPE)
+    inputs, by_value = walk.fed_inputs(model.graph), from_values(model)
     picked = (name for node in _pickers(model, by_value) for name in node.output)
     return by_value | downstream(model, [*picked, *(v.name for v in inputs if is_dynamic(v))])
 

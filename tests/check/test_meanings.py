@@ -174,9 +174,11 @@ def test_top1_judges_classes_behind_a_transpose_beside_a_side_head(tmp_path):
 
 def test_caches_hold_no_classes_and_share_a_line(tmp_path):
     caches = [f"k{index}" for index in range(6)]
-    body = " ".join(f"{k} = MatMul(x, w) s{k} = MatMul(x, {k})" for k in caches)
+    body = "n = Size(x) scale = Cast<to=1>(n) " + " ".join(
+        f"{k} = MatMul(x, w) t{k} = Mul({k}, scale) s{k} = MatMul(x, t{k})" for k in caches
+    )
     outputs = ", ".join(f"float[1, 4, 4] {name}" for name in ("y", *caches))
-    text = f"g (float[1, 4, 4] x) => ({outputs}) {{ {body} y = MatMul(sk0, w) }}"
+    text = f"g (float[1, T, 4] x) => ({outputs}) {{ {body} y = MatMul(sk0, w) }}"
     want = dict.fromkeys(("y", *caches), normal(1, 4, 4))
     got = want | dict.fromkeys(caches, -want["y"])
     found = accuracy(saved(tmp_path, text, w=normal(4, 4)), [(want, got)], "top1=0.9")

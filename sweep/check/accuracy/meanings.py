@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from sweep.check.accuracy.masks import MOVES, PICKS, AddedMasks
-from sweep.check.structure import selection_of, varying, without_functions
+from sweep.check.structure import from_values, selection_of, without_functions
 from sweep.graph import walk
 from sweep.graph.shapes import infer
 
@@ -54,7 +54,7 @@ def meanings_of(model: onnx.ModelProto, folder: Path) -> dict[str, Meaning]:
 
 class _Graph:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self.scope, self.computed = infer(model), varying(model)
+        self.scope, self.computed = infer(model), from_values(model)
         self.masks = AddedMasks(model, self.scope.producers, folder)
         layers = [n for n in self.scope.nodes if n.op_type in _LAYERS]
         mixers = [n for n in self.scope.nodes if n.op_type.endswith(_WITH_STATE)]

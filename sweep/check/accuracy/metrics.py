@@ -11,7 +11,7 @@ from sweep.check.accuracy.answers import Answers, answers_of
 from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.check.accuracy.masks import real_tokens
 from sweep.check.accuracy.meanings import Kind, Meaning
-from sweep.check.compare import is_row_count
+from sweep.check.compare import changed_share, is_row_count
 from sweep.check.rows import Array, Outputs, matchings
 from sweep.check.scales import scores_among, tiers
 
@@ -28,7 +28,6 @@ POINTS = "points"
 """Both models' scores or embeddings, for `rank`."""
 
 _LARGEST_ERROR = 1e6
-_SMALLEST_MASK = 256
 _WIDEST_POINT, _MOST_POINTS = 8192, 32
 
 
@@ -163,15 +162,11 @@ def _on_share(figures: Figures, share: float) -> Figures:
 
 
 def _labels(want: Array, got: Array) -> Figures:
-    """In the error, a background that fills most of a mask is no credit."""
     if not want.size:
         return {}
-    wrong = want != got
-    background = want == np.partition(want, want.size // 2)[want.size // 2]
-    is_mask = 2 * np.count_nonzero(background) > want.size > _SMALLEST_MASK
-    counted = np.count_nonzero(wrong | ~background) if is_mask else want.size
-    error = float(np.count_nonzero(wrong) / max(1, int(counted)))
-    return {TOP1: 1 - float(wrong.mean()), ANSWERS: want.size, ERROR: error}
+    agreement = float(np.mean(want == got))
+    error = changed_share(got, want).error if agreement < 1 else 0.0
+    return {TOP1: agreement, ANSWERS: want.size, ERROR: error}
 
 
 def _closeness(want: Array, got: Array) -> Figures:

@@ -78,13 +78,32 @@ def download(address: Address) -> tuple[Path, Address]:
     return path, pinned
 
 
+def companions(address: Address, mains: Sequence[str], others: Sequence[str]) -> dict[str, Path]:
+    """The first of `mains` that the repository has, and the `others` that it has."""
+    from huggingface_hub import constants
+
+    def get(name: str) -> Path | None:
+        # Offline, the cache is all that there is, as it is for the Transformers library.
+        with suppress(*[_Unreachable] * constants.HF_HUB_OFFLINE):
+            return companion(address, name)
+        return None
+
+    main = next(filter(None, map(get, mains)), None)
+    return {file.name: file for file in (main, *map(get, others)) if file} if main else {}
+
+
 def companion(address: Address, name: str) -> Path | None:
     """A file that comes with a model, such as its tokenizer: in its folder, or above."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
 
     unreachable = None
     for folder in PurePosixPath(address.file or "model.onnx").parents:
         file = str(folder / name)
+        if (
+            try_to_load_from_cache(address.repo, file, revision=address.revision)
+            is _CACHED_NO_EXIST
+        ):
+            continue
         try:
             with suppress(_NotFound), _explained(replace(address, file=file)):
                 return Path(hf_hub_download(address.repo, file, revision=address.revision))

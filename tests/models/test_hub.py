@@ -15,8 +15,10 @@ from sweep.errors import ModelError
 from sweep.graph.load import read_graph
 from sweep.models.hub import companion
 from sweep.models.hub import parse as parse_address
+from sweep.models.samples import load_samples
 from sweep.models.sources import fetch
-from tests.models.graphs import parse, run
+from tests.models.graphs import declared, parse, run
+from tests.models.samples.reading import INT64, write_tokenizer
 
 constants = pytest.importorskip("huggingface_hub.constants", reason="needs huggingface_hub")
 hf_api = pytest.importorskip("huggingface_hub.hf_api")
@@ -168,3 +170,13 @@ def test_a_tokenizer_is_found_in_the_models_folder_or_above(hub):
     assert companion(address, "tokenizer.json").read_bytes() == b"root"
     assert companion(address, "own.json").read_bytes() == b"near"
     assert companion(address, "absent.json") is None
+
+
+def test_a_tokenizers_settings_are_fetched_with_it(hub, tmp_path):
+    write_tokenizer(tmp_path / "t.json")
+    hub.files["tokenizer.json"] = (tmp_path / "t.json").read_bytes()
+    hub.files["tokenizer_config.json"] = b'{"padding_side": "left"}'
+    (lines := tmp_path / "s.txt").write_text("a b", encoding="utf-8")
+    model = declared(("input_ids", INT64, [1, 4]))
+    timed, _ = load_samples(model, fetch("hf:a/net"), dims={}, samples=lines)
+    assert timed.arrays["input_ids"].tolist() == [[2, 1, 3, 4]]

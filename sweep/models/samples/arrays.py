@@ -5,7 +5,7 @@ import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -14,8 +14,11 @@ import numpy as np
 
 from sweep.errors import ModelError, SweepError
 from sweep.models import npz
+from sweep.models.inputs import quoted
+from sweep.models.samples.consumer import Consumer
+from sweep.models.samples.sequences import Shapes, sequence_inputs
 from sweep.models.samples.signature import Port, Ports, input_names, misfit
-from sweep.models.samples.source import Sample, Source
+from sweep.models.samples.source import Sample, Source, joined
 
 
 class _Stored:
@@ -77,11 +80,23 @@ class _Cut:
         return rows.reshape(rows.shape[1:]) if self.drops_axis else rows
 
 
-def array_source(files: Sequence[Path], ports: Ports) -> Source:
-    """The samples of one file, or of several with an input each."""
+def array_source(groups: Sequence[Sequence[Path]], model: Consumer) -> Source:
+    """The samples of files. Those of one group hold an input each."""
+    ports, shapes = model.ports, []
+    for files in groups:
+        with _opened(files, ports) as arrays:
+            shapes.append({name: stored.shape for name, stored in arrays.items()})
+    whole = sequence_inputs(model.graph, shapes)
+    sources = [_group(files, own, ports, whole) for files, own in zip(groups, shapes, strict=True)]
+    note = (
+        f"The first axis of {quoted(whole)} is taken for a sequence, and is not cut into samples."
+    )
+    return replace(joined(sources), notes=(note,) if whole else ())
+
+
+def _group(files: Sequence[Path], shapes: Shapes, ports: Ports, whole: Sequence[str]) -> Source:
     path = files[0] if len(files) == 1 else files[0].parent
-    with _opened(files, ports) as arrays:
-        cuts = _cuts({name: stored.shape for name, stored in arrays.items()}, ports, path)
+    cuts = _cuts(shapes, ports, whole, path)
     count = _count(cuts)
 
     def read(positions: Sequence[int]) -> Iterator[Sample]:
@@ -131,10 +146,15 @@ def _members(file: IO[bytes], path: Path, ports: Ports) -> dict[str, _Stored]:
     return npz.named(arrays, arrays["names"].whole) if is_saved else arrays
 
 
-def _cuts(shapes: Mapping[str, tuple[int, ...]], ports: Ports, path: Path) -> dict[str, _Cut]:
+def _cuts(shapes: Shapes, ports: Ports, whole: Sequence[str], path: Path) -> dict[str, _Cut]:
     fed = {name: shape for name, shape in shapes.items() if name in ports}
     has_batch = any(len(port.sizes) > 1 for port in ports.values())
-    cuts = {n: _cut(shape, ports[n], has_batch, f"{path}: '{n}'") for n, shape in fed.items()}
+    cuts = {}
+    for name, shape in fed.items():
+        port, what = ports[name], f"{path}: '{name}'"
+        cuts[name] = (
+            _sequences(shape, port, what) if name in whole else _cut(shape, port, has_batch, what)
+        )
     if len({cut.count for cut in cuts.values()} - {1}) > 1:
         counts = ", ".join(f"{cut.count} of '{name}'" for name, cut in cuts.items())
         raise ModelError(
@@ -162,6 +182,14 @@ def _cut(shape: tuple[int, ...], port: Port, has_batch: bool, what: str) -> _Cut
         return _Cut(shape[0], 1)
     if port.takes((rows, *shape)):
         return _Cut()
+    raise misfit(shape, port, what)
+
+
+def _sequences(shape: tuple[int, ...], port: Port, what: str) -> _Cut:
+    if port.takes(shape):
+        return _Cut()
+    if shape and port.takes(shape[1:]):
+        return _Cut(shape[0], 1, drops_axis=True)
     raise misfit(shape, port, what)
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -105,7 +106,8 @@ def _read(given: SamplesArgument, model: Consumer) -> Samples:
             return _stored(path, model)
         reader = reader_for(path, model)
     except OSError as error:
-        raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        place = error.filename or path
+        raise SweepError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
     stamps = [_stamp(file) for file in reader.files]
     wanted = model.ports, model.dims, model.one_size, _stamp(model.file.path)
     key = cache.key(_readers_key(), stamps, reader.notes, wanted)
@@ -124,7 +126,8 @@ def _stored(folder: Path, model: Consumer) -> Samples:
 
 
 def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:
-    source, notes = reader.open(), list(reader.notes)
+    source = reader.open()
+    notes = [*reader.notes, *source.notes]
     positions = subset(source)
     if len(positions) < source.count:
         notes.append(
@@ -161,4 +164,5 @@ def _stamp(file: Path) -> tuple[object, ...]:
 @functools.cache
 def _readers_key() -> str:
     """A digest of the code that reads and generates inputs, so that a change reuses nothing."""
-    return cache.key([read_text(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))])
+    code = [read_text(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return cache.key(code, [found.version for found in distributions(name="transformers")])

@@ -30,6 +30,11 @@ def batched_and_fitted(samples: Iterable[Sample], ports: Ports) -> Iterator[Samp
     rest, is_first = iter(samples), True
     for sample in rest:
         if (size := _batch_size(sample, ports)) > 1:
+            if size * max(8, sample.size_bytes) > MAX_SAMPLE_BYTES:
+                raise ModelError(
+                    f"A batch of {size} samples is over the limit of {MAX_SAMPLE_BYTES >> 30} GiB. "
+                    "Choose a smaller size with --dim."
+                )
             group = list(chain([sample], islice(rest, size - 1)))
             if len(group) < size and not is_first:
                 return

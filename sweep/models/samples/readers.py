@@ -8,19 +8,21 @@ from itertools import groupby
 from pathlib import Path
 
 from sweep.errors import SweepError
-from sweep.models.samples import tensors, text
+from sweep.models.samples import audio, processors, tables, tensors, text
 from sweep.models.samples.arrays import array_source
 from sweep.models.samples.consumer import Consumer
 from sweep.models.samples.signature import input_names
-from sweep.models.samples.source import Source, files_under, joined
+from sweep.models.samples.source import Source, files_under
+from sweep.models.samples.tokens import token_inputs
 
 _ARRAYS = (".npz", ".npy")
 _IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
+_AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 _CLUTTER = ("thumbs.db", "desktop.ini")
 _INPUT_LIST = "input_list.txt"
 _FORMS = (
     "Give .npz or .npy files, test_data_set_N folders, an input_list.txt, a .txt file with a line "
-    "a sample, a folder of images, or FILE.py:FUNCTION."
+    "a sample, CSV, TSV or JSONL, a folder of images or audio, or FILE.py:FUNCTION."
 )
 
 
@@ -55,8 +57,8 @@ def _of_folder(folder: Path, model: Consumer) -> Reader:
             kinds[kind].append(file)
     if not kinds:
         raise SweepError(f"The folder {folder} holds no samples. {_FORMS}")
-    # Text files beside other samples are their labels or captions.
-    kind = max(kinds, key=lambda kind: (kind is not _texts, len(kinds[kind])))
+    # Lines and tables beside other samples are their labels or captions.
+    kind = max(kinds, key=lambda k: (k not in (_lines, _texts), len(kinds[k]), k is _texts))
     reader = kind(kinds[kind], model)
     if others := sorted(set(files) - set(reader.files)):
         note = f"Files of other kinds are left out: {len(others)}, such as {others[0].name}."
@@ -68,7 +70,9 @@ def _kind(file: Path) -> Callable[[Sequence[Path], Consumer], Reader] | None:
     kinds = {
         **dict.fromkeys(_ARRAYS, _arrays),
         **dict.fromkeys(_IMAGES, _images),
-        **dict.fromkeys((".txt", ".text", ".lst", ".list"), _texts),
+        **dict.fromkeys((".txt", ".text", ".lst", ".list"), _lines),
+        **dict.fromkeys(tables.TABLES, _texts),
+        **dict.fromkeys(_AUDIO, _audio),
         ".raw": _raws,
         ".pb": _protos,
     }
@@ -88,7 +92,7 @@ def _arrays(files: Sequence[Path], model: Consumer) -> Reader:
         return file.parent if file.suffix.lower() == ".npy" and file.stem in model.ports else file
 
     groups = [list(group) for _, group in groupby(files, key=owner)]
-    return Reader(files, lambda: joined([array_source(group, model.ports) for group in groups]))
+    return Reader(files, lambda: array_source(groups, model))
 
 
 def _protos(files: Sequence[Path], model: Consumer) -> Reader:
@@ -100,28 +104,37 @@ def _raws(files: Sequence[Path], model: Consumer) -> Reader:
     if len(model.ports) != 1:
         raise SweepError(f"{files[0]} does not say which input it feeds. Give an {_INPUT_LIST}.")
     listed = [tensors.Listed(str(file), {first: file}) for file in files]
-    return Reader(files, lambda: tensors.raw_source(listed, model.ports))
+    return Reader(files, lambda: tensors.raw_source(listed, model))
 
 
 def _input_lists(files: Sequence[Path], model: Consumer) -> Reader:
     listed = [line for file in files for line in tensors.read_input_list(file, model.ports)]
     named = [raw for line in listed for raw in line.files.values()]
-    return Reader([*files, *named], lambda: tensors.raw_source(listed, model.ports))
+    return Reader([*files, *named], lambda: tensors.raw_source(listed, model))
+
+
+def _lines(files: Sequence[Path], model: Consumer) -> Reader:
+    if files[0].name.lower() == _INPUT_LIST or tensors.is_input_list(files[0]):
+        return _input_lists(files, model)
+    return _texts(files, model)
 
 
 def _texts(files: Sequence[Path], model: Consumer) -> Reader:
-    if files[0].name.lower() == _INPUT_LIST or tensors.is_input_list(files[0]):
-        return _input_lists(files, model)
     if text.takes_strings(model.ports):
         return Reader(files, lambda: text.string_source(files, model.ports))
-    text.token_inputs(model.ports)  # A model that takes no text needs no tokenizer.
-    tokenizer = model.companion(text.TOKENIZER, "text")
-    return Reader([*files, tokenizer], lambda: text.text_source(files, tokenizer, model))
+    token_inputs(model.ports)  # A model that takes no text needs no tokenizer.
+    found = model.companions("text", text.VOCABULARIES, text.WITH_VOCABULARY)
+    return Reader([*files, *found.values()], lambda: text.text_source(files, found, model))
 
 
 def _images(files: Sequence[Path], model: Consumer) -> Reader:
     from sweep.models.samples import images
 
     images.image_input(model.ports)
-    config = model.companion("preprocessor_config.json", "images")
-    return Reader([*files, config], lambda: images.image_source(files, config, model.ports))
+    found = model.companions("images", processors.CONFIGS, processors.CONFIGS)
+    return Reader([*files, *found.values()], lambda: images.image_source(files, found, model.ports))
+
+
+def _audio(files: Sequence[Path], model: Consumer) -> Reader:
+    found = model.companions("audio", processors.CONFIGS, processors.CONFIGS)
+    return Reader([*files, *found.values()], lambda: audio.audio_source(files, found, model.ports))

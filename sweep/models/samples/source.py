@@ -1,8 +1,8 @@
 """What every reader of samples returns, and how many samples are taken from it."""
 
 import hashlib
-import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,11 +35,12 @@ class Source:
     count: int
     read: Callable[[Sequence[int]], Iterator[Sample]]
     """Decodes the samples at these positions, which ascend."""
+    notes: tuple[str, ...] = ()
 
 
-def one_each(count: int, read: Callable[[int], Sample]) -> Source:
+def one_each(count: int, read: Callable[[int], Sample], notes: tuple[str, ...] = ()) -> Source:
     """A source whose samples can be read in any order."""
-    return Source(count, lambda positions: map(read, positions))
+    return Source(count, lambda positions: map(read, positions), notes)
 
 
 def joined(sources: Sequence[Source]) -> Source:
@@ -68,11 +69,16 @@ def shuffled(count: int) -> list[int]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Without hidden files, and with `2.npy` before `10.npy`."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    """Without hidden files, and with `2.npy` before `10.npy`. Linked folders are read once."""
+    found: list[Path] = []
+    seen, pending = set(folder.resolve().parents), deque([folder])
+    while pending:
+        if (real := (current := pending.popleft()).resolve()) in seen:
+            continue
+        seen.add(real)
+        for path in sorted(current.iterdir()):
+            if not path.name.startswith((".", "__MACOSX")):
+                (pending if path.is_dir() else found).append(path)
     return sorted(found, key=_natural)
 
 

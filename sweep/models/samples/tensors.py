@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -12,11 +13,15 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from sweep.errors import ModelError, SweepError
-from sweep.files import read_text
 from sweep.models import npz
+from sweep.models.samples.consumer import Consumer
 from sweep.models.samples.signature import Port, Ports, input_names
 from sweep.models.samples.source import Sample, Source, one_each
+from sweep.models.samples.tables import read_lines
+from sweep.models.uses import Uses
 
+_LOOKED_AT = 16
+_MOST_COLOURS = 4
 PROTO_INPUT = re.compile(r"input_(\d+)\.pb", re.IGNORECASE)
 _LISTED = re.compile(r"\S+\s*:=\s*.*[./\\].*|.*\.(raw|bin)\"?", re.IGNORECASE)
 _BETWEEN_NAMED = re.compile(r"[\s,]+(?=\S+\s*:=)")
@@ -65,7 +70,14 @@ class Listed:
 
 
 def is_input_list(file: Path) -> bool:
-    return any(_LISTED.fullmatch(line) for _, line in _entries(file)[:1])
+    """A sentence may end in "firmware.bin" too, but it has spaces and names no file."""
+    lines = [line for _, line in _entries(file)[:_LOOKED_AT]]
+    if not lines or not _LISTED.fullmatch(lines[0]):
+        return False
+    paths = [path for line in lines for _, path in _items(line)]
+    with suppress(OSError):
+        return not any(" " in p for p in paths) or any(_beside(file, p).is_file() for p in paths)
+    return False
 
 
 def read_input_list(file: Path, ports: Ports) -> list[Listed]:
@@ -76,10 +88,8 @@ def read_input_list(file: Path, ports: Ports) -> list[Listed]:
     spellings |= {name: name for name in ports}
     listed = []
     for where, line in _entries(file):
-        items = (_BETWEEN_NAMED if ":=" in line else _AFTER_FILE).split(line)
         files = {}
-        for index, item in enumerate(filter(None, items)):
-            name, _, text = (part.strip(' \t"') for part in item.rpartition(":="))
+        for index, (name, text) in enumerate(_items(line)):
             files[spellings.get(name, name or f"arr_{index}")] = _beside(file, text)
         names = input_names(files, ports, where)
         listed.append(
@@ -88,28 +98,82 @@ def read_input_list(file: Path, ports: Ports) -> list[Listed]:
     return listed
 
 
+def _items(line: str) -> list[tuple[str, str]]:
+    """The name, if any, and the path of each file."""
+    items = (_BETWEEN_NAMED if ":=" in line else _AFTER_FILE).split(line)
+    parts = (item.rpartition(":=") for item in items if item)
+    return [(name.strip(' \t"'), path.strip(' \t"')) for name, _, path in parts]
+
+
 def _entries(file: Path) -> list[tuple[str, str]]:
     """Lines with # or % name outputs."""
-    lines = enumerate((line.strip() for line in read_text(file).split("\n")), 1)
+    lines = enumerate((line.strip() for line in read_lines(file)), 1)
     return [(f"{file}, line {n}", line) for n, line in lines if line[:1] not in ("", "#", "%")]
 
 
 def _beside(listing: Path, text: str) -> Path:
     """Relative to the list, or else to the current folder, as qnn-net-run reads it."""
     path = Path(text.replace("\\", "/").replace("\0", ""))
-    return (
-        path.absolute()
-        if path.exists() and not (listing.parent / path).exists()
-        else listing.parent / path
-    )
+    with suppress(OSError):  # A sentence can be too long for a name.
+        if path.exists() and not (listing.parent / path).exists():
+            return path.absolute()
+    return listing.parent / path
 
 
-def raw_source(listed: Sequence[Listed], ports: Ports) -> Source:
+def raw_source(listed: Sequence[Listed], model: Consumer) -> Source:
+    """Lists for Qualcomm's converted models hold the channels last, and do not say so."""
+
+    def raw(line: Listed, name: str) -> np.ndarray:
+        return _read_raw(line.files[name], model.ports[name], line.where)
+
+    uses = Uses(model.graph)
+    turned = [
+        name
+        for name, port in model.ports.items()
+        if _has_channels_first(port, uses)
+        if _are_channels_last(raw(line, name) for line in listed[:_LOOKED_AT] if name in line.files)
+    ]
+
     def read(position: int) -> Sample:
-        where, files = listed[position].where, listed[position].files
-        return Sample(where, {n: _read_raw(file, ports[n], where) for n, file in files.items()})
+        arrays = {name: raw(listed[position], name) for name in listed[position].files}
+        arrays = {n: _from_channels_last(a) if n in turned else a for n, a in arrays.items()}
+        return Sample(listed[position].where, arrays)
 
-    return one_each(len(listed), read)
+    notes = [
+        f"The .raw files of '{name}' hold the channels last, and are read so." for name in turned
+    ]
+    return one_each(len(listed), read, tuple(notes))
+
+
+def _has_channels_first(port: Port, uses: Uses) -> bool:
+    rank = len(port.sizes)
+    if rank < 3 or port.sizes[1] == 1:
+        return False
+    has_colours = rank > 3 and (port.sizes[1] or math.inf) <= _MOST_COLOURS
+    return has_colours or uses.fixed_size(port.name, 1, rank) is not None
+
+
+def _from_channels_last(array: np.ndarray) -> np.ndarray:
+    batch, channels, *sides = array.shape
+    return np.moveaxis(array.reshape(batch, *sides, channels), -1, 1)
+
+
+def _are_channels_last(arrays: Iterable[np.ndarray]) -> bool:
+    """Neighbours in a picture or a signal are alike, which the wrong layout spoils.
+
+    The margin is several times what chance gives on noise, where the layout does not matter.
+    """
+    first, last, count = 0.0, 0.0, 0
+    for array in arrays:
+        first, last = first + _roughness(array), last + _roughness(_from_channels_last(array))
+        count += array.size
+    return count > 0 and last < first * (1 - max(0.02, 5 / math.sqrt(count)))
+
+
+def _roughness(array: np.ndarray) -> float:
+    values = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
+    steps = (np.abs(np.diff(values, axis=axis)) for axis in range(2, array.ndim))
+    return sum(float(step.sum(dtype=np.float64)) for step in steps)
 
 
 def _read_raw(file: Path, port: Port, where: str) -> np.ndarray:

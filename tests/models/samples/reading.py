@@ -32,14 +32,17 @@ def read(folder, *inputs, **options):
 
 
 def write_tokenizer(path):
-    pytest.importorskip("tokenizers", reason="Python 3.11 on Windows ARM64 lacks it")
+    pytest.importorskip("transformers", reason="Python 3.11 on Windows ARM64 lacks it")
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
     tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 1)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "[CLS] $A", "[CLS] $A $B:1", [("[CLS]", 1)]
+    )
     tokenizer.save(str(path))
 
 
 def write_steps(folder, **steps):
+    pytest.importorskip("transformers", reason="Python 3.11 on Windows ARM64 lacks it")
     (folder / "preprocessor_config.json").write_text(json.dumps(steps), encoding="utf-8")

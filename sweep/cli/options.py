@@ -49,8 +49,8 @@ SamplesOption = Annotated[
     typer.Option(
         "--samples",
         metavar="S",
-        help="Real inputs, to calibrate and to measure accuracy: an array file, a text file, "
-        "a folder of arrays or images, an input_list.txt, or FILE.py:FUNCTION.",
+        help="Real inputs, to calibrate and to measure accuracy: an array file, text, CSV, TSV or "
+        "JSONL, a folder of arrays, images or audio, an input_list.txt, or FILE.py:FUNCTION.",
     ),
 ]
 AccuracyOption = Annotated[
@@ -67,7 +67,7 @@ PreprocessorOption = Annotated[
     typer.Option(
         "--preprocessor",
         metavar="FILE",
-        help="The tokenizer.json for text, or the preprocessor_config.json for images. "
+        help="The tokenizer.json for text, or the preprocessor_config.json for images or audio. "
         "Default: the one that comes with the model.",
     ),
 ]

@@ -81,7 +81,7 @@ def _split(lines: list[str], usual: str, file: Path) -> Rows:
     delimiter = stated[1] if stated else _delimiter(lines, usual)
     rows, bad_line = _rows(lines, delimiter, csv.QUOTE_MINIMAL)
     tabs = [line.count("\t") for line in lines if line.strip()]
-    swallows_rows = len(set(tabs)) == 1 and tabs[0] > 0 and len(rows) < len(tabs)
+    swallows_rows = usual == "\t" and len(set(tabs)) == 1 and len(rows) < len(tabs)
     if delimiter == "\t" and (bad_line or swallows_rows):  # Most programs do not quote with tabs.
         rows, bad_line = _rows(lines, delimiter, csv.QUOTE_NONE)
     elif bad_line:  # Perhaps spaces after a line's last quotation mark.

@@ -83,10 +83,12 @@ def companions(address: Address, mains: Sequence[str], others: Sequence[str]) ->
     from huggingface_hub import constants
 
     def get(name: str) -> Path | None:
-        # Offline, the cache is all that there is, as it is for the Transformers library.
-        with suppress(*[_Unreachable] * constants.HF_HUB_OFFLINE):
+        try:
             return companion(address, name)
-        return None
+        except _Unreachable:
+            if constants.HF_HUB_OFFLINE:  # Then the cache is all, as for the Transformers library.
+                return None
+            raise
 
     main = next(filter(None, map(get, mains)), None)
     return {file.name: file for file in (main, *map(get, others)) if file} if main else {}
@@ -99,10 +101,8 @@ def companion(address: Address, name: str) -> Path | None:
     unreachable = None
     for folder in PurePosixPath(address.file or "model.onnx").parents:
         file = str(folder / name)
-        if (
-            try_to_load_from_cache(address.repo, file, revision=address.revision)
-            is _CACHED_NO_EXIST
-        ):
+        cached = try_to_load_from_cache(address.repo, file, revision=address.revision)
+        if cached is _CACHED_NO_EXIST:
             continue
         try:
             with suppress(_NotFound), _explained(replace(address, file=file)):
@@ -149,10 +149,10 @@ def _listing(address: Address) -> list[str]:
 
 
 def _cached_listing(address: Address) -> list[str]:
-    from huggingface_hub import CacheNotFound, scan_cache_dir
+    from huggingface_hub import CacheNotFound, constants, scan_cache_dir
 
     try:
-        repos = scan_cache_dir().repos
+        repos = scan_cache_dir(constants.HF_HUB_CACHE).repos
     except CacheNotFound:
         return []
     return [

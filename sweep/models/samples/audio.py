@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sweep.errors import ModelError, SweepError
+from sweep.errors import SweepError
 from sweep.models.samples import processors
 from sweep.models.samples.processors import OWN_CODE
-from sweep.models.samples.signature import Port, Ports
+from sweep.models.samples.signature import Port, Ports, unclear
 from sweep.models.samples.source import Sample, Source, one_each
 from sweep.models.samples.tokens import MASK
 
@@ -66,10 +66,7 @@ def _audio_input(ports: Ports) -> Port:
     for found in (floats, [port for port in floats if port.sizes[-1] is None]):
         if len(found) == 1:
             return found[0]
-    raise ModelError(
-        f"It is not clear which of the inputs {', '.join(list(ports)[:8])} takes audio. "
-        "Make the inputs in --samples FILE.py:FUNCTION, or save them in an .npz file."
-    )
+    raise unclear("audio", ports)
 
 
 def _decoded(file: Path, rate: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from sweep.errors import ModelError, SweepError
 from sweep.models.samples import processors
 from sweep.models.samples.processors import OWN_CODE
-from sweep.models.samples.signature import Port, Ports
+from sweep.models.samples.signature import Port, Ports, unclear
 from sweep.models.samples.source import Sample, Source, one_each
 
 _PIXELS = "pixel_values"
@@ -67,10 +67,7 @@ def image_input(ports: Ports) -> Port:
             return found[0]
         if found:
             break
-    raise ModelError(
-        f"It is not clear which of the inputs {', '.join(list(ports)[:8])} takes an image. "
-        "Make the inputs in --samples FILE.py:FUNCTION, or save them in an .npz file."
-    )
+    raise unclear("an image", ports)
 
 
 def _hand_written(file: Path, steps: dict[str, Any]) -> dict[str, Any]:

@@ -96,3 +96,10 @@ def misfit(shape: Sequence[int], port: Port, what: str) -> ModelError:
     return ModelError(
         f"{what} has the shape {list(shape)}, and the model wants {port.wanted}. {fix}."
     )
+
+
+def unclear(what: str, ports: Ports) -> ModelError:
+    return ModelError(
+        f"It is not clear how {what} feeds the inputs {', '.join(list(ports)[:8])}. "
+        "Make the inputs in --samples FILE.py:FUNCTION, or save them in an .npz file."
+    )

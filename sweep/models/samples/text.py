@@ -80,6 +80,7 @@ def _tokenizer(files: Mapping[str, Path]) -> Any:
     settings = processors.read_settings(files[_SETTINGS]) if _SETTINGS in files else {}
     if settings:
         processors.refuse_remote_code(files[_SETTINGS], settings, settings.get("tokenizer_class"))
+        processors.refuse_misspelt(files[_SETTINGS], settings, ("padding_side", "truncation_side"))
     # Without its settings, a family's class would put its defaults over those of tokenizer.json.
     is_bare = _TOKENIZER in files and not settings
     config = processors.read_settings(files[_MODEL]) if _MODEL in files and not is_bare else {}

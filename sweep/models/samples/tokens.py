@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sweep.errors import ModelError
-from sweep.models.samples.signature import Ports
+from sweep.models.samples.signature import Ports, unclear
 
 IDS, MASK, TYPES, POSITIONS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
 # What other exporters call the arrays of the Transformers library. "ids" is in the others' names.
@@ -30,10 +29,7 @@ def token_inputs(ports: Ports) -> dict[str, str]:
     if IDS not in fed and len(rows) == 1:
         fed[IDS] = rows.pop().name
     if IDS not in fed or any(len(port.sizes) == 2 for port in rows):
-        raise ModelError(
-            f"It is not clear how text feeds the inputs {', '.join(list(ports)[:8])}. "
-            "Make the inputs in --samples FILE.py:FUNCTION, or save them in an .npz file."
-        )
+        raise unclear("text", ports)
     return fed
 
 

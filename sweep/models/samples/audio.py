@@ -53,8 +53,8 @@ def _extractor(file: Path, settings: dict[str, Any]) -> Any:
     processors.refuse_misspelt(file, settings, _STEPS)
     if not named:
         processors.refuse_unknown(file, settings, _STEPS)
-        if "sampling_rate" not in settings:
-            raise SweepError(f'{file} gives no rate for audio. Add "sampling_rate", in Hz.')
+        if not isinstance(rate := settings.get("sampling_rate"), int) or rate <= 0:
+            raise SweepError(f'{file} gives no rate for audio. Write it as "sampling_rate": 16000.')
     plain = {"feature_extractor_type": "Wav2Vec2FeatureExtractor", "do_normalize": False}
     steps = {processors.CONFIGS[0]: settings if named else plain | settings}
     return processors.load("AutoFeatureExtractor", steps, f"{file} describes no feature extractor")

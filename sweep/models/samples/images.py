@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
+from sweep.documents import parse
 from sweep.errors import ModelError, SweepError
 from sweep.models.samples import processors
 from sweep.models.samples.processors import OWN_CODE
@@ -16,27 +18,42 @@ from sweep.models.samples.source import Sample, Source, one_each
 
 _PIXELS = "pixel_values"
 _CHANNELS = (1, 3)
-_STEPS = (
-    *("do_resize", "size", "max_size", "resample", "crop_pct", "do_center_crop", "crop_size"),
-    *("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
-    *("do_convert_rgb", "do_flip_channel_order"),
-)
 _DEEP_MODES = ("I", "F")  # Pillow's greys of more than 8 bits.
 _DARKEST = 16 / 255  # An image whose brightest pixel is rescaled to less is as good as black.
+
+
+class _Steps(BaseModel):
+    """What a file that names no class may state."""
+
+    do_resize: bool | None = None
+    size: PositiveInt | tuple[PositiveInt, PositiveInt] | dict[str, PositiveInt] | None = None
+    max_size: PositiveInt | None = None
+    resample: Image.Resampling = Image.Resampling.BILINEAR
+    crop_pct: float | None = Field(default=None, gt=0, le=1)
+    do_center_crop: bool | None = None
+    crop_size: PositiveInt | dict[str, PositiveInt] | None = None
+    do_rescale: bool = True
+    rescale_factor: PositiveFloat = 1 / 255
+    do_normalize: bool | None = None
+    image_mean: tuple[float, ...] | float | None = None
+    image_std: tuple[float, ...] | float | None = None
+    do_convert_rgb: bool | None = None
+    do_flip_channel_order: bool = False
 
 
 def image_source(files: Sequence[Path], companions: Mapping[str, Path], ports: Ports) -> Source:
     config, settings = processors.part_settings(companions, "image_processor")
     named = settings.get("image_processor_type") or settings.get("feature_extractor_type")
     processors.refuse_remote_code(config, settings, named)
-    processors.refuse_misspelt(config, settings, _STEPS)
-    steps = {processors.CONFIGS[0]: settings if named else _hand_written(config, settings)}
+    processors.refuse_misspelt(config, settings, _Steps.model_fields)
+    settings = settings if named else _hand_written(config, settings)
+    steps = {processors.CONFIGS[0]: settings}
     problem = f"{config} describes no image processor"
     processor = processors.load("AutoImageProcessor", steps, problem, backend="pil")
     port = image_input(ports)
     first, _, last = port.sizes[-3:]
     channels_last = last in _CHANNELS and first not in _CHANNELS
-    has_one_mean = np.shape(processor.image_mean) == (1,)
+    has_one_mean = isinstance(processor.image_mean, tuple) and len(processor.image_mean) == 1
     channels = (last if channels_last else first) or (1 if has_one_mean else 3)
 
     def read(position: int) -> Sample:
@@ -70,22 +87,23 @@ def image_input(ports: Ports) -> Port:
     raise unclear("an image", ports)
 
 
-def _hand_written(file: Path, steps: dict[str, Any]) -> dict[str, Any]:
+def _hand_written(file: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """A file that names no class gets the steps that it states, and none of a class's defaults."""
-    size = steps.get("size")
-    if size is None and steps.get("do_resize") is not False:
+    steps = parse(_Steps, settings, file)
+    if steps.size is None and steps.do_resize is not False:
         raise SweepError(f'{file} gives no size for an image. Add "size", or "do_resize": false.')
-    processors.refuse_unknown(file, steps, _STEPS)
-    normalizes = steps.get("do_normalize", "image_mean" in steps or "image_std" in steps)
-    if normalizes and (steps.get("image_mean") is None or not np.all(steps.get("image_std") or 0)):
+    processors.refuse_unknown(file, settings, _Steps.model_fields)
+    if steps.do_normalize is None:
+        steps.do_normalize = (steps.image_mean, steps.image_std) != (None, None)
+    if steps.do_normalize and (steps.image_mean is None or not np.all(steps.image_std or 0)):
         raise SweepError(f"{file} needs an image_mean and an image_std other than 0. Add them.")
-    crops = steps.get("do_center_crop", "crop_size" in steps)
-    if isinstance(size, int) and (crops or "crop_pct" in steps or "max_size" in steps):
-        longest = {"longest_edge": steps["max_size"]} if "max_size" in steps else {}
-        size = {"shortest_edge": size, **longest}
-    kind = "ConvNextImageProcessor" if "crop_pct" in steps else "ViTImageProcessor"
-    decided = {"size": size, "do_center_crop": crops, "do_normalize": normalizes}
-    return {"resample": Image.Resampling.BILINEAR, **steps, **decided, "image_processor_type": kind}
+    if steps.do_center_crop is None:
+        steps.do_center_crop = steps.crop_size is not None
+    if isinstance(steps.size, int) and (steps.do_center_crop or steps.crop_pct or steps.max_size):
+        longest = {"longest_edge": steps.max_size} if steps.max_size else {}
+        steps.size = {"shortest_edge": steps.size, **longest}
+    kind = "ConvNextImageProcessor" if steps.crop_pct else "ViTImageProcessor"
+    return steps.model_dump(mode="json", exclude_none=True) | {"image_processor_type": kind}
 
 
 def _processed(file: Path, channels: int, processor: Any) -> dict[str, Any]:

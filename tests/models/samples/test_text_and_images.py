@@ -114,6 +114,7 @@ def test_resizing_and_cropping(steps, sides, first_column, tmp_path):
         (None, r"no preprocessor_config\.json"),
         ({"size": 8, "do_thumbnail": True}, "asks for do_thumbnail"),
         ({"size": 8, "do_normalize": True}, "needs an image_mean"),
+        ({"size": 8, "image_mean": 0, "image_std": [1, [2]]}, "at image_std"),
         ({"sampling_rate": 16000}, "gives no size"),
         ({"size": 4}, r"\[3, 4, 4\], and the model wants \[1, 3, 8, 8\]"),
     ],

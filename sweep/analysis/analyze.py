@@ -5,16 +5,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from sweep.analysis.architecture import advise, classify
 from sweep.analysis.patterns import HIGHDIM_RTR, find_candidates
 from sweep.analysis.records import Analysis, FusionCandidate, Risk
 from sweep.analysis.survey import Survey, survey
 from sweep.errors import SweepError
 from sweep.graph.hashing import fingerprint
 from sweep.graph.load import read_graph
+from sweep.graph.operators import CONVOLUTIONS, Architecture
+from sweep.graph.shapes import Scope
 from sweep.models import sources
 from sweep.models.dims import one_size
 from sweep.targets import TARGETS, get_target, installed_targets
+
+# Fewer are a transformer's patch embedding or stem.
+_CONVOLUTIONS_OF_A_HYBRID = 3
+
+_ADVICE = {
+    Architecture.HYBRID: "Measure highdimRTR_lowdimRTR before using it: on hybrids with unfold "
+    "blocks it is reported to be slower.",
+    Architecture.TRANSFORMER: "Try highdimRTR_lowdimRTR: DINOv2 is reported to be 38% faster with "
+    "it and opset 21 on the QNN NPU (npu-010b).",
+    Architecture.CNN: "highdimRTR_lowdimRTR has low priority on a CNN. Start with precision.",
+    Architecture.OTHER: "No advice is known for this kind of model. Sweep the flags that apply.",
+}
 
 
 def analyze(
@@ -52,7 +65,7 @@ def analyze_graph(
     model = read_graph(path)
     structure = fingerprint(model)
     found = survey(model, dims or {}, runtime_version or _installed_runtime())
-    architecture = classify(found)
+    architecture = _classify(found)
     candidates = find_candidates(found, names)
     risks = [candidate.reason for candidate in candidates if candidate.risk is not Risk.LOW]
     return Analysis(
@@ -63,7 +76,7 @@ def analyze_graph(
         skip_sets={name: _skip_set(candidates, name) for name in names},
         fingerprint=structure,
         tags=tuple(dict.fromkeys(candidate.tag for candidate in candidates)),
-        advice=advise(architecture, found),
+        advice=_advise(architecture, found),
         warnings=(*risks, *_doubts(found)),
     )
 
@@ -83,6 +96,28 @@ def _installed_runtime() -> str:
     """From the metadata, since importing the runtime is slow. Empty for another distribution."""
     found = next(iter(metadata.distributions(name="onnxruntime")), None)
     return found.version if found else ""
+
+
+def _classify(survey: Survey) -> Architecture:
+    if not survey.counts.attention_layers:
+        return Architecture.CNN if survey.counts.convolutions else Architecture.OTHER
+    if survey.unfold_blocks or survey.count(_image_convolutions) >= _CONVOLUTIONS_OF_A_HYBRID:
+        return Architecture.HYBRID
+    return Architecture.TRANSFORMER
+
+
+def _advise(architecture: Architecture, survey: Survey) -> str:
+    if survey.unfold_blocks or survey.counts.conv_gemm_reshape_transpose:
+        return "Skip highdimRTR_lowdimRTR: it is reported to slow such models down."
+    if architecture is Architecture.TRANSFORMER and not survey.counts.high_rank_rtr:
+        return f"{_ADVICE[architecture]} This graph has no rank-6 chain, so expect a no-op."
+    return _ADVICE[architecture]
+
+
+def _image_convolutions(scope: Scope) -> int:
+    """Speech transformers start with several one-dimensional ones, which do not count."""
+    outputs = (scope[node.output[0]] for node in scope.nodes if node.op_type in CONVOLUTIONS)
+    return sum(fact.shape is None or len(fact.shape) > 3 for fact in outputs)
 
 
 def _skip_set(candidates: Sequence[FusionCandidate], target: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from sweep.analysis.optimization import Optimization
 from sweep.documents import Record, Word
-from sweep.graph.architecture import Architecture
+from sweep.graph.operators import Architecture
 
 FORMAT = 1
 

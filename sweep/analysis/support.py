@@ -8,7 +8,6 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -21,9 +20,10 @@ from sweep.build.draft import Draft
 from sweep.errors import ModelError
 from sweep.graph import walk
 from sweep.graph.diff import Diff
+from sweep.graph.index import Index
+from sweep.graph.operators import DQ, Q
 from sweep.targets import Target
 
-_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _SAMPLE = re.compile(r"sample(\d+)\.node")  # A provider may add to a name, but keeps it.
 
 
@@ -38,10 +38,10 @@ class NodeSpecimens:
 
     def add(self, flag: str, draft: Draft, changes: Diff, scratch: Path) -> None:
         """Q and DQ are left out: they run as a part of the node that they surround."""
-        nodes = [node for node in changes.produced if node.op_type not in (_Q, _DQ)]
+        nodes = [node for node in changes.produced if node.op_type not in (Q, DQ)]
         produced = self._produced[flag] = defaultdict(set)
         if nodes:
-            source = _Source.of(draft, scratch)
+            source = _Source(draft, scratch)
             for node in nodes:
                 produced[node.op_type].add(self._number(node, source))
 
@@ -104,35 +104,19 @@ def _level(numbers: set[int | None], taken: Mapping[int | None, bool]) -> Suppor
     return Support.SUPPORTED if True in answers else Support.UNSUPPORTED
 
 
-@dataclass(frozen=True)
 class _Source:
-    """A changed model, indexed for cutting nodes out of it."""
+    """A changed model, to cut nodes out of."""
 
-    draft: Draft
-    types: dict[str, TypeProto]
-    constants: dict[str, TensorProto]
-    dequantizers: dict[str, NodeProto]
-    quantizers: dict[str, NodeProto]
-
-    @classmethod
-    def of(cls, draft: Draft, scratch: Path) -> "_Source":
-        nodes = list(walk.all_nodes(draft.model))
-        constants = {t.name: t for graph in _graphs(draft.model) for t in graph.initializer}
-        for node in nodes:
-            if (tensor := walk.constant_tensor(node)) is not None:
-                constants[node.output[0]] = tensor
-        return cls(
-            draft,
-            _types(draft, scratch),
-            constants,
-            {node.output[0]: node for node in nodes if node.op_type == _DQ},
-            {node.input[0]: node for node in nodes if node.op_type == _Q},
-        )
+    def __init__(self, draft: Draft, scratch: Path) -> None:
+        self.draft, self.index = draft, Index.of_all(draft.model)
+        self.types, self.constants = _types(draft, scratch), self.index.tensors
 
     def unit(self, node: NodeProto) -> list[NodeProto]:
-        before = [self.dequantizers.get(name) for name in dict.fromkeys(node.input)]
-        after = [self.quantizers.get(name) for name in node.output]
-        return [found for found in (*before, node, *after) if found is not None]
+        """With the DQ nodes before it, and a Q node for each output."""
+        sources = map(self.index.producers.get, dict.fromkeys(node.input))
+        after = {n.input[0]: n for n in self.index.followers(node) if n.op_type == Q}
+        quantizers = [after[name] for name in node.output if name in after]
+        return [*(n for n in sources if n and n.op_type == DQ), node, *quantizers]
 
     def signature(self, unit: Sequence[NodeProto]) -> object:
         """All that a provider decides by. None where the nodes cannot stand alone."""
@@ -193,9 +177,5 @@ def _types(draft: Draft, scratch: Path) -> dict[str, TypeProto]:
     if any(True for node in seen.graph.node for _ in walk.subgraphs(node)):
         seen.graph.value_info.extend(seen.graph.output)
         seen = onnx.shape_inference.infer_shapes(seen)
-    values = (v for g in _graphs(seen) for v in (*g.value_info, *g.input, *g.output))
+    values = (v for g in walk.all_graphs(seen) for v in (*g.value_info, *g.input, *g.output))
     return {value.name: value.type for value in values if value.type.WhichOneof("value")}
-
-
-def _graphs(model: ModelProto) -> list[onnx.GraphProto]:
-    return [model.graph, *(g for node in walk.all_nodes(model) for g in walk.subgraphs(node))]

@@ -1,17 +1,14 @@
 """All that the analyzer reads from a graph, before any judgement."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
-import onnx.inliner
 from onnx import ModelProto
 
 from sweep.analysis.records import GraphCounts
 from sweep.graph import chains, shapes, walk
-from sweep.graph.attention import attention_layers
 from sweep.graph.operators import CONVOLUTIONS
-from sweep.graph.scope import Scope
+from sweep.graph.shapes import Scope
 from sweep.graph.traits import is_dynamic
 from sweep.graph.unfold import count_unfold_blocks, has_private_layout
 from sweep.models.axes import axes_of
@@ -44,7 +41,7 @@ def survey(model: ModelProto, dims: Mapping[str, int], runtime_version: str) -> 
     dynamic_inputs = sum(map(is_dynamic, walk.fed_inputs(model.graph)))
     open_axes, unused = _settle_inputs(model, dims) if dynamic_inputs else ((), tuple(dims))
     scopes = list(shapes.infer(_inlined(model)).with_subgraphs())
-    attention = [attention_layers(scope) for scope in scopes]
+    attention = [chains.attention_layers(scope) for scope in scopes]
     blocks = list(map(count_unfold_blocks, scopes, attention))
     return Survey(
         scopes=scopes,
@@ -75,10 +72,7 @@ def _inlined(model: ModelProto) -> ModelProto:
     inputs = walk.fed_inputs(model.graph)
     model.graph.ClearField("input")
     model.graph.input.extend(inputs)
-    if model.functions:
-        with suppress(RuntimeError, ValueError, onnx.checker.ValidationError):
-            return onnx.inliner.inline_local_functions(model)
-    return model
+    return walk.without_functions(model)
 
 
 def _counts(scopes: list[Scope], attention_layers: int) -> GraphCounts:

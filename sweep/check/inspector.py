@@ -16,7 +16,7 @@ from sweep import cache
 from sweep.check.placement import Part, read_parts
 from sweep.errors import ModelError
 from sweep.files import require_space, writing
-from sweep.graph import noise
+from sweep.graph import walk
 from sweep.graph.hashing import content_hash
 from sweep.graph.limits import GraphError
 from sweep.graph.load import model_files, read_graph
@@ -24,6 +24,8 @@ from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.runtimes import Runtime
 from sweep.worker.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 
+NOISE_VERSION = 1
+"""In the key of all that is cached from fixed noise. Raise it when the noise changes."""
 _MIN_FREE_BYTES = 16 * 2**20
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 
@@ -147,9 +149,13 @@ def repeatable(job: Job) -> Job:
 
 @lru_cache(maxsize=16)
 def _fixed(model: Path, _stamp: object) -> tuple[str, bytes] | None:
-    if (fixed := noise.with_fixed_noise(read_graph(model))) is None:
+    if not any(map(walk.may_draw, walk.all_nodes(light := read_graph(model)))):
         return None
-    return cache.key(content_hash(model), model.name, noise.VERSION), fixed.SerializeToString()
+    from sweep.graph import noise  # onnx-ir is slow to import.
+
+    if (fixed := noise.with_fixed_noise(light)) is None:
+        return None
+    return cache.key(content_hash(model), model.name, NOISE_VERSION), fixed.SerializeToString()
 
 
 def read_outputs(file: Path) -> dict[str, NDArray[Any]]:

@@ -12,13 +12,13 @@ from onnx import ModelProto
 from sweep import cache
 from sweep.check.branches import explore
 from sweep.check.compare import ROWS, WHOLE, Difference, Measures, Selection, compare, measure_all
-from sweep.check.inspector import Inspector, read_outputs, repeatable
+from sweep.check.inspector import NOISE_VERSION, Inspector, read_outputs, repeatable
 from sweep.check.probes import with_rankings
 from sweep.check.reference import MAX_TOLERANCE, Reference, spelled
 from sweep.check.rows import Clues, Outputs
-from sweep.check.structure import selection_of, without_functions
+from sweep.check.structure import selection_of
 from sweep.errors import ModelError
-from sweep.graph import noise
+from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
 from sweep.models import npz
@@ -65,7 +65,7 @@ def make_reference(inspector: Inspector, job: Job, key: str | None = None) -> Re
     """Run the job's model unoptimized. With a `key`, the result is cached."""
     if key is None:
         return _make(inspector, job)
-    name = cache.key(key, _CHECK_VERSION, noise.VERSION)
+    name = cache.key(key, _CHECK_VERSION, NOISE_VERSION)
     return _read(cache.entry("reference", name, lambda to: _write(_make(inspector, job), to)))
 
 
@@ -95,7 +95,7 @@ def _make(inspector: Inspector, job: Job) -> Reference:
     # A probe reads embedded weights as external data, which ONNX Runtime refuses behind a link.
     file = job.model.resolve() if len(model_files(job.model)) == 1 else job.model
     job = repeatable(replace(job, model=file, opt_level="disable"))
-    model, inputs = without_functions(read_graph(job.model)), _inputs(job)
+    model, inputs = walk.without_functions(read_graph(job.model)), _inputs(job)
     first = _observe(inspector, job, model)
     coverage, others = explore(inspector, job, model, inputs), []
     for change in coverage.changes:

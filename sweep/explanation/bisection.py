@@ -1,13 +1,11 @@
 """Finding where a session parts from its reference, and the smallest piece that shows it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-
-from onnx import NodeProto
 
 from sweep.explanation.pieces import Pair, Piece, PieceResult
 from sweep.graph import walk
-from sweep.graph.cut import needed_for
+from sweep.graph.index import Index
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def first_parting(pair: Pair) -> Parting | None:
 
 def _beginning(pair: Pair, last: int) -> Piece:
     made = [name for node in pair.nodes[: last + 1] for name in node.output if name in pair.shared]
-    inside = {id(node) for node in needed_for(pair.nodes, made)}
+    inside = {id(node) for node in pair.subject.scope.needed_for(made)}
     later = {name for node in pair.nodes if id(node) not in inside for name in walk.reads(node)}
     live = later | pair.outputs | {made[-1]}
     return Piece(tuple(name for name in made if name in live), padded=pair.pads)
@@ -59,7 +57,7 @@ def smallest_piece(pair: Pair, parting: Parting) -> PieceResult:
         return best
     if pair.rescaled:  # The reference's tensors are not what its inner nodes expect.
         return best
-    nearest = [name for name in _nearest_first(pair.nodes, tensor) if name in pair.shared]
+    nearest = [name for name in _nearest_first(pair.subject.scope, tensor) if name in pair.shared]
     low, high = 0, len(nearest)  # It shows when the first `high` are computed, and not `low`.
     while high - low > 1:
         middle = (low + high) // 2
@@ -75,10 +73,10 @@ def _shows(pair: Pair, fault: PieceResult, outcome: PieceResult) -> bool:
     return pair.is_wrong(outcome) and outcome.fails == fault.fails
 
 
-def _nearest_first(nodes: Sequence[NodeProto], tensor: str) -> list[str]:
+def _nearest_first(index: Index, tensor: str) -> list[str]:
     """The tensor and those that it comes from, by their longest way to it."""
     distances = {tensor: 0}
-    for node in reversed(needed_for(nodes, [tensor])):
+    for node in reversed(index.needed_for([tensor])):
         own = max(distances.get(name, 0) for name in node.output)
         distances |= {name: max(distances.get(name, 0), own + 1) for name in walk.reads(node)}
     return sorted(distances, key=distances.__getitem__)
@@ -87,8 +85,8 @@ def _nearest_first(nodes: Sequence[NodeProto], tensor: str) -> list[str]:
 def _computing(pair: Pair, piece: Piece, given: Collection[str]) -> Piece:
     """The piece, fed the reference's values of those given tensors that either side reads."""
     stops = set(given)
-    sides = pair.nodes, pair.reference.scope.nodes
-    kept = [node for nodes in sides for node in needed_for(nodes, piece.outputs, stops)]
+    sides = pair.subject.scope, pair.reference.scope
+    kept = [node for side in sides for node in side.needed_for(piece.outputs, stops)]
     made = {name for node in kept for name in node.output}
     read = sorted({name for node in kept for name in walk.reads(node)} & stops - made)
     return replace(piece, fed=pair.values(read) if read else {})

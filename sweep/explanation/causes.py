@@ -6,7 +6,7 @@ later nodes, and a tensor of rank 6 gets "Failed to add node". The graph tells t
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 
 from onnx import NodeProto, TensorProto
@@ -16,8 +16,8 @@ from sweep.explanation.records import Cause, Stretch
 from sweep.flags.fixes import FUSED, SPELLED_OUT
 from sweep.graph import walk
 from sweep.graph.layout import MAX_LOW_RANK, static
-from sweep.graph.scope import Scope
-from sweep.graph.shapes import infer
+from sweep.graph.operators import DQ, Q
+from sweep.graph.shapes import Scope, infer
 
 _OF_SHAPES = re.compile(r"shape|dynamic|must be (a )?constant", re.IGNORECASE)
 _NO_SHAPE = "Cannot get shape"
@@ -33,19 +33,17 @@ _RARE_TYPES: dict[int, str] = {
     TensorProto.DOUBLE: "float64",
     TensorProto.STRING: "string",
 }
-_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 
 
 def find_causes(placed: Placed) -> list[tuple[Cause, list[int]]]:
     """Each with its nodes. Those that cut the graph most come first."""
     nodes, scope = placed.lineage.derived.graph.node, infer(placed.lineage.derived)
-    order = _in_order(placed)
     shapeless = [nodes[index] for index, why in placed.refused.items() if _NO_SHAPE in why]
     origins = _shape_origins(scope, {name for node in shapeless for name in node.output})
-    is_quantized = any(node.op_type == _Q for node in nodes)
+    is_quantized = any(node.op_type == Q for node in nodes)
     summaries = {
         index: _summary(nodes[index], placed.refused[index], scope, origins, is_quantized)
-        for index in order
+        for index in placed.lineage.order
         if index in placed.refused
     }
     groups: dict[str, list[int]] = defaultdict(list)
@@ -53,13 +51,14 @@ def find_causes(placed: Placed) -> list[tuple[Cause, list[int]]]:
         groups[summary].append(index)
     found = []
     for summary, members in groups.items():
-        first = next((i for i in members if nodes[i].op_type not in (_Q, _DQ)), members[0])
+        first = next((i for i in members if nodes[i].op_type not in (Q, DQ)), members[0])
+        stages = _stages(placed, set(members), None)
         cause = Cause(
             summary=summary,
             why=placed.refused[first],
             first=placed.lineage.name_of(first),
             operators=dict(Counter(nodes[index].op_type for index in members).most_common()),
-            cuts=max(0, len({n for n in _stages(placed, set(members)).values() if n % 2}) - 1),
+            cuts=max(0, len({n for n in stages.values() if n % 2}) - 1),
         )
         found.append((cause, members))
     for name, why in list(placed.layout_changes.items())[:1]:
@@ -90,7 +89,7 @@ def _summary(
     if kind := _RARE_TYPES.get(scope[names[0]].elem_type):
         return f"Operators on {kind} tensors"
     source = scope.producers.get(names[0])
-    if is_quantized and operator not in (_Q, _DQ) and not (source and source.op_type == _DQ):
+    if is_quantized and operator not in (Q, DQ) and not (source and source.op_type == DQ):
         return "Float nodes in a quantized graph"
     return f"{operator} with these shapes, types or attributes"
 
@@ -128,42 +127,37 @@ def _open_shape(node: NodeProto, scope: Scope) -> str:
 def _of_their_operators(placed: Placed, summaries: dict[int, str]) -> dict[int, str]:
     """Q and DQ fall back with the node that they surround."""
     nodes = placed.lineage.derived.graph.node
-    others = [index for index in summaries if nodes[index].op_type not in (_Q, _DQ)]
+    others = [index for index in summaries if nodes[index].op_type not in (Q, DQ)]
     beside = {name: summaries[i] for i in others for name in (*nodes[i].input, *nodes[i].output)}
     ends = {
-        i: nodes[i].input[0] if nodes[i].op_type == _Q else nodes[i].output[0] for i in summaries
+        i: nodes[i].input[0] if nodes[i].op_type == Q else nodes[i].output[0] for i in summaries
     }
     return {i: beside[ends[i]] for i in summaries.keys() - others if ends[i] in beside}
 
 
-def _in_order(placed: Placed) -> list[int]:
-    nodes = list(placed.lineage.derived.graph.node)
-    place = {id(node): index for index, node in enumerate(nodes)}
-    return [place[id(node)] for node in walk.in_order(nodes)]
+def _stages(
+    placed: Placed, off: Collection[int], partitions: Mapping[int, int] | None
+) -> dict[int, int]:
+    """How often the run has changed sides before each node. Odd stages are on the target.
 
-
-def _stages(placed: Placed, off: Collection[int]) -> dict[int, int]:
-    """How often the run has changed sides before each node. Odd stages are on the target."""
+    Without `partitions`, as few as the graph allows.
+    """
     nodes, ready, stages = placed.lineage.derived.graph.node, dict[str, int](), {}
-    for index in _in_order(placed):
+    for index in placed.lineage.order:
         stage = max((ready.get(name, 0) for name in walk.reads(nodes[index])), default=0)
-        stages[index] = stage + (stage % 2 == (index in off))
-        ready |= dict.fromkeys(nodes[index].output, stages[index])
+        if partitions and index in partitions:
+            stage = 2 * partitions[index] + 1
+        elif index in off or partitions is None:
+            stage += stage % 2 == (index in off)
+        ready |= dict.fromkeys(nodes[index].output, stage)
+        stages[index] = stage
     return stages
 
 
 def stretches(placed: Placed) -> Iterator[Stretch]:
     """The graph from its inputs to its outputs: the provider's partitions, and what is between."""
-    nodes, ready, stages = placed.lineage.derived.graph.node, dict[str, int](), {}
-    for index in _in_order(placed):
-        stage = max((ready.get(name, 0) for name in walk.reads(nodes[index])), default=0)
-        if index in placed.partition_of:
-            stage = 2 * placed.partition_of[index] + 1
-        elif index in placed.refused:
-            stage += stage % 2
-        ready |= dict.fromkeys(nodes[index].output, stage)
-        if index in placed.partition_of or index in placed.refused:
-            stages[index] = stage
+    every = _stages(placed, placed.refused, placed.partition_of)
+    stages = {i: n for i, n in every.items() if i in placed.partition_of or i in placed.refused}
     for stage, group in groupby(sorted(stages, key=stages.__getitem__), stages.__getitem__):
         members = list(group)
         first = placed.lineage.name_of(members[0])

@@ -32,7 +32,6 @@ def find_changes(before: Form, after: Form, edited: Collection[str]) -> list[Cha
     lineages = before.file, after.file, before.session, after.session
     given, changes = before.file.given.node, []
     sides = [_derived_by_node(lineage) for lineage in lineages]
-    total_us = sum((before.times_us or {}).values())
     for group in _groups(len(given), lineages):
         old, new, ran_old, ran_new = (
             _computing(lineage, {index for node in group for index in side[node]})
@@ -43,14 +42,13 @@ def find_changes(before: Form, after: Form, edited: Collection[str]) -> list[Cha
         if not is_edited and same_kernels:
             continue
         old, new = (old, new) if is_edited else (ran_old, ran_new)
-        delta_us = _time(after, group) - _time(before, group)
         change = Change(
             before=tuple(label(given[index]) for index in group),
             after=tuple(map(label, new)),
             before_ops=tuple(node.op_type for node in old),
             after_ops=tuple(node.op_type for node in new),
             same_kernels=same_kernels and _census(old) != _census(new),
-            delta_share=delta_us / total_us if total_us and after.times_us else None,
+            delta_share=_delta_share(before, after, group),
         )
         changes.append(change)
     return changes + _strangers(before, after)
@@ -65,19 +63,20 @@ def _strangers(before: Form, after: Form) -> list[Change]:
     """The nodes of the second file that stand for none of the first."""
     everything = range(len(after.file.derived.graph.node))
     new = _computing(after.file, everything - after.file.family_of.keys())
-    total_us = sum((before.times_us or {}).values())
-    delta_us = _time(after, [None]) - _time(before, [None])
     change = Change(
         before=(),
         after=tuple(map(label, new)),
         after_ops=tuple(node.op_type for node in new),
-        delta_share=delta_us / total_us if total_us and after.times_us else None,
+        delta_share=_delta_share(before, after, [None]),
     )
     return [change] if new else []
 
 
-def _time(form: Form, nodes: Iterable[int | None]) -> float:
-    return sum((form.times_us or {}).get(node, 0) for node in nodes)
+def _delta_share(before: Form, after: Form, nodes: Iterable[int | None]) -> float | None:
+    old, new = before.times_us, after.times_us
+    if not (old and new and (total_us := sum(old.values()))):
+        return None
+    return sum(new.get(node, 0) - old.get(node, 0) for node in nodes) / total_us
 
 
 def _census(nodes: Iterable[NodeProto]) -> Counter[tuple[str, str]]:

@@ -29,7 +29,7 @@ from sweep.explanation.records import Divergence
 from sweep.explanation.subject import label, working_copy
 from sweep.flags.parse import is_lossy
 from sweep.flags.recipe import recipe_of
-from sweep.graph.cut import constant_names, needed_for
+from sweep.graph.index import Index
 from sweep.models import npz
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault
@@ -125,7 +125,7 @@ def pair_for(inspector: Inspector, fault: Fault, folder: Path) -> Pair:
 
 def divergence_at(pair: Pair, parting: Parting, given: GraphProto, fault: Fault) -> Divergence:
     found = parting.outcome.worst[1]
-    makers = pair.subject.scope.producers | {n: node for node in given.node for n in node.output}
+    makers = pair.subject.scope.producers | Index(given).producers
     node = makers.get(parting.tensor) or makers[parting.outcome.piece.outputs[-1]]
     return Divergence(
         name=label(node),
@@ -156,10 +156,9 @@ def in_full(
 
 
 def _pattern(pair: Pair, outcome: PieceResult) -> tuple[str, ...]:
-    side, piece = pair.reference, outcome.piece
-    constants = constant_names(side.model.graph)
-    nodes = needed_for(side.scope.nodes, piece.outputs, piece.fed)
-    return tuple(label(node) for node in nodes if not constants.issuperset(node.output))
+    scope, piece = pair.reference.scope, outcome.piece
+    nodes = scope.needed_for(piece.outputs, piece.fed)
+    return tuple(label(node) for node in nodes if not scope.is_constant(node))
 
 
 def _blamed(inspector: Inspector, suspect: Suspect) -> tuple[tuple[str, ...], tuple[str, ...]]:

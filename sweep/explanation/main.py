@@ -1,6 +1,7 @@
 """Explaining one configuration, or the step from one to another."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,16 +12,16 @@ from sweep.check.setup import Setup, Workers
 from sweep.explanation import shares
 from sweep.explanation.answers import Configuration, Errors, compare, find_errors
 from sweep.explanation.fixing import cures, placing, try_fixes
-from sweep.explanation.nodes import node_records
 from sweep.explanation.placement import Placed, place
 from sweep.explanation.profile import Profile, profile
-from sweep.explanation.records import Explanation
+from sweep.explanation.records import Explanation, Node
 from sweep.explanation.subject import Lineage, working_copy
 from sweep.graph.load import read_graph
 from sweep.worker.supervisor import WorkerFault
 
 T = TypeVar("T")
 _PROFILE_S = 2.0
+_DOES_NOT_RUN = "It does not run: it is folded into a constant, or nothing needs it."
 _ONLY_QUEUED = (
     "{} queues its work, so a node's time is that of handing it over, and the wait for the "
     "device counts under the last one."
@@ -101,7 +102,7 @@ def explain_configurations(
         emulated=setup.emulated,
         dims=dict(setup.model.inputs.dims),
         mapped_share=timed and 1 - shares.by_node(timed).get(None, 0) / (timed.total_us or 1),
-        nodes=tuple(node_records(given, placed, timed, cured, errors.by_tensor)),
+        nodes=tuple(_node_records(given, placed, timed, cured, errors.by_tensor)),
         time=timed and shares.summary(timed, (profiles[0], profiles[1]) if pair else None),
         placement=placed and placing(placed, tried),
         output_error=errors.output_error,
@@ -148,3 +149,35 @@ def _without_sizes(
         for placed in places
         if placed.fallback_nodes > pinned.fallback_nodes
     ]
+
+
+def _node_records(
+    given: GraphProto,
+    placed: Placed | None,
+    profile: Profile | None,
+    cures: Mapping[int, tuple[str, ...]],
+    errors: Mapping[str, float],
+) -> Iterator[Node]:
+    """`placed` is None on the CPU. `errors` are by tensor."""
+    lineage = profile.lineage if profile else placed.lineage if placed else None
+    families = dict(lineage.members()) if lineage else {}
+    offered = dict(placed.lineage.members()) if placed else families
+    times_us, total_us = (shares.by_node(profile), profile.total_us) if profile else ({}, 0)
+    for index, node in enumerate(given.node):
+        why = placed.given_why.get(index) if placed else None
+        runs, family = index in offered, families.get(index)
+        inside = offered[index].derived if runs else ()
+        partitions = [placed.partition_of.get(each) for each in inside] if placed else []
+        found = [errors[name] for name in node.output if name in errors]
+        yield Node(
+            name=node.name,
+            op=node.op_type,
+            outputs=tuple(node.output),
+            on_target=why is None if runs else None,
+            partition=None if why else next((n for n in partitions if n is not None), None),
+            why=_DOES_NOT_RUN if placed and not runs else why,
+            fix=cures.get(index),
+            runs_as=lineage.operators(family) if lineage and family else (),
+            time_share=times_us.get(index, 0) / (total_us or 1) if profile else None,
+            error=max(found) if found and math.isfinite(max(found)) else None,
+        )

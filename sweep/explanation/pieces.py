@@ -10,16 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from sweep.check.compare import Difference, compare
 from sweep.check.inspector import Inspector
 from sweep.check.rows import Array, Outputs
 from sweep.graph import walk
-from sweep.graph.cut import cut, needed_for
 from sweep.graph.load import read_graph
-from sweep.graph.scope import Scope
-from sweep.graph.shapes import infer
+from sweep.graph.shapes import Scope, infer
 from sweep.models import npz
 from sweep.worker.job import CPU_PROVIDER, Job
 from sweep.worker.supervisor import WorkerFault
@@ -49,6 +47,31 @@ class Side:
         kind = self.scope[name].elem_type
         is_float = kind in (TensorProto.FLOAT, TensorProto.FLOAT16) and array.dtype.kind == "f"
         return helper.tensor_dtype_to_np_dtype(kind) if is_float else array.dtype
+
+    def cut(
+        self, outputs: Sequence[ValueInfoProto], inputs: Sequence[ValueInfoProto]
+    ) -> ModelProto:
+        """What computes the outputs from these inputs and the model's own. The rest is left out."""
+        whole, names = self.model.graph, [value.name for value in outputs]
+        nodes = self.scope.needed_for(names, {value.name for value in inputs})
+        made = {name for node in nodes for name in node.output}
+        read = {*names, *(name for node in nodes for name in walk.reads(node))} - made
+        fed = {value.name: value for value in (*whole.input, *inputs) if value.name in read}
+        graph = GraphProto(
+            name=whole.name or "piece",
+            node=nodes,
+            input=fed.values(),
+            output=outputs,
+            initializer=[tensor for tensor in whole.initializer if tensor.name in read],
+            sparse_initializer=[t for t in whole.sparse_initializer if t.values.name in read],
+            value_info=[v for v in whole.value_info if v.name in made and v.name not in names],
+        )
+        return ModelProto(
+            ir_version=self.model.ir_version,
+            opset_import=self.model.opset_import,
+            functions=self.model.functions,
+            graph=graph,
+        )
 
 
 @dataclass(frozen=True)
@@ -91,7 +114,7 @@ class Pair:
     @cached_property
     def nodes(self) -> list[NodeProto]:
         """The subject's, in order, without those on which no output depends."""
-        return needed_for(self.subject.scope.nodes, self.outputs)
+        return self.subject.scope.needed_for(self.outputs)
 
     @cached_property
     def shared(self) -> set[str]:
@@ -128,7 +151,7 @@ class Pair:
         fed = {name: array.astype(side.dtype(name, array)) for name, array in piece.fed.items()}
         declared = {value.name: value for value in side.model.graph.output}
         outputs = [declared.get(name) or _typed(side, name, expected) for name in piece.outputs]
-        model = cut(side.model, outputs, [_typed(side, name, fed) for name in fed])
+        model = side.cut(outputs, [_typed(side, name, fed) for name in fed])
         if piece.padded:
             _pad(model, set(piece.outputs) - self.outputs)
         arrays = {**self.inputs, **fed}
@@ -170,16 +193,16 @@ def _pad(model: ModelProto, names: Collection[str]) -> None:
 
 
 def _scaled_back(got: Array, want: Array) -> Array:
-    """With the factor for each channel that fits best. Channels are the second axis or the last."""
+    """With the factor for each channel that comes nearest. They are the second axis or the last."""
     if got.shape != want.shape or got.dtype.kind != "f" or got.ndim < 2:
         return got
-    fits = [got]
+    scaled = [got]
     with np.errstate(all="ignore"):
         for channels in (1, got.ndim - 1):
             others = tuple(axis for axis in range(got.ndim) if axis != channels)
             shared, own = ((got * each).sum(others, keepdims=True) for each in (want, got))
-            fits.append(got * np.nan_to_num(shared / own, nan=1))
-        return min(fits, key=lambda fit: float(np.linalg.norm(fit - want)))
+            scaled.append(got * np.nan_to_num(shared / own, nan=1))
+        return min(scaled, key=lambda each: float(np.linalg.norm(each - want)))
 
 
 def _difference(name: str, got: Array | None, want: Array) -> Difference:

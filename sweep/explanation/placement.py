@@ -14,12 +14,12 @@ from sweep.errors import SweepError
 from sweep.explanation.subject import Lineage, before_placing
 from sweep.graph import walk
 from sweep.graph.lineage import stems
+from sweep.graph.operators import DQ, Q
 from sweep.targets import Target
 from sweep.worker.job import Job
 
 NO_REASON = "The provider gives no reason."
 _AT_THE_EDGE = "It converts an input or an output of the model, which is normal on the CPU."
-_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Placed:
         """By the index of a node of the model as given."""
         nodes, found = self.lineage.given.node, {}
         for index, family in self.lineage.members():
-            reasons = self.why if nodes[index].op_type in (_Q, _DQ) else self.refused
+            reasons = self.why if nodes[index].op_type in (Q, DQ) else self.refused
             if left := [each for each in family.derived if each in reasons]:
                 found[index] = reasons[left[0]]
         return found
@@ -100,6 +100,6 @@ def _edge_nodes(graph: GraphProto) -> set[int]:
     return {
         index
         for index, node in enumerate(graph.node)
-        if (node.op_type == _Q and node.input[0] in inputs)
-        or (node.op_type == _DQ and node.output[0] in outputs)
+        if (node.op_type == Q and node.input[0] in inputs)
+        or (node.op_type == DQ and node.output[0] in outputs)
     }

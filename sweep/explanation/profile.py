@@ -66,9 +66,8 @@ def profile(
     jobs = [_profiling(job, target, at) for (_, job), at in zip(subjects, folders, strict=True)]
     nodes = max(len(given.node) for given, _ in subjects) or 1
     turns = max(_FEWEST_TURNS, min(_MOST_TURNS, _MOST_EVENTS // nodes // _RUNS_A_TURN))
-    files, profiles = _record(inspector, jobs, turns, budget_s), []
-    for (given, job), folder, file in zip(subjects, folders, files, strict=True):
-        runs = list(kernels_by_run(json.loads(file.read_text(encoding="utf-8", errors="replace"))))
+    recorded, profiles = _record(inspector, jobs, turns, budget_s), []
+    for (given, job), folder, runs in zip(subjects, folders, recorded, strict=True):
         if target.tracer:
             cycles = target.tracer.cycles(folder / _CYCLES)
             runs = with_partitions_opened(runs, job.provider, cycles)
@@ -82,8 +81,7 @@ def profile(
 def time_by_operator(inspector: Inspector, job: Job) -> dict[str, float]:
     """The share of each operator of the graph that runs, from a glance."""
     with cache.scratch() as folder:
-        (file,) = _record(inspector, [replace(job, profile=folder / "profile")], 1, 1.0)
-        runs = list(kernels_by_run(json.loads(file.read_text(encoding="utf-8", errors="replace"))))
+        (runs,) = _record(inspector, [replace(job, profile=folder / "profile")], 1, 1.0)
     times_us: dict[str, float] = defaultdict(float)
     for kernel in _shortest(runs[WARMUP_RUNS:]):
         times_us[kernel.op] += kernel.time_us
@@ -98,7 +96,10 @@ def _profiling(job: Job, target: Target, folder: Path) -> Job:
     return replace(job, provider_options={**job.provider_options, **options})
 
 
-def _record(inspector: Inspector, jobs: Sequence[Job], turns: int, budget_s: float) -> list[Path]:
+def _record(
+    inspector: Inspector, jobs: Sequence[Job], turns: int, budget_s: float
+) -> list[list[list[ProfiledNode]]]:
+    """For each job, its runs."""
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(job.runtime, inspector.log)) for job in jobs]
 
@@ -117,7 +118,9 @@ def _record(inspector: Inspector, jobs: Sequence[Job], turns: int, budget_s: flo
                 break
             for worker in workers:
                 ask(worker, "time", lead_in=0, count=_RUNS_A_TURN, limit_s=budget_s / _FEWEST_TURNS)
-        return [Path(ask(worker, "end_profile")) for worker in workers]
+        files = [Path(ask(worker, "end_profile")) for worker in workers]
+    texts = (file.read_text(encoding="utf-8", errors="replace") for file in files)
+    return [list(kernels_by_run(json.loads(text))) for text in texts]
 
 
 def kernels_by_run(events: Sequence[dict[str, Any]]) -> Iterator[list[ProfiledNode]]:

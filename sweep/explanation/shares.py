@@ -144,12 +144,12 @@ def opened_modules(times: Iterable[Spent]) -> set[Path]:
             found[_shown(path, parents)] += weight
         return found
 
-    def fits(path: Path) -> bool:
+    def has_room(path: Path) -> bool:
         rows = sum(size > small for size in sizes(opened | {path}).values())
         return rows <= _MOST_MODULES * (2 if sizes(opened)[path] > most else 1)
 
     while closed := [p for p, size in sizes(opened).most_common() if size > small]:
-        if (best := next((p for p in closed if p not in opened and fits(p)), None)) is None:
+        if (best := next((p for p in closed if p not in opened and has_room(p)), None)) is None:
             break
         opened.add(best)
     return opened

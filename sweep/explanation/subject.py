@@ -14,6 +14,7 @@ from sweep.check.compiled import before_compiling
 from sweep.check.inspector import Inspector
 from sweep.graph import walk
 from sweep.graph.align import rename, renamings
+from sweep.graph.index import Index
 from sweep.graph.lineage import Family, families, principals, stems
 from sweep.graph.load import read_graph
 from sweep.worker.job import Job
@@ -69,6 +70,12 @@ class Lineage:
     def family_of(self) -> dict[int, Family]:
         """By the index of a derived node."""
         return {index: family for family in self.families for index in family.derived}
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The derived nodes, each after its sources."""
+        index = Index(self.derived.graph)
+        return index.numbers(index.nodes)
 
     @cached_property
     def _by_name(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from onnx import GraphProto, NodeProto
 
 from sweep.graph import walk
-from sweep.graph.cut import constant_names
+from sweep.graph.index import Index
 
 
 def renamings(first: GraphProto, second: GraphProto) -> dict[str, str]:
@@ -36,18 +36,17 @@ class _Pairs:
     """From both ends, so that a difference in the middle hides only itself."""
 
     def __init__(self, first: GraphProto, second: GraphProto) -> None:
-        self.first, self.second = walk.in_order(first.node), walk.in_order(second.node)
-        self.constants = constant_names(first), constant_names(second)
+        self.first, self.second = Index(first), Index(second)
         # The interface keeps its names.
         self.found = {value.name: value.name for value in (*second.input, *second.output)}
         self.taken = {*self.found, *(value.name for value in (*first.input, *first.output))}
 
     def forwards(self) -> None:
-        ours, theirs = self.constants
+        ours, theirs = self.first.constants, self.second.constants
         waiting: dict[tuple[str | None, ...], list[NodeProto]] = defaultdict(list)
-        for node in (node for node in self.first if not ours.issuperset(node.output)):
+        for node in (node for node in self.first.nodes if not ours.issuperset(node.output)):
             waiting[node.op_type, *("" if n in ours else n for n in node.input)].append(node)
-        for node in (node for node in self.second if not theirs.issuperset(node.output)):
+        for node in (node for node in self.second.nodes if not theirs.issuperset(node.output)):
             reads = ("" if name in theirs else self.found.get(name) for name in node.input)
             if twins := waiting.get((node.op_type, *reads)):
                 twin = next((each for each in twins if each.input == node.input), twins[0])
@@ -55,16 +54,15 @@ class _Pairs:
                 self._pair(twin, node)
 
     def backwards(self) -> None:
-        makers = {name: node for node in self.first for name in node.output}
-        for node in reversed(self.second):
-            twin = makers.get(self.found.get(node.output[0], "")) if node.output else None
+        for node in reversed(self.second.nodes):
+            twin = self.first.producers.get(self.found.get(node.output[0], ""))
             if twin and twin.op_type == node.op_type:
                 self._pair(twin, node)
 
     def _pair(self, ours: NodeProto, theirs: NodeProto) -> None:
         for sides in ((ours.input, theirs.input), (ours.output, theirs.output)):
             for old, new in zip(*sides, strict=False):
-                alike = (old in self.constants[0]) == (new in self.constants[1])
+                alike = (old in self.first.constants) == (new in self.second.constants)
                 if old and new and alike and old not in self.taken and new not in self.found:
                     self.found[new] = old
                     self.taken.add(old)

@@ -42,10 +42,10 @@ def extent(tensor: TensorProto) -> Extent | None:
         offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
         needed = size_bytes(tensor)
         if min(offset, length, *tensor.dims) < 0 or 0 < length < needed:
-            raise misfit(tensor)
+            raise damaged(tensor)
         return Extent(os.fsdecode(entries["location"]), offset, needed)
     except (KeyError, ValueError) as error:
-        raise misfit(tensor) from error
+        raise damaged(tensor) from error
 
 
 def locate(tensor: TensorProto, place: Extent) -> None:
@@ -71,7 +71,7 @@ def holds_its_size(tensor: TensorProto) -> bool:
     return not known or len(tensor.raw_data) == size_bytes(tensor)
 
 
-def misfit(tensor: TensorProto) -> GraphError:
+def damaged(tensor: TensorProto) -> GraphError:
     return GraphError(
         f"is damaged: the data of tensor {tensor.name[:80]!r} does not fit its description. "
         "Export it again."

@@ -18,18 +18,18 @@ def permutation(perm: Sequence[int] | None, shape: Shape | None) -> tuple[int, .
     """A Transpose's `perm`, which reverses the axes if absent. None if unknown or invalid."""
     if perm is None:
         return None if shape is None else tuple(reversed(range(len(shape))))
-    fits = isinstance(perm, Sequence) and (shape is None or len(shape) == len(perm))
-    return tuple(perm) if fits and set(perm) == set(range(len(perm))) else None
+    is_valid = isinstance(perm, Sequence) and (shape is None or len(shape) == len(perm))
+    return tuple(perm) if is_valid and set(perm) == set(range(len(perm))) else None
 
 
 def is_identity(perm: Sequence[int]) -> bool:
     return list(perm) == list(range(len(perm)))
 
 
-def moves_data(shape: Shape, perm: Sequence[int]) -> bool:
-    """Whether a Transpose changes the order of the axes that may be longer than 1."""
-    order = [axis for axis in perm if shape[axis] != 1]
-    return order != sorted(order)
+def is_idle(shape: Shape | None, perm: Sequence[int]) -> bool:
+    """Whether a Transpose keeps the order of the axes that may be longer than 1."""
+    order = [axis for axis in perm if shape is None or shape[axis] != 1]
+    return order == sorted(order)
 
 
 def merge_axes(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[int, ...]]:

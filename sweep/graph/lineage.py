@@ -11,8 +11,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, NodeProto
 
-from sweep.graph import walk
-from sweep.graph.cut import constant_names
+from sweep.graph.index import Index
 from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS, RESHAPES, TRANSPARENT
 
 _HEAVY = CONVOLUTIONS | MATRIX_PRODUCTS
@@ -69,25 +68,17 @@ def families(original: GraphProto, derived: GraphProto) -> list[Family]:
 
 
 class _Wiring:
-    def __init__(self, graph: GraphProto) -> None:
-        self.nodes = list(graph.node)
-        place = {id(node): index for index, node in enumerate(self.nodes)}
-        self.order = [place[id(node)] for node in walk.in_order(self.nodes)]
-        self.maker = {name: i for i, node in enumerate(self.nodes) for name in node.output if name}
-        self.named = {node.name: i for i, node in enumerate(self.nodes) if node.name}
-        self.constants = constant_names(graph)
-        self.weights = {tensor.name for tensor in graph.initializer}
-        self.sources = [
-            [self.maker[name] for name in walk.reads(node) if name in self.maker]
-            for node in self.nodes
-        ]
-        self.readers: dict[int, list[int]] = defaultdict(list)
-        for index in self.order:
-            for source in dict.fromkeys(self.sources[index]):
-                self.readers[source].append(index)
+    """A graph's index, with each node as its number."""
 
-    def is_constant(self, index: int) -> bool:
-        return self.constants.issuperset(self.nodes[index].output)
+    def __init__(self, graph: GraphProto) -> None:
+        self.index = index = Index(graph)
+        self.nodes, self.order = index.listed, index.numbers(index.nodes)
+        self.maker = dict(
+            zip(index.producers, index.numbers(index.producers.values()), strict=True)
+        )
+        self.named = {node.name: i for i, node in enumerate(self.nodes) if node.name}
+        self.sources = [index.numbers(index.sources(node)) for node in self.nodes]
+        self.readers = [index.numbers(index.followers(node)) for node in self.nodes]
 
 
 def _paired(old: _Wiring, new: _Wiring) -> dict[int, int]:
@@ -165,5 +156,6 @@ def _absorb_sources(old: _Wiring, new: _Wiring, members: dict[int, int]) -> None
     for index in (i for i in old.order if old.nodes[i].op_type in _IMPLIED_BY_A_RANGE):
         _inherit(members, index, old.sources[index][:1])
     for index in reversed(old.order):
-        if not old.is_constant(index) and new.weights.isdisjoint(old.nodes[index].output):
+        node = old.nodes[index]
+        if not old.index.is_constant(node) and new.index.weights.keys().isdisjoint(node.output):
             _inherit(members, index, old.readers[index])

@@ -11,13 +11,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx import ModelProto, inliner
+from onnx import ModelProto
 
 from sweep.graph import ir_files, walk
-from sweep.graph.rewrites.editing import Editor, source
-
-VERSION = 1
-"""Part of the key of whatever is cached from this noise. Raise it when the noise changes."""
+from sweep.graph.rewrites.editing import Editor, Writer, source
 
 _TABLE_SIZE = 65_521  # A prime, so that no rows of a larger draw are equal.
 _RANGE_SINCE, _ALLOW_ZERO_SINCE, _CAST_LIKE_SINCE = 11, 14, 15
@@ -36,9 +33,7 @@ _KINDS = {
 
 def with_fixed_noise(light: ModelProto) -> ModelProto | None:
     """A light model with the same weights, in the same places. None if it draws nothing."""
-    if not any(map(walk.may_draw, walk.all_nodes(light))):
-        return None
-    model = ir_files.from_proto(inliner.inline_local_functions(light) if light.functions else light)
+    model = ir_files.from_proto(walk.without_functions(light))
     editor, counts = Editor(model), Counter[int]()
     draws = [node for node in _from_outputs(model.graph) if _draws(editor, node)]
     for node in draws:
@@ -85,13 +80,13 @@ class _Replacement:
 
     def __init__(self, editor: Editor, node: ir.Node, generator: np.random.Generator) -> None:
         self.editor, self.node, self.generator = editor, node, generator
+        self.op = Writer(editor, node).op
 
     def apply(self) -> None:
         spell = {"Dropout": self.dropout, "Multinomial": self.classes, "Bernoulli": self.coins}
         results = spell.get(self.node.op_type, self.numbers)()
         for old, new in zip(self.node.outputs, results, strict=False):
-            new.name, new.type, new.shape = old.name or new.name, old.type, old.shape
-            ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
+            self.editor.succeed(old, new)
         assert self.node.graph is not None
         self.node.graph.remove(self.node, safe=True)
 
@@ -162,6 +157,3 @@ class _Replacement:
 
     def constant(self, values: Any, dtype: type = np.int64) -> ir.Value:
         return self.editor.initializer(np.asarray(values, dtype), self.node)
-
-    def op(self, op_type: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
-        return self.editor.insert(ir.node(op_type, inputs, attributes), self.node)

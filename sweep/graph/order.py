@@ -14,7 +14,7 @@ from onnx import NodeProto
 
 from sweep.graph.layout import permutation, static
 from sweep.graph.operators import RESHAPES, TRANSPARENT
-from sweep.graph.scope import Scope
+from sweep.graph.shapes import Scope
 from sweep.graph.walk import attribute
 
 Digit = tuple[int, int]

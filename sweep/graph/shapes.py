@@ -6,17 +6,17 @@ TorchScript exports spell all of them. Here onnx is asked node by node, and told
 
 import math
 from collections import ChainMap
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
 
-from sweep.graph import contrib, walk
-from sweep.graph.folding import Partial, fold
+from sweep.graph import walk
+from sweep.graph.folding import Array, Partial, fold
+from sweep.graph.index import Index
 from sweep.graph.layout import Shape, static
-from sweep.graph.scope import UNKNOWN, Fact, Scope
 
 _MAX_FOLDED_ELEMENTS = 256
 _TAKES_FLOAT_SIZES = ("Range", "Resize", "Upsample")
@@ -30,6 +30,75 @@ _REFUSALS = (
     IndexError,
 )
 
+# ONNX Runtime's own operators: the standard one that gives the same shape, and from which inputs.
+_LIKE: dict[str, tuple[str, slice]] = {
+    "DynamicQuantizeMatMul": ("MatMul", slice(2)),
+    "FusedConv": ("Conv", slice(2)),
+    "FusedGemm": ("Gemm", slice(2)),
+    "FusedMatMul": ("MatMul", slice(2)),
+    "MatMulIntegerToFloat": ("MatMul", slice(2)),
+    "QGemm": ("Gemm", slice(0, 4, 3)),
+    "QLinearAdd": ("Add", slice(0, 4, 3)),
+    "QLinearConcat": ("Concat", slice(2, None, 3)),
+    "QLinearMul": ("Mul", slice(0, 4, 3)),
+} | dict.fromkeys(
+    (
+        "BiasGelu",
+        "BiasSoftmax",
+        "DequantizeLinear",
+        "FastGelu",
+        "Gelu",
+        "LayerNormalization",
+        "QLinearLeakyRelu",
+        "QLinearSigmoid",
+        "QLinearSoftmax",
+        "QuantizeLinear",
+        "QuickGelu",
+        "SimplifiedLayerNormalization",
+        "SkipLayerNormalization",
+        "SkipSimplifiedLayerNormalization",
+    ),
+    ("Identity", slice(1)),
+)
+_KEPT_ATTRIBUTES = {
+    "Concat": ("axis",),
+    "Conv": ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"),
+    "Gemm": ("transA", "transB"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    """What is known of a tensor. A shape of None is of unknown rank."""
+
+    elem_type: int = TensorProto.UNDEFINED
+    shape: Shape | None = None
+    value: Partial | None = None
+
+    def array(self) -> Array | None:
+        return self.value.whole() if self.value else None
+
+
+UNKNOWN = Fact()
+
+
+class Scope(Index):
+    """One graph, and the facts of every name that it can see."""
+
+    def __init__(self, graph: GraphProto, facts: ChainMap[str, Fact]) -> None:
+        super().__init__(graph)
+        self.facts = facts
+        self.children: dict[tuple[str, str], Scope] = {}
+        """The subgraphs, by their node's first output and their attribute."""
+
+    def __getitem__(self, name: str) -> Fact:
+        return self.facts.get(name, UNKNOWN)
+
+    def with_subgraphs(self) -> Iterator["Scope"]:
+        yield self
+        for child in self.children.values():
+            yield from child.with_subgraphs()
+
 
 def infer(model: ModelProto) -> Scope:
     """Shapes stored in the file may be stale, so they count only where nothing can be inferred."""
@@ -41,8 +110,7 @@ def infer(model: ModelProto) -> Scope:
 def _infer_graph(graph: GraphProto, outer: ChainMap[str, Fact], opset: int, fed: set[str]) -> Scope:
     facts = {value.name: _of_type(value.type) for value in graph.input}
     facts |= {t.name: _of_tensor(t) for t in graph.initializer if t.name not in fed}
-    nodes = [node for node in walk.in_order(graph.node) if node.output]
-    scope = Scope(nodes, outer.new_child(facts), frozenset(t.name for t in graph.initializer))
+    scope = Scope(graph, outer.new_child(facts))
     declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
     for node in scope.nodes:
         nests = _infer_subgraphs(node, scope, opset)
@@ -75,18 +143,34 @@ def _infer_node(node: NodeProto, inputs: list[Fact], opset: int) -> dict[str, Fa
 
 
 def _infer_contrib(node: NodeProto, inputs: list[Fact]) -> dict[str, Fact]:
-    twin = contrib.standard_twin(node) if node.domain in ("", "com.microsoft") else None
-    if twin is None:
+    """By a standard node on floats, which gives the shape of this node's first output."""
+    if node.op_type not in _LIKE or node.domain not in ("", "com.microsoft"):
         return {}
-    shapes = dict(zip(node.input, (fact.shape for fact in inputs), strict=True))
-    operands = [Fact(TensorProto.FLOAT, shapes[name]) for name in twin.input]
+    op_type, positions = _LIKE[node.op_type]
+    operands = [Fact(TensorProto.FLOAT, fact.shape) for fact in inputs[positions]]
+    moves_batch = any(found.name.startswith("transBatch") and found.i for found in node.attribute)
+    if not operands or moves_batch:
+        return {}
     if node.op_type == "FusedMatMul":
         flags = (walk.attribute(node, "transA"), walk.attribute(node, "transB"))
         operands = [_swapped(f) if flag else f for f, flag in zip(operands, flags, strict=False)]
-    twin.input[:] = map(str, range(len(operands)))
-    elem_type = contrib.output_type(node, [fact.elem_type for fact in inputs])
+    kept = [found for found in node.attribute if found.name in _KEPT_ATTRIBUTES.get(op_type, ())]
+    names = map(str, range(len(operands)))
+    twin = NodeProto(op_type=op_type, input=names, output=node.output[:1], attribute=kept)
+    elem_type = _output_type(node, [fact.elem_type for fact in inputs])
     outputs = _infer_node(twin, operands, onnx.defs.onnx_opset_version())
     return {name: Fact(elem_type, fact.shape) for name, fact in outputs.items()}
+
+
+def _output_type(node: NodeProto, input_types: list[int]) -> int:
+    match node.op_type:
+        case "QuantizeLinear":
+            return input_types[2] if len(input_types) > 2 else TensorProto.UINT8
+        case "QLinearConcat":
+            return input_types[2]
+        case "DequantizeLinear" | "MatMulIntegerToFloat":
+            return TensorProto.FLOAT
+    return input_types[0]
 
 
 def _swapped(matrix: Fact) -> Fact:

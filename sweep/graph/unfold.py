@@ -13,7 +13,7 @@ from onnx import NodeProto
 from sweep.graph.layout import static
 from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS, TRANSPARENT
 from sweep.graph.order import MOVES, SHUFFLES, Order, move_of, natural, split
-from sweep.graph.scope import Scope
+from sweep.graph.shapes import Scope
 from sweep.graph.walk import attribute
 
 _SMALLEST_PATCH = 2

@@ -3,9 +3,11 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import onnx
+import onnx.inliner
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 
@@ -54,6 +56,17 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
         yield from nested(function.node)
 
 
+def all_graphs(model: ModelProto) -> list[GraphProto]:
+    return [model.graph, *(graph for node in all_nodes(model) for graph in subgraphs(node))]
+
+
+def without_functions(model: ModelProto) -> ModelProto:
+    """Each call as its own nodes. Functions that onnx cannot expand are left to the runtime."""
+    with suppress(RuntimeError, ValueError, onnx.checker.ValidationError):
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    return model
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Initializers and tensor attributes, wherever they are."""
     yield from _initializers(model.graph)
@@ -80,8 +93,12 @@ def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
 
 
 def reads(node: NodeProto) -> list[str]:
-    """The node's inputs, and the names that its subgraphs take from outside."""
-    names = [name for name in node.input if name]
+    return [name for name in node.input if name] + captures(node)
+
+
+def captures(node: NodeProto) -> list[str]:
+    """The names that its subgraphs take from outside."""
+    names = []
     for graph in subgraphs(node):
         own = {value.name for value in graph.input} | {t.name for t in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
@@ -109,15 +126,6 @@ def in_order(unsorted: Iterable[NodeProto]) -> list[NodeProto]:
             if not missing[consumer]:
                 heapq.heappush(ready, consumer)
     return ordered
-
-
-def constant_names(nodes: Iterable[NodeProto], weights: Iterable[str]) -> set[str]:
-    """The weights, and what these nodes, which are in order, compute from them alone."""
-    names = {"", *weights}
-    for node in nodes:
-        if names.issuperset(reads(node)) and not any(map(may_draw, nested([node]))):
-            names.update(node.output)
-    return names
 
 
 def constant_tensor(node: NodeProto) -> TensorProto | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import SweepError, spelling
-from sweep.graph.architecture import Architecture
+from sweep.graph.operators import Architecture
 from sweep.knowledge.matching import in_scope, recipe_changes, version_changes
 from sweep.knowledge.observations import reading
 from sweep.knowledge.records import (

@@ -12,7 +12,7 @@ from sweep.documents import Record, Word
 from sweep.errors import SweepError, spelling
 from sweep.flags.parse import parse_flags
 from sweep.flags.quant import FULL_RANGE
-from sweep.graph.architecture import Architecture
+from sweep.graph.operators import Architecture
 from sweep.objective import Objective
 from sweep.results.records import Interval, TargetName
 

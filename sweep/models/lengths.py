@@ -1,8 +1,7 @@
 """Inputs that hold a length or a size, and values for them that suit the data."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -10,12 +9,11 @@ from onnx import NodeProto, TensorProto
 
 from sweep.graph import walk
 from sweep.graph.layout import static
-from sweep.graph.scope import Scope
-from sweep.graph.shapes import infer
+from sweep.graph.shapes import Scope, infer
 from sweep.models.shapes import pin_shapes
 from sweep.models.uses import ORDERS
 
-Readers = Mapping[str, list[tuple[Scope, NodeProto, int]]]
+Readers = Callable[[str], list[tuple[Scope, NodeProto, int]]]
 
 _RESHAPES = ("Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
 _KEEPS_LENGTH = (*_RESHAPES, "Floor", "Ceil", "Round", "Gather", "ReduceMax", "Clip", "Tile")
@@ -33,11 +31,11 @@ def fitting_sizes(
     pinned = onnx.ModelProto()
     pinned.CopyFrom(model)
     pin_shapes(pinned, shapes)
-    readers = defaultdict(list)
-    for scope in infer(pinned).with_subgraphs():
-        for node in scope.nodes:
-            for slot, name in enumerate(node.input):
-                readers[name].append((scope, node, slot))
+    scopes = list(infer(pinned).with_subgraphs())
+
+    def readers(name: str) -> list[tuple[Scope, NodeProto, int]]:
+        return [(scope, *use) for scope in scopes for use in scope.readers(name) if use[0].output]
+
     found = {name: list(_limits(name, readers, usual)) for name in names}
     lengths = {name: min(sizes) for name, sizes in found.items() if sizes and min(sizes) > 0}
     resized = {name: _doubled(name, math.prod(shapes[name]), readers) for name in names}
@@ -46,7 +44,7 @@ def fitting_sizes(
 
 def _doubled(name: str, count: int, readers: Readers) -> list[int]:
     """Twice the height and width, if the input is the sizes of a Resize, or the last of them."""
-    for scope, node, slot in readers.get(name, ()):
+    for scope, node, slot in readers(name):
         if node.op_type == "Cast" or (node.op_type == "Concat" and slot == len(node.input) - 1):
             if sizes := _doubled(node.output[0], count, readers):
                 return sizes
@@ -64,7 +62,7 @@ def _limits(name: str, readers: Readers, usual: int) -> Iterator[int]:
     pending, seen = [(name, 1.0, 0.0)], {name}  # Each value is gain * input + shift.
     while pending:
         current, gain, shift = pending.pop()
-        for scope, node, slot in readers.get(current, ()):
+        for scope, node, slot in readers(current):
             if (node.op_type, slot) in (("Slice", 1), ("Range", 0)):
                 yield 0
             elif (size := _bounded(scope, node, slot)) is not None:

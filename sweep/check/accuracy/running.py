@@ -19,10 +19,9 @@ from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1, Limit
 from sweep.check.accuracy.masks import axes_under, may_mask_padding
 from sweep.check.accuracy.meanings import Meaning, meanings_of
 from sweep.check.accuracy.metrics import NUMBER, POINTS, SIDES, measure
-from sweep.check.inspector import Inspector, read_outputs
+from sweep.check.inspector import NOISE_VERSION, Inspector, read_outputs
 from sweep.check.rows import Array, Outputs
 from sweep.errors import ModelError, UserCodeError
-from sweep.graph import noise
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
 from sweep.models import npz
@@ -228,7 +227,7 @@ def _keep(key: str, outputs: Outputs) -> None:
 
 def _key(job: Job) -> str:
     content = _content(job.model, _stamp(job.model))
-    return cache.key(content, job.runtime.name, _VERSION, job.op_libraries, noise.VERSION)
+    return cache.key(content, job.runtime.name, _VERSION, job.op_libraries, NOISE_VERSION)
 
 
 def _stamp(model: Path) -> tuple[int, int]:

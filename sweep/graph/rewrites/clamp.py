@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from sweep.graph import ir_files
 from sweep.graph.folding import Array
-from sweep.graph.rewrites import Rewritten
+from sweep.graph.rewrites.editing import Rewritten
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 

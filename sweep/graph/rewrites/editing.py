@@ -1,9 +1,11 @@
 """What the rewrites share: finding nodes, knowing shapes, and editing without leftovers."""
 
 import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -11,7 +13,34 @@ import onnx_ir as ir
 
 from sweep.graph import ir_files, layout, shapes, walk
 from sweep.graph.limits import SMALL_TENSOR_BYTES
-from sweep.graph.scope import UNKNOWN, Fact, Scope
+from sweep.graph.shapes import UNKNOWN, Fact, Scope
+
+M = TypeVar("M")
+TOO_DYNAMIC = "too many sizes are dynamic (give them with --dim)"
+
+
+@dataclass(frozen=True, slots=True)
+class Rewritten:
+    changed: int
+    notes: tuple[str, ...] = ()
+    """What matched but was left alone, and why."""
+
+
+def checked(
+    what: str, matches: Iterable[M], check: Callable[[M], str | None]
+) -> tuple[list[M], Rewritten]:
+    """The matches to replace. `check` gives the reason for leaving one alone, which is noted."""
+    reasons = [(match, check(match)) for match in matches]
+    passed = [match for match, reason in reasons if not reason]
+    return passed, Rewritten(len(passed), left_alone(what, (why for _, why in reasons if why)))
+
+
+def left_alone(what: str, reasons: Iterable[str]) -> tuple[str, ...]:
+    """A note for each distinct reason."""
+    return tuple(
+        f"Left {count} {what}{'' if count == 1 else 's'} alone: {reason}."
+        for reason, count in Counter(reasons).items()
+    )
 
 
 def is_op(node: ir.Node, op_type: str) -> bool:
@@ -80,10 +109,16 @@ class Editor:
 
     def replace(self, old: ir.Node, new: ir.Node) -> None:
         """The new node takes the old one's place and names."""
-        value, name = old.outputs[0], old.name
         output = self.insert(new, old)
-        output.name, output.type, output.shape, new.name = value.name, value.type, value.shape, name
-        self.redirect(value, output)
+        new.name = old.name
+        self.succeed(old.outputs[0], output)
+        self.discard(old.outputs[0])
+
+    def succeed(self, old: ir.Value, new: ir.Value) -> None:
+        """The new value takes the old one's name, its uses, and all that is known of it."""
+        self._facts[new] = self.fact(old)
+        new.name, new.type, new.shape = old.name or new.name, old.type, old.shape
+        ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
@@ -100,10 +135,10 @@ class Editor:
         while pending:
             value = pending.pop()
             node = value.producer()
-            if node and node.graph and all(map(_is_unused, node.outputs)):
+            if node and node.graph and all(map(is_unused, node.outputs)):
                 pending += [read for read in node.inputs if read is not None]
                 node.graph.remove(node, safe=True)
-            elif value.is_initializer() and _is_unused(value) and not value.is_graph_input():
+            elif value.is_initializer() and is_unused(value) and not value.is_graph_input():
                 assert value.graph is not None and value.name is not None
                 del value.graph.initializers[value.name]
 
@@ -127,22 +162,24 @@ class Writer:
 
     editor: Editor
     node: ir.Node
-    elem_type: int
+    elem_type: int = 0
     """Of the numbers; 0 where it is unknown."""
 
     @classmethod
     def before(cls, editor: Editor, node: ir.Node, typed_as: ir.Value) -> "Writer":
         return cls(editor, node, editor.fact(typed_as).elem_type)
 
-    def op(self, op_type: str, *inputs: ir.Value) -> ir.Value:
-        return self.editor.insert(ir.node(op_type, inputs), self.node)
+    def op(self, op_type: str, *inputs: ir.Value | np.ndarray, **attributes: int) -> ir.Value:
+        constant = self.editor.initializer
+        values = [x if isinstance(x, ir.Value) else constant(x, self.node) for x in inputs]
+        return self.editor.insert(ir.node(op_type, values, attributes), self.node)
 
     def number(self, value: float) -> ir.Value:
         dtype = ir.DataType(self.elem_type).numpy()
         return self.editor.initializer(np.array(value, dtype), self.node)
 
 
-def _is_unused(value: ir.Value) -> bool:
+def is_unused(value: ir.Value) -> bool:
     return not value.uses() and not value.is_graph_output()
 
 

@@ -7,8 +7,13 @@ After:  y = Reshape(Sigmoid(x), shape).
 import onnx_ir as ir
 
 from sweep.graph.layout import MAX_LOW_RANK, static
-from sweep.graph.rewrites import Rewritten
-from sweep.graph.rewrites.editing import Editor, is_op, only_consumer, source
+from sweep.graph.rewrites.editing import (
+    Editor,
+    Rewritten,
+    is_op,
+    only_consumer,
+    source,
+)
 
 _ELEMENTWISE = frozenset(
     "Abs Add Cast Ceil Clip Cos Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log "  # noqa: SIM905
@@ -20,9 +25,9 @@ def lower_elementwise_rank(model: ir.Model) -> Rewritten:
     editor = Editor(model)
     raising = [node for node in editor.find("Reshape") if _raises_rank(editor, node)]
     chains = [(node, chain) for node in raising if (chain := _followers(editor, node))]
-    readers = [only_consumer(chain[-1].outputs[0]) for _, chain in chains]
-    shapes = [_fixed_result(editor, reader) for reader in readers]
-    for (reshape, chain), reader, shape in zip(chains, readers, shapes, strict=True):
+    for reshape, chain in chains:
+        reader = only_consumer(chain[-1].outputs[0])
+        shape = _fixed_result(editor, reader)
         low, high = source(reshape), reshape.outputs[0]
         for node in chain:
             inputs = [low if value is high else value for value in node.inputs]

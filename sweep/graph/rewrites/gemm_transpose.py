@@ -8,8 +8,14 @@ Only a Transpose that swaps the two axes is folded. `perm=[0, 1]` swaps nothing.
 
 import onnx_ir as ir
 
-from sweep.graph.rewrites import Rewritten, left_alone
-from sweep.graph.rewrites.editing import Editor, is_op, only_consumer, source
+from sweep.graph.rewrites.editing import (
+    Editor,
+    Rewritten,
+    checked,
+    is_op,
+    only_consumer,
+    source,
+)
 
 _FLAGS = ("transA", "transB")
 
@@ -18,17 +24,16 @@ def fuse_gemm_transposes(model: ir.Model) -> Rewritten:
     editor = Editor(model)
     gemms = [node for node in editor.find("Gemm") if len(node.inputs) > 1]
     changed = sum(_fold_input(editor, gemm, index) for gemm in gemms for index in (0, 1))
-    obstacles = []
-    for gemm in gemms:
-        transpose = only_consumer(gemm.outputs[0])
-        if not transpose or not _swaps(transpose) or transpose.graph is not gemm.graph:
-            continue
-        if _bias_is_symmetric(editor, gemm):
-            _fold_output(editor, gemm, transpose)
-            changed += 1
-        else:
-            obstacles.append("the bias of the Gemm before it would have to be transposed too")
-    return Rewritten(changed, left_alone("Transpose", obstacles))
+    matches = ((gemm, after) for gemm in gemms if (after := _transpose_after(gemm)))
+    passed, result = checked("Transpose", matches, lambda match: _check(editor, match[0]))
+    for gemm, transpose in passed:
+        _fold_output(editor, gemm, transpose)
+    return Rewritten(changed + result.changed, result.notes)
+
+
+def _transpose_after(gemm: ir.Node) -> ir.Node | None:
+    node = only_consumer(gemm.outputs[0])
+    return node if node and _swaps(node) and node.graph is gemm.graph else None
 
 
 def _swaps(node: ir.Node) -> bool:
@@ -49,9 +54,12 @@ def _fold_input(editor: Editor, gemm: ir.Node, index: int) -> int:
     return folded
 
 
-def _bias_is_symmetric(editor: Editor, gemm: ir.Node) -> bool:
+def _check(editor: Editor, gemm: ir.Node) -> str | None:
     bias = gemm.inputs[2] if len(gemm.inputs) > 2 else None
-    return bias is None or editor.fact(bias).shape in ((), (1,), (1, 1))
+    is_symmetric = bias is None or editor.fact(bias).shape in ((), (1,), (1, 1))
+    return (
+        None if is_symmetric else "the bias of the Gemm before it would have to be transposed too"
+    )
 
 
 def _fold_output(editor: Editor, gemm: ir.Node, transpose: ir.Node) -> None:

@@ -5,12 +5,21 @@ After:  Reshape [16, 7, 8, 672]     -> Transpose [0, 2, 1, 3]       -> Reshape [
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
 from sweep.graph.layout import MAX_LOW_RANK, merge_axes, reshape_target
-from sweep.graph.rewrites import Rewritten, left_alone
-from sweep.graph.rewrites.editing import Editor, is_op, is_qdq, only_consumer, source
+from sweep.graph.rewrites.editing import (
+    TOO_DYNAMIC,
+    Editor,
+    Rewritten,
+    checked,
+    is_op,
+    is_qdq,
+    only_consumer,
+    source,
+)
 
 
 @dataclass(frozen=True)
@@ -25,18 +34,17 @@ class _Chain:
 
 def lower_high_rank_chains(model: ir.Model) -> Rewritten:
     editor = Editor(model)
-    chains = [chain for node in editor.find("Transpose") if (chain := _chain(editor, node))]
-    obstacles = [_obstacle(editor, chain) for chain in chains]
-    free = [chain for chain, obstacle in zip(chains, obstacles, strict=True) if not obstacle]
+    matches = filter(None, (_match(editor, node) for node in editor.find("Transpose")))
+    free, result = checked("high-rank chain", matches, partial(_check, editor))
     # Two chains may share a Reshape. It ends the earlier one before the later one copies it.
     for chain in free:
         _spell_out_targets(editor, chain)
     for chain in free:
         _lower(editor, chain)
-    return Rewritten(len(free), left_alone("high-rank chain", filter(None, obstacles)))
+    return result
 
 
-def _chain(editor: Editor, transpose: ir.Node) -> _Chain | None:
+def _match(editor: Editor, transpose: ir.Node) -> _Chain | None:
     stated = transpose.attributes.get_ints("perm")
     perm = editor.perm(transpose) if stated is None or len(stated) > MAX_LOW_RANK else None
     if perm is None or len(perm) <= MAX_LOW_RANK:
@@ -56,7 +64,7 @@ def _reshapes(node: ir.Node, index: int) -> bool:
     return index == 0 and is_op(node, "Reshape") and len(node.inputs) == 2
 
 
-def _obstacle(editor: Editor, chain: _Chain) -> str | None:
+def _check(editor: Editor, chain: _Chain) -> str | None:
     shape = editor.fact(source(chain.transpose)).shape
     end = chain.inner[-1].outputs[0]
     shared = any(only_consumer(node.outputs[0]) is None for node in chain.inner[:-1])
@@ -67,12 +75,12 @@ def _obstacle(editor: Editor, chain: _Chain) -> str | None:
     if shape is not None and 0 in shape:
         return "the tensor is empty"
     if shape is None or reshape_target(merged := merge_axes(shape, chain.perm)[0]) is None:
-        return "too many sizes are dynamic (give them with --dim)"
+        return TOO_DYNAMIC
     if len(merged) > MAX_LOW_RANK:
         return f"the permutation needs rank {len(merged)}"
     for last in chain.lasts:
         if _may_copy_sizes(editor, last) and not _own_target(editor, last):
-            return "too many sizes are dynamic (give them with --dim)"
+            return TOO_DYNAMIC
     return None
 
 

@@ -12,8 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from sweep.graph.rewrites import Rewritten, left_alone
-from sweep.graph.rewrites.editing import Editor, is_op, source
+from sweep.graph.rewrites.editing import (
+    Editor,
+    Rewritten,
+    Writer,
+    is_op,
+    left_alone,
+    source,
+)
 from sweep.graph.rewrites.sizes import Size, sizes_in
 
 _DOMAIN = "com.microsoft"
@@ -245,12 +251,7 @@ def _fuse(editor: Editor, layer: _Layer, flags: _Flags) -> None:
 
 def _integer_mask(editor: Editor, layer: _Layer, mask: ir.Value, flags: _Flags) -> ir.Value:
     """One where a key counts: [batch, keys], or [batch, queries, keys] where queries differ."""
-
-    def add(op_type: str, *inputs: ir.Value | np.ndarray, **attributes: int) -> ir.Value:
-        at = layer.merge
-        values = [x if isinstance(x, ir.Value) else editor.initializer(x, at) for x in inputs]
-        return editor.insert(ir.node(op_type, values, attributes), at)
-
+    add = Writer(editor, layer.merge).op
     by_query = (editor.fact(mask).shape or ())[2] != 1
     if (key := (mask, layer.merge.graph)) not in flags:
         counts = add("Greater", mask, np.array(-1, np.float32))

@@ -9,8 +9,7 @@ After:  n = 10.
 
 import onnx_ir as ir
 
-from sweep.graph.rewrites import Rewritten
-from sweep.graph.rewrites.editing import Editor, is_op, source
+from sweep.graph.rewrites.editing import Editor, Rewritten, is_op, source
 
 _MOVES_SIZES = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 

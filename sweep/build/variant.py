@@ -22,6 +22,7 @@ from sweep.flags.parse import changes_graph, is_of_recipe
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe, idle_options, recipe_of
 from sweep.flags.registry import GRAPH_FLAGS, OFF, PIN_SHAPES, PINNED
+from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
 from sweep.targets import get_target
 
@@ -124,13 +125,22 @@ def _lower(
     return lowered
 
 
+def _with_same_noise(source: Draft, derived: Draft) -> Draft:
+    if not any(map(walk.may_draw, walk.all_nodes(source.model))):
+        return derived
+    from sweep.graph import noise  # onnx-ir is slow to import.
+
+    return derived.with_model(noise.with_draws_of(source.model, derived.model))
+
+
 def _advance(stage: _Stage, recipe: object, work: Callable[[Draft, Path], Edit]) -> _Stage:
     def make(folder: Path) -> None:
         with cache.scratch() as scratch:
-            step = work(Draft.read(stage.path, stage.op_libraries), scratch)
+            step = work(source := Draft.read(stage.path, stage.op_libraries), scratch)
             if step.matched:
                 # Stored as the baseline is, so that a trial differs from it by its flags alone.
-                step.after.save(folder / _MODEL, external_data=len(model_files(stage.path)) > 1)
+                after = _with_same_noise(source, step.after)
+                after.save(folder / _MODEL, external_data=len(model_files(stage.path)) > 1)
         outcome = _Outcome(matched=step.matched, notes=step.notes, warnings=step.warnings)
         write_json(folder / _OUTCOME, outcome)
 

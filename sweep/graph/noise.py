@@ -4,18 +4,25 @@ A `seed` attribute fixes only a sequence within one session, and ONNX Runtime's 
 in a node's index, which optimization changes. So each draw becomes a lookup in a table of its own.
 """
 
+import copy
+import json
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx import ModelProto
+from onnx import ModelProto, helper
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from sweep.graph import ir_files, walk
+from sweep.graph.limits import GraphError
 from sweep.graph.rewrites.editing import Editor, Writer, source
 
+_NUMBERS, _STATED = "sweep.draws", TypeAdapter(dict[str, PositiveInt])
 _TABLE_SIZE = 65_521  # A prime, so that no rows of a larger draw are equal.
 _RANGE_SINCE, _ALLOW_ZERO_SINCE, _CAST_LIKE_SINCE = 11, 14, 15
 _FLOAT = ir.DataType.FLOAT
@@ -33,13 +40,40 @@ _KINDS = {
 
 def with_fixed_noise(light: ModelProto) -> ModelProto | None:
     """A light model with the same weights, in the same places. None if it draws nothing."""
-    model = ir_files.from_proto(walk.without_functions(light))
-    editor, counts = Editor(model), Counter[int]()
-    draws = [node for node in _from_outputs(model.graph) if _draws(editor, node)]
-    for node in draws:
-        counts[kind := _KINDS[node.op_type]] += 1
-        _Replacement(editor, node, np.random.default_rng([kind, counts[kind]])).apply()
-    return ir_files.to_proto(model) if draws else None
+    editor = _editor(light)
+    numbers = _numbers(editor)
+    for node, number in numbers.items():
+        _Replacement(editor, node, np.random.default_rng([_KINDS[node.op_type], number])).apply()
+    return ir_files.to_proto(editor.model) if numbers else None
+
+
+def with_draws_of(source: ModelProto, derived: ModelProto) -> ModelProto:
+    """The derived model, with its source's numbers for the draws: a fusion may reorder them."""
+    marked = copy.deepcopy(derived)
+    with suppress(GraphError):  # Then it gets no fixed noise either.
+        numbers = {node.outputs[0].name: n for node, n in _numbers(_editor(source)).items()}
+        if max(numbers.values(), default=0) > 1:
+            stated = {entry.key: entry.value for entry in marked.metadata_props}
+            helper.set_model_props(marked, stated | {_NUMBERS: json.dumps(numbers)})
+    return marked
+
+
+def _editor(light: ModelProto) -> Editor:
+    return Editor(ir_files.from_proto(walk.without_functions(copy.deepcopy(light))))
+
+
+def _numbers(editor: Editor) -> dict[ir.Node, int]:
+    """Each draw's number among those of its kind: as the model states, or else by its place."""
+    stated = {}
+    with suppress(ValidationError):
+        stated = _STATED.validate_json(editor.model.metadata_props.get(_NUMBERS, "{}"))
+    draws = [node for node in _from_outputs(editor.model.graph) if _draws(editor, node)]
+    keys = {node: (_KINDS[node.op_type], node.outputs[0].name or "") for node in draws}
+    numbers = {key: stated[key[1]] for key in keys.values() if key[1] in stated}
+    for kind, name in keys.values():
+        taken = {number for key, number in numbers.items() if key[0] == kind}
+        numbers.setdefault((kind, name), next(n for n in count(1) if n not in taken))
+    return {node: numbers[key] for node, key in keys.items()}
 
 
 def _draws(editor: Editor, node: ir.Node) -> bool:
@@ -134,9 +168,9 @@ class _Replacement:
     def like(self, table: np.ndarray, value: ir.Value) -> ir.Value:
         return self.look_up(table, self.op("Shape", value), self.op("Size", value))
 
-    def look_up(self, table: np.ndarray, shape: ir.Value, count: ir.Value) -> ir.Value:
+    def look_up(self, table: np.ndarray, shape: ir.Value, length: ir.Value) -> ir.Value:
         size = self.constant(_TABLE_SIZE)
-        places = self.op("Range", self.constant(0), count, self.constant(1))
+        places = self.op("Range", self.constant(0), length, self.constant(1))
         if self.editor.opset < _RANGE_SINCE and (counter := places.producer()):
             counter.domain = "com.microsoft"
             self.editor.model.opset_imports.setdefault(counter.domain, 1)

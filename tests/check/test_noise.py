@@ -121,3 +121,14 @@ def test_a_saved_context_is_checked_with_the_same_noise(tmp_path):
         flags="threads=1",
     )
     assert results.trials[0].output_error < 0.01
+
+
+def test_draws_keep_their_noise_where_a_fusion_swaps_operands(tmp_path):
+    graph = """g (float[4, 64] x) => (float[4, 64] y) {
+        a = RandomNormal<shape = [4, 64]>() b = RandomNormal<shape = [4, 64]>()
+        z = Mul(b, x) h = MatMul(z, w) y = Add(a, h) }"""
+    result = sweep.optimize(
+        rig.save(tmp_path / "m.onnx", graph, w=(64, 64)), flags=["matmul_add_fusion"]
+    )
+    assert result.changed
+    assert result.relative_error < 1e-5

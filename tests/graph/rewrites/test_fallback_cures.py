@@ -156,3 +156,9 @@ def test_fixes_follow_from_what_fell_back():
     assert fixes.fixes_for({"FusedConv": 8}, {"Conv"}) == [("unfuse_operators",)]
     assert fixes.fixes_for({"Transpose": 2}, {"Transpose"}) == [("transpose_to_reshape",)]
     assert fixes.fixes_for({"Det": 1}, {"Det", "Erf", "Transpose"}) == []
+
+
+def test_an_operator_that_cannot_be_spelled_out_says_why():
+    model = parse("g (float[n,n] x) => (float[n,n] y) { y = Trilu(x) }")
+    result, _ = rewrite(spell_out.spell_out_operators, model)
+    assert result.notes == ("Left 1 node alone: its triangle is not fixed, or too large.",)

@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
-from sweep.graph import external, walk
+from sweep.graph import walk
+from sweep.graph.hashing import tensor_hash
 
 T = TypeVar("T")
 Key = tuple[str, ...]
@@ -48,7 +49,8 @@ def diff(old: ModelProto, new: ModelProto, old_folder: Path, new_folder: Path) -
     def same_tensor(a: TensorProto, b: TensorProto) -> bool:
         if old_folder == new_folder and a == b:
             return True
-        return _kind(a) == _kind(b) and _content(a, old_folder) == _content(b, new_folder)
+        alike = (a.data_type, a.dims) == (b.data_type, b.dims)
+        return alike and tensor_hash(a, old_folder) == tensor_hash(b, new_folder)
 
     def same_node(a: NodeProto, b: NodeProto) -> bool:
         return (a.input, a.output) == (b.input, b.output) and _same_operation(a, b, opsets)
@@ -135,15 +137,3 @@ def _defaults(operator: str, domain: str, opset: int) -> dict[str, object] | Non
         return None
     values = {name: found.default_value for name, found in attributes.items()}
     return {name: helper.get_attribute_value(value) for name, value in values.items() if value.type}
-
-
-def _kind(tensor: TensorProto) -> object:
-    return tensor.data_type, list(tensor.dims)
-
-
-def _content(tensor: TensorProto, folder: Path) -> object:
-    if place := external.extent(tensor):
-        return b"".join(place.chunks(folder))
-    if tensor.data_type == TensorProto.STRING:
-        return list(tensor.string_data)
-    return tensor.raw_data or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data

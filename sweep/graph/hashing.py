@@ -42,7 +42,7 @@ def computation_hash(path: Path) -> str:
     Blind to names, node order, value_info, unused weights and unused opset imports.
     """
     with reading(path):
-        return _Hasher(partial(_content, folder=path.parent)).model(read_graph(path))
+        return _Hasher(partial(tensor_hash, folder=path.parent)).model(read_graph(path))
 
 
 def fingerprint(model: ModelProto) -> str:
@@ -54,7 +54,8 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode("ascii")).hexdigest()[:_HEX_DIGITS]
 
 
-def _content(tensor: TensorProto, folder: Path) -> str:
+def tensor_hash(tensor: TensorProto, folder: Path) -> str:
+    """Of its values, however they are stored."""
     digest = hashlib.sha256()
     place = external.extent(tensor)
     for chunk in place.chunks(folder) if place else [_raw_bytes(tensor)]:

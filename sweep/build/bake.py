@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from onnx import ModelProto
-
 from sweep.build import runtime
 from sweep.build.draft import Draft
 from sweep.errors import ModelError
@@ -97,7 +95,9 @@ class Baker:
         if _census(plain) == _census(self.draft):
             self._known[folded, frozenset()] = again
             return Edit(plain, folded, (FOLD,))
-        grafted = _graft(self.draft, folded)
+        from sweep.build.repairs import with_constants_of  # onnx-ir is slow to import.
+
+        grafted = with_constants_of(folded, self.draft)
         return Edit(self.draft, grafted, (FOLD,)) if self.draft.changes_to(grafted) else None
 
     def _side_effects(self, names: frozenset[str]) -> list[str]:
@@ -133,29 +133,3 @@ def _caveat(flag: str) -> str | None:
 def _census(draft: Draft) -> Counter[str]:
     nodes = walk.all_nodes(draft.model)
     return Counter(node.op_type for node in nodes if node.op_type != "Constant")
-
-
-def _graft(original: Draft, folded: Draft) -> Draft:
-    """The original with the folded graph's constants, and none of the CPU's other changes."""
-    model: ModelProto = original.copy()
-    graph = model.graph
-    constants = {tensor.name: tensor for tensor in folded.model.graph.initializer}
-    needed = {value.name for value in (*graph.input, *graph.output)}
-    kept = []
-    for node in reversed(walk.in_order(original.model.graph.node)):
-        outputs = needed.intersection(node.output)
-        if outputs <= constants.keys():
-            graph.initializer.extend(constants[name] for name in sorted(outputs))
-        else:
-            kept.append(node)
-            needed.update(walk.reads(node))
-    graph.ClearField("node")
-    graph.node.extend(reversed(kept))
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in needed:
-            del graph.initializer[index]
-    if folded.folder != original.folder:
-        for tensor in graph.initializer:
-            if tensor == constants.get(tensor.name):
-                folded.embed(tensor)
-    return original.with_model(model)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from sweep.errors import MachineError, ModelError, SweepError
 from sweep.files import encodable, require_space, writing
@@ -69,14 +68,7 @@ class Draft:
     def content(self, tensor: TensorProto) -> bytes:
         place = external.extent(tensor)
         with self.reading_weights():
-            return b"".join(place.chunks(self.folder)) if place else tensor.raw_data
-
-    def values(self, tensor: TensorProto) -> np.ndarray:
-        """A weight's values, wherever they are stored. The array is read-only."""
-        if tensor.data_location != TensorProto.EXTERNAL:
-            return numpy_helper.to_array(tensor)
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        return np.frombuffer(self.content(tensor), dtype).reshape(tuple(tensor.dims))
+            return place.read(self.folder) if place else tensor.raw_data
 
     @contextmanager
     def reading_weights(self) -> Iterator[None]:

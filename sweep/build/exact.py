@@ -12,7 +12,6 @@ from sweep.build.bake import Baker, Edit
 from sweep.build.draft import Draft
 from sweep.build.rewrite import rewrite
 from sweep.build.runtime import open_session, refusing
-from sweep.build.tied import store_once
 from sweep.errors import ModelError
 from sweep.flags.flag import Optimizer
 from sweep.flags.optimizers import FOLD
@@ -48,7 +47,11 @@ def apply_flags(draft: Draft, flags: Sequence[str], scratch: Path) -> Edit:
 
 
 def _no_larger(folded: Draft, original: Draft) -> Draft:
-    return store_once(folded) if folded.weight_bytes > original.weight_bytes else folded
+    if folded.weight_bytes <= original.weight_bytes:
+        return folded
+    from sweep.build.repairs import without_copies  # onnx-ir is slow to import.
+
+    return without_copies(folded)
 
 
 def _nonstandard(draft: Draft) -> set[str]:
@@ -99,45 +102,15 @@ def convert_opset(draft: Draft, opset: int) -> Edit:
         if model.functions:  # The converter would drop them.
             model = onnx.inliner.inline_local_functions(model)
         model = onnx.version_converter.convert_version(model, opset)
-        if current == _FIRST_RESIZE < opset:
-            _keep_nearest_pixels(model, draft)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     model.ir_version = max(model.ir_version, needed)
+    converted = draft.with_model(model)
+    if current == _FIRST_RESIZE < opset and "Resize" in draft.operators:
+        from sweep.build.repairs import with_nearest_pixels
+
+        converted = with_nearest_pixels(converted)
     try:
-        open_session(converted := draft.with_model(model))
+        open_session(converted)
     except ModelError as error:
         raise ModelError(f"At opset {opset}, {error}") from error
     return Edit(draft, converted, (OPSET.name,))
-
-
-def _keep_nearest_pixels(model: onnx.ModelProto, draft: Draft) -> None:
-    """At opset 10, a nearest Resize rounds positions up along the axes that it shrinks.
-
-    The converter makes it round down along all, so a Resize of its own does the shrinking.
-    """
-    nodes = list(walk.all_nodes(model))
-    graphs = [model.graph, *(graph for node in nodes for graph in walk.subgraphs(node))]
-    stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
-    stored |= {n.output[0]: t for n in nodes if (t := walk.constant_tensor(n)) is not None}
-    make = onnx.helper.make_node
-    for graph in graphs:
-        for index, node in reversed(list(enumerate(graph.node))):
-            if node.op_type != "Resize" or walk.attribute(node, "mode", b"nearest") != b"nearest":
-                continue
-            (image, roi, scales), stem = node.input[:3], f"{node.output[0]}/sweep"
-            known = draft.values(stored[scales]) if scales in stored else None
-            if known is not None and known.min() >= 1:
-                continue
-            up = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
-            if known is not None and known.max() <= 1:
-                node.CopyFrom(make("Resize", node.input, node.output, node.name, **up))
-                continue
-            one = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [], [1])
-            node.input[0], node.input[2] = f"{stem}_shrunk", f"{stem}_grow"
-            for new in (
-                make("Resize", [image, roi, f"{stem}_shrink"], [f"{stem}_shrunk"], **up),
-                make("Min", [scales, f"{stem}_one"], [f"{stem}_shrink"]),
-                make("Max", [scales, f"{stem}_one"], [f"{stem}_grow"]),
-                make("Constant", [], [f"{stem}_one"], value=one),
-            ):
-                graph.node.insert(index, new)

@@ -8,11 +8,9 @@ from onnx import TensorProto, numpy_helper
 
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
-from sweep.errors import ModelError
 from sweep.flags.flag import Rewrite
 from sweep.flags.registry import CLAMP, DEFAULT_CLAMP_LIMIT
 from sweep.graph import external, walk
-from sweep.graph.limits import GraphError
 
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
@@ -21,35 +19,19 @@ def rewrite(draft: Draft, row: Rewrite, value: str = "") -> Edit:
     """The step has matched nothing where the graph stays as it is; it may still have notes."""
     if not row.may_match(draft.operators):
         return Edit(draft, draft, ())
-    try:
-        with draft.reading_weights():
-            if row is CLAMP and _surely_within(draft, float(value or DEFAULT_CLAMP_LIMIT)):
-                return Edit(draft, draft, ())
-            return _apply(draft, row, [float(value)] if value else [])
-    except GraphError as error:
-        raise ModelError(f"The model {error}") from error
+    with draft.reading_weights():
+        if row is CLAMP and _surely_within(draft, float(value or DEFAULT_CLAMP_LIMIT)):
+            return Edit(draft, draft, ())
+        # These imports take longer than all the probes of a CNN.
+        from sweep.build.editor import to_ir
+        from sweep.graph.ir_files import to_proto
 
-
-def _apply(draft: Draft, row: Rewrite, arguments: list[float]) -> Edit:
-    import onnx_ir as ir  # This import takes longer than all the probes of a CNN.
-
-    from sweep.graph import ir_files
-
-    module, _, function = row.function.partition(".")
-    apply = getattr(importlib.import_module(f"sweep.graph.rewrites.{module}"), function)
-    model = ir_files.from_light_model(draft.copy(), draft.folder)
-    weights = [tensor for tensor, _ in ir_files.tensors(model)]
-    result = apply(model, *arguments)
+        module, _, function = row.function.partition(".")
+        apply = getattr(importlib.import_module(f"sweep.graph.rewrites.{module}"), function)
+        result = apply(model := to_ir(draft), *([float(value)] if value else []))
     if not result.changed:
         return Edit(draft, draft, (), result.notes)
-    # A weight that is still there becomes a reference again, or serializing would read it.
-    stored = (tensor for tensor, _ in ir_files.tensors(ir_files.from_proto(draft.copy())))
-    references = {id(weight): tensor for weight, tensor in zip(weights, stored, strict=True)}
-    for tensor, put in ir_files.tensors(model):
-        if isinstance(reference := references.get(id(tensor)), ir.ExternalTensor):
-            put(reference)
-    after = draft.with_model(ir_files.to_proto(model))
-    return Edit(draft, after, (row.name,), result.notes)
+    return Edit(draft, draft.with_model(to_proto(model)), (row.name,), result.notes)
 
 
 def _surely_within(draft: Draft, limit: float) -> bool:

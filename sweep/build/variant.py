@@ -8,16 +8,19 @@ A stage that changes nothing hands on its input, so the trials of a cell share w
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
+
+import onnxruntime
 
 from sweep import cache
 from sweep.build.bake import Edit
 from sweep.build.draft import Draft
 from sweep.build.exact import apply_flags, pin
-from sweep.build.precision.calibration import Calibration
-from sweep.build.precision.lowering import lower_precision
-from sweep.build.source import builder_key as builder_key
+from sweep.build.samples import Calibration
 from sweep.documents import Record, parse, read_json, write_json
+from sweep.errors import SweepError
+from sweep.files import read_text
 from sweep.flags.parse import changes_graph, is_of_recipe
 from sweep.flags.quant import PRECISION
 from sweep.flags.recipe import Recipe, idle_options, recipe_of
@@ -26,7 +29,9 @@ from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
 from sweep.targets import get_target
 
-_MODEL, _OUTCOME = "model.onnx", "outcome.json"
+PACKAGE = Path(__file__).parents[1]
+_SOURCES = ("build/**/*.py", "flags/**/*.py", "graph/**/*.py", "models/shapes.py")
+_MODEL, _OUTCOME, _RANKING = "model.onnx", "outcome.json", "ranking.json"
 _ONE_SIZE = "Its shapes are pinned, so it takes inputs of these sizes alone."
 _GENERATED = (
     "Calibrated on generated inputs, which is enough for timing but understates the loss. "
@@ -46,6 +51,21 @@ class Variant:
     """What may make the model wrong, or not what was asked for."""
 
 
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    """What `quant.keep_float=` and `quant.keep_16bit=` take."""
+    operator: str
+    harm: float
+    """Its share of the outputs' squared error, measured with it alone quantized. They sum to 1."""
+    cost: float
+    """Its share of the model's arithmetic."""
+
+
+class _Ranking(Record):
+    layers: tuple[Layer, ...]
+
+
 class _Outcome(Record):
     matched: tuple[str, ...]
     notes: tuple[str, ...]
@@ -60,6 +80,14 @@ class _Stage:
     notes: tuple[str, ...] = ()
     matched: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+@functools.cache
+def builder_key(package: Path = PACKAGE) -> str:
+    """A digest of the code that builds variants, so that a changed builder reuses nothing."""
+    files = sorted(file for pattern in _SOURCES for file in package.glob(pattern))
+    libraries = onnxruntime.__version__, version("onnx"), version("onnx-ir")
+    return cache.key([read_text(file) for file in files], libraries)
 
 
 def build_variant(
@@ -96,6 +124,39 @@ def build_variant(
     return Variant(stage.path, exact_path, (*stage.notes, *idle.values()), matched, stage.warnings)
 
 
+def rank_layers(
+    model: Path,
+    flags: Sequence[str],
+    *,
+    content: str,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    calibration: Sequence[Path] = (),
+    target: str | None = None,
+    own_inputs: bool = False,
+    op_libraries: Sequence[str] = (),
+) -> list[Layer]:
+    """The layers that `build_variant` converts with the same arguments, most harmful first."""
+    recipe = recipe_of(flags, get_target(target) if target else None)
+    if recipe is None:
+        raise SweepError("Layers are ranked for a precision. Add a flag such as precision=w8a8.")
+    exact = [flag for flag in flags if not is_of_recipe(flag)]
+    source = build_variant(model, exact, content=content, shapes=shapes, op_libraries=op_libraries)
+    samples = Calibration(tuple(calibration))
+
+    def make(folder: Path) -> None:
+        from sweep.build.quantize.ranking import rank
+
+        with cache.scratch() as scratch:
+            draft = Draft.read(source.path, op_libraries)
+            layers = rank(draft, recipe, samples, scratch, read_graph(model))
+        write_json(folder / _RANKING, _Ranking(layers=tuple(layers)))
+
+    subject = content, source.path != model and source.path, op_libraries
+    key = cache.key(builder_key(), subject, asdict(recipe), samples.key)
+    folder = cache.entry("ranking", key, make)
+    return list(parse(_Ranking, read_json(folder / _RANKING), folder).layers)
+
+
 def _step_of(flag: str) -> str:
     return PRECISION.name if is_of_recipe(flag) else flag.partition("=")[0]
 
@@ -117,6 +178,8 @@ def _lower(
     stage: _Stage, original: Path, recipe: Recipe, calibration: Calibration, own_inputs: bool
 ) -> _Stage:
     def work(draft: Draft, scratch: Path) -> Edit:
+        from sweep.build.quantize.lower import lower_precision  # onnx-ir is slow to import.
+
         return lower_precision(draft, recipe, calibration, scratch, read_graph(original))
 
     lowered = _advance(stage, (asdict(recipe), calibration.key), work)

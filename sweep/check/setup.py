@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sweep import cache
-from sweep.build.precision.ranking import Layer, rank_layers
-from sweep.build.variant import Variant, build_variant
+from sweep.build.variant import Layer, Variant, build_variant, rank_layers
 from sweep.check import retry
 from sweep.check.accuracy.limits import Limit
 from sweep.check.inspector import Inspector

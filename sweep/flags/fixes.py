@@ -4,7 +4,7 @@ from collections.abc import Collection, Set
 
 from sweep.flags.registry import GRAPH_FLAGS
 
-FUSED = frozenset({"FusedConv", "FusedGemm", "BiasGelu", "FastGelu", "SkipLayerNormalization"})
+FUSED = frozenset(GRAPH_FLAGS["unfuse_operators"].operators.split("|"))
 """The fused operators that `unfuse_operators` takes apart."""
 SPELLED_OUT = {"Erf": "GELU", "ReduceMean": "layer norm", "Pow": "layer norm"}
 """Operators that are usually a part of something which providers take whole."""

@@ -61,6 +61,8 @@ class Option:
     """Gives a value's one spelling, or raises SweepError."""
     repeats: bool = False
     """It may be given several times, with different values."""
+    precisions: tuple[str, ...] = ()
+    """Those on which a `quant.` option acts."""
 
 
 @dataclass(frozen=True)

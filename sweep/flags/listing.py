@@ -1,5 +1,7 @@
 """The registry as people read it: in `sweep optimize --list-flags`, and in the docs."""
 
+from collections.abc import Iterable
+
 from sweep.documents import Record
 from sweep.flags.flag import GraphFlag, Optimizer, Rewrite
 from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, RUN_KEYS, SESSION_KEYS, session_flag_name
@@ -24,16 +26,26 @@ class Listing(Record):
 
 
 def list_flags() -> Listing:
-    options = [
-        ListedFlag(
-            name=option.name,
-            usage=f"{option.name}={option.placeholder}",
-            category=option.category,
-            description=option.description,
-        )
-        for option in OPTIONS.values()
-    ]
-    return Listing(flags=(*map(_listed, GRAPH_FLAGS.values()), *options, *_keyed()))
+    targets = installed_targets().values()
+    session = [session_flag_name(key).removeprefix("session.") for key in SESSION_KEYS]
+    run = [*RUN_KEYS, *(key for target in targets for key in target.run_options)]
+    unchecked = "Any key of the kind ep, session or run, passed on unchecked"
+    flags = (
+        *map(_listed, GRAPH_FLAGS.values()),
+        *(
+            _valued(o.name, o.category, o.description, value=o.placeholder)
+            for o in OPTIONS.values()
+        ),
+        _valued("session.KEY", "session", "A session configuration entry", session),
+        _valued("run.KEY", "session", "An option of each run", run),
+        _valued("raw.KIND.KEY", "session", unchecked),
+        *(
+            _valued("ep.KEY", "provider", f"A provider option of {each.name}", each.known_options)
+            for each in targets
+            if each.known_options
+        ),
+    )
+    return Listing(flags=flags)
 
 
 def _listed(row: GraphFlag) -> ListedFlag:
@@ -51,39 +63,8 @@ def _listed(row: GraphFlag) -> ListedFlag:
     )
 
 
-def _keyed() -> list[ListedFlag]:
-    session = ListedFlag(
-        name="session.KEY",
-        usage="session.KEY=VALUE",
-        category="session",
-        description="A session configuration entry",
-        keys=tuple(session_flag_name(key).removeprefix("session.") for key in SESSION_KEYS),
-    )
-    run = ListedFlag(
-        name="run.KEY",
-        usage="run.KEY=VALUE",
-        category="session",
-        description="An option of each run",
-        keys=(
-            *RUN_KEYS,
-            *(key for target in installed_targets().values() for key in target.run_options),
-        ),
-    )
-    raw = ListedFlag(
-        name="raw.KIND.KEY",
-        usage="raw.KIND.KEY=VALUE",
-        category="session",
-        description="Any key of the kind ep, session or run, passed on unchecked",
-    )
-    providers = [
-        ListedFlag(
-            name="ep.KEY",
-            usage="ep.KEY=VALUE",
-            category="provider",
-            description=f"A provider option of {target.name}",
-            keys=tuple(target.known_options),
-        )
-        for target in installed_targets().values()
-        if target.known_options
-    ]
-    return [session, run, raw, *providers]
+def _valued(
+    name: str, category: str, text: str, keys: Iterable[str] = (), value: str = "VALUE"
+) -> ListedFlag:
+    usage = f"{name}={value}"
+    return ListedFlag(name=name, usage=usage, category=category, description=text, keys=tuple(keys))

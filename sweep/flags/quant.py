@@ -1,10 +1,7 @@
 """The flags of lower precision: `precision=` and its `quant.` options."""
 
-import math
-
-from sweep.errors import SweepError
 from sweep.flags.flag import Option
-from sweep.flags.values import Speller, matching, on_or_off, one_of
+from sweep.flags.values import Speller, matching, on_or_off, one_of, share
 
 STATIC = ("w8a8", "w8a16")
 BLOCKS = ("w4", "w8")
@@ -29,48 +26,35 @@ def _operator_types(text: str) -> str:
     return ",".join(sorted({spell(word.strip()) for word in text.split(",")}))
 
 
-def _share(text: str) -> str:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number <= 1:
-        raise SweepError("It takes a number from 0 to 1, such as 0.5.")
-    return f"{abs(number):g}"
+def _option(
+    name: str,
+    acts_on: tuple[str, ...],
+    description: str,
+    value: tuple[str, Speller] = ("B", on_or_off),
+) -> Option:
+    return Option(
+        PREFIX + name, "precision", description, *value, name.startswith("keep_"), acts_on
+    )
 
 
-def _option(name: str, placeholder: str, spell: Speller, description: str) -> Option:
-    repeats = name.startswith("keep_")
-    return Option(PREFIX + name, "precision", description, placeholder, spell, repeats)
-
-
+_BYTES, _W8A8 = (*STATIC, "int8_dynamic"), ("w8a8",)
+_METHOD, _SIZE = ("METHOD", one_of(*CALIBRATIONS)), ("N", one_of("16", "32", "64", "128", "256"))
+_TYPES, _ALPHA, _NAME = ("TYPES", _operator_types), ("ALPHA", share), ("X", str)
 QUANT_OPTIONS = (
-    _option("per_channel", "B", on_or_off, "A scale for each output channel of a weight"),
-    _option("signed", "B", on_or_off, "Signed weights, symmetric about zero"),
-    _option("reduce_range", "B", on_or_off, "Weights too small to saturate AVX2 kernels"),
-    _option(
-        "calibration",
-        "METHOD",
-        one_of(*CALIBRATIONS),
-        "How an activation's range is set: minmax, percentile or mse",
-    ),
-    _option("headroom", "B", on_or_off, "Widen the ranges that few samples set, for louder inputs"),
-    _option(
-        "block_size", "N", one_of("16", "32", "64", "128", "256"), "Weights that share a scale"
-    ),
-    _option("ops", "TYPES", _operator_types, "Convert only these operator types, as Conv,MatMul"),
-    _option(
-        "whole_graph",
-        "B",
-        on_or_off,
-        "Quantize every operator, as an NPU needs, and not just those that gain on the CPU",
-    ),
-    _option("align_channels", "B", on_or_off, "Give an image 4 or 12 channels, for x86's kernels"),
-    _option("embeddings", "B", on_or_off, "Store large embedding tables in 8 bits"),
-    _option("bias_correction", "B", on_or_off, "Take each layer's mean error out of its bias"),
-    _option("error_feedback", "B", on_or_off, "Round weights so that their errors cancel (GPTQ)"),
-    _option("smooth", "ALPHA", _share, "Move outliers into the weights (SmoothQuant); 0 is off"),
-    _option("outliers_16bit", "B", on_or_off, "In w8a8, 16 bits for the nodes that meet outliers"),
-    _option("keep_float", "X", str, "Leave a node or an operator type in float32; repeatable"),
-    _option("keep_16bit", "X", str, "Give a node or an operator type 16 bits in w8a8; repeatable"),
+    _option("per_channel", _BYTES, "A scale for each output channel of a weight"),
+    _option("signed", INTEGER, "Signed weights, symmetric about zero"),
+    _option("reduce_range", _BYTES, "Weights too small to saturate AVX2 kernels"),
+    _option("calibration", STATIC, "How a range is set: minmax, percentile or mse", _METHOD),
+    _option("headroom", STATIC, "Widen the ranges that few samples set, for louder inputs"),
+    _option("block_size", BLOCKS, "Weights that share a scale", _SIZE),
+    _option("ops", PRECISIONS, "Convert only these operator types, as Conv,MatMul", _TYPES),
+    _option("whole_graph", STATIC, "Quantize every operator, as an NPU needs"),
+    _option("align_channels", _W8A8, "Give an image 4 or 12 channels, for x86's kernels"),
+    _option("embeddings", INTEGER, "Store large embedding tables in 8 bits"),
+    _option("bias_correction", STATIC, "Take each layer's mean error out of its bias"),
+    _option("error_feedback", STATIC, "Round weights so that their errors cancel (GPTQ)"),
+    _option("smooth", _BYTES, "Move outliers into the weights (SmoothQuant); 0 is off", _ALPHA),
+    _option("outliers_16bit", _W8A8, "In w8a8, 16 bits for the nodes that meet outliers"),
+    _option("keep_float", PRECISIONS, "Leave a node or an operator in float32; repeatable", _NAME),
+    _option("keep_16bit", _W8A8, "Give a node or an operator 16 bits in w8a8; repeatable", _NAME),
 )

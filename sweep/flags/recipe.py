@@ -5,31 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sweep.flags.parse import combine
-from sweep.flags.quant import BLOCKS, INTEGER, PRECISION, PRECISIONS, PREFIX, STATIC
-from sweep.flags.registry import OFF
+from sweep.flags.quant import INTEGER, PRECISION, PREFIX, STATIC
+from sweep.flags.registry import OFF, OPTIONS
 from sweep.targets import CPU, TARGETS, Target
 
 _FUSIONS = ("conv_bn_fusion", "layer_norm_fusion", "gelu_fusion")
 _BYTE_KERNELS = ("w8a8", "int8_dynamic")
-_READ_BY = {
-    "per_channel": (*STATIC, "int8_dynamic"),
-    "signed": INTEGER,
-    "reduce_range": (*STATIC, "int8_dynamic"),
-    "calibration": STATIC,
-    "headroom": STATIC,
-    "block_size": BLOCKS,
-    "ops": PRECISIONS,
-    "whole_graph": STATIC,
-    "align_channels": ("w8a8",),
-    "embeddings": INTEGER,
-    "bias_correction": STATIC,
-    "error_feedback": STATIC,
-    "smooth": (*STATIC, "int8_dynamic"),
-    "outliers_16bit": ("w8a8",),
-    "keep_float": PRECISIONS,
-    "keep_16bit": ("w8a8",),
-}
-"""The precisions on which each option acts."""
 _BY_TARGET = ("reduce_range", "whole_graph", "align_channels")
 """The options whose default depends on the target or the processor."""
 
@@ -100,15 +81,14 @@ def spelled_out(flags: Sequence[str], target: Target | None = None) -> tuple[str
     recipe = recipe_of(flags, target)
     if recipe is None:
         return tuple(flags)
-    names = [name for name in _BY_TARGET if recipe.precision in _READ_BY[name]]
+    names = [name for name in _BY_TARGET if _acts(PREFIX + name, recipe.precision)]
     return combine([f"{PREFIX}{name}={getattr(recipe, name):d}" for name in names], flags)
 
 
 def keeping(flags: Sequence[str], target: Target) -> str | None:
     """The option that gives a layer of this recipe more precision without leaving the target."""
-    precision = _precision(flags)
-    name = "keep_16bit" if target.arithmetic.whole_graph else "keep_float"
-    return PREFIX + name if precision in _READ_BY[name] else None
+    name = PREFIX + ("keep_16bit" if target.arithmetic.whole_graph else "keep_float")
+    return name if _acts(name, _precision(flags)) else None
 
 
 def idle_options(flags: Sequence[str]) -> dict[str, str]:
@@ -125,8 +105,7 @@ def _precision(flags: Sequence[str]) -> str | None:
 
 
 def _acts(flag: str, precision: str | None) -> bool:
-    name = flag.partition("=")[0]
-    return name.startswith(PREFIX) and precision in _READ_BY[name.removeprefix(PREFIX)]
+    return flag.startswith(PREFIX) and precision in OPTIONS[flag.partition("=")[0]].precisions
 
 
 def _usual_target(precision: str) -> Target:

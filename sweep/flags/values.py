@@ -23,13 +23,22 @@ def whole_number(low: int = 0, high: int = 2**31 - 1) -> Speller:
 
 
 def positive_number(text: str) -> str:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
+    if not 0 < (number := _number(text)) < math.inf:
         raise SweepError("It takes a number above 0, such as 1000.")
     return repr(number).removesuffix(".0")
+
+
+def share(text: str) -> str:
+    if not 0 <= (number := _number(text)) <= 1:
+        raise SweepError("It takes a number from 0 to 1, such as 0.5.")
+    return f"{abs(number):g}"
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def on_or_off(text: str) -> str:

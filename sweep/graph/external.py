@@ -26,6 +26,11 @@ class Extent:
     offset: int
     length: int
 
+    def read(self, folder: str | os.PathLike[str]) -> bytes:
+        with Path(folder, self.location).open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.length)
+
     def chunks(self, folder: Path) -> Iterator[bytes]:
         with (folder / self.location).open("rb") as file:
             file.seek(self.offset)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from sweep.build.precision.ranking import Layer
+from sweep.build.variant import Layer
 from sweep.check.accuracy.limits import COSINE, Limit
 from sweep.check.accuracy.record import Accuracy
 from sweep.flags.advice import refinements

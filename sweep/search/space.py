@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
-from sweep.build.precision.ranking import Layer
+from sweep.build.variant import Layer
 from sweep.results.records import Trial
 from sweep.search.leaderboard import Leaderboard
 from sweep.targets import Target

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 from sweep.build.draft import Draft
-from sweep.build.precision.calibration import Calibration
-from sweep.build.precision.lowering import lower_precision
+from sweep.build.quantize.lower import lower_precision
+from sweep.build.samples import Calibration
 from sweep.flags.parse import parse_flags
 from sweep.flags.recipe import recipe_of
 from tests.graph.build import parse, run

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweep.build.draft import Draft
-from sweep.build.precision.layers import Kernel
-from sweep.build.precision.rounding import Correlations, round_weights
-from sweep.build.precision.stems import align_channels
+from sweep.build.editor import Editor
+from sweep.build.quantize.choose.rounding import Correlations, round_weights
+from sweep.build.quantize.layers import Kernel
+from sweep.build.quantize.prepare.stems import align_channels
 from sweep.flags.recipe import Recipe
 from tests.build.lowering import error, lower, normal
 from tests.build.test_static import CPU, IMAGES, default_session
@@ -49,7 +50,8 @@ def test_an_aligned_image_gives_the_same_maps(window, pads, strides, sides, fixe
         w=normal(16, 3, *window),
         b=normal(16),
     )
-    aligned = align_channels(Draft(model, Path()), Recipe("w8a8")).model
+    align_channels(editor := Editor(Draft(model, Path())), Recipe("w8a8"))
+    aligned = editor.draft().model
     folds = fixed and strides == [2, 2] and sides != (9, 8)
     assert aligned.graph.node[0].op_type == ("SpaceToDepth" if folds else "Pad")
     assert error(model, aligned, x=normal(2, 3, *sides)) < 1e-5

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from sweep.build.precision.dynamic import round_weights
+from sweep.build.quantize.choose.rounding import round_columns
 from sweep.flags.advice import recipes_for
 from sweep.flags.recipe import Recipe
 from sweep.targets import CPU
@@ -57,7 +57,7 @@ def test_the_default_does_not_saturate_on_this_processor():
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(arrays("f4", array_shapes(min_dims=2, max_dims=3), elements=st.floats(-1e6, 1e6, width=32)))
 def test_a_reduced_range_bounds_each_pair_and_rounds_to_the_nearest(matrix):
-    integers, scales = round_weights(matrix, Recipe("int8_dynamic", reduce_range=True))
+    integers, scales = round_columns(matrix, Recipe("int8_dynamic", reduce_range=True))
     wide, steps = integers.astype(int), scales[..., None, :]
     assert (np.abs(wide[..., :-1:2, :] + wide[..., 1::2, :]) <= 128).all()
     assert (np.abs(wide * steps - matrix) <= 0.501 * steps).all()

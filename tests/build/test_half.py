@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from sweep.build.precision.prepare import weights
+from sweep.graph import walk
 from tests.build.lowering import branch_feeds, error, lower, nested_weights, normal
 from tests.graph.build import operators, parse, run
 
@@ -63,7 +63,7 @@ def test_a_mask_stays_a_mask_though_no_sample_had_padding(low):
 
 def test_weights_in_functions_loops_and_branches():
     edited, _ = lower(model := nested_weights(), FP16, samples=branch_feeds())
-    matrices = [tensor for tensor in weights(edited).values() if len(tensor.dims) == 2]
+    matrices = [tensor for tensor in walk.all_tensors(edited) if len(tensor.dims) == 2]
     assert [tensor.data_type for tensor in matrices] == [onnx.TensorProto.FLOAT16] * 4
     assert all(error(model, edited, **feeds) < 3e-3 for feeds in branch_feeds())
 

@@ -160,6 +160,17 @@ def test_fused_layers_are_taken_apart_for_the_recipes(target):
     assert first == ("unfuse_operators", W8A8)
 
 
+def test_an_output_that_numpy_cannot_hold_stops_no_calibration():
+    text = "g (float[4,8] x) => (bfloat16[4,8] y) { m = MatMul(x, w) y = Cast<to=16>(m) }"
+    assert "MatMulIntegerToFloat" in operators(lower(parse(text, w=(8, 8)), W8A8)[0])
+
+
+def test_a_generated_sample_suits_the_graph_that_reads_it():
+    text = """g (float[1,4,8,8] x, float[4] scales) => (float[A,B,C,D] y) {
+        c = Conv(x, w) y = Resize<mode="linear">(c, , scales) }"""
+    assert not float_weights(lower(parse(text, w=(4, 4, 1, 1)), W8A8)[0])
+
+
 def two_convolutions():
     text = """g (float[1,4,8,8] x) => (float[1,8,8,8] y) {
         a = Conv(x, v) r = Relu(a) y = Conv(r, w) }"""

@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
-from sweep.build.precision.ranking import rank_layers
+from sweep.build.variant import rank_layers
 from sweep.errors import SweepError
 from sweep.flags.parse import parse_flags
-from tests.build.lowering import error, lower, normal
+from tests.build.lowering import branch_feeds, error, lower, nested_weights, normal
 from tests.build.test_tables import IDS, looked_up_twice
-from tests.graph.build import parse
+from tests.graph.build import operators, parse
 
 FEEDS = {"x": normal(16, 32)}
 
@@ -49,6 +49,14 @@ def test_keeping_the_first_of_the_ranking_repairs_the_model(precision, tmp_path)
         for kept in ([], ["quant.keep_float=fragile"])
     )
     assert after < before / 2
+
+
+def test_each_ranked_layer_of_a_branch_can_be_kept_by_its_name(tmp_path):
+    layers = rank(nested_weights(), tmp_path, "precision=w8", feeds=branch_feeds()[0])
+    assert len(layers) == 4
+    for layer in layers:
+        edited, _ = lower(nested_weights(), "precision=w8", f"quant.keep_float={layer.name}")
+        assert operators(edited).count("MatMulNBits") == 3
 
 
 def test_fused_layers_are_ranked(tmp_path):

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx.printer import to_text
 
-from sweep.build.precision.smooth import smooth
+from sweep.build.bake import Edit
+from sweep.build.editor import Editor
+from sweep.build.quantize.prepare.smooth import smooth
 from tests.build.lowering import error, lower, normal
 from tests.graph.build import operators, parse
 
@@ -20,7 +25,8 @@ def model_of(body, outputs="float[24,16] y"):
 
 def smoothed(model, *flags, alpha=0.5, feeds=FEEDS):
     def step(draft, recipe, calibration, scratch):
-        return smooth(draft, recipe, calibration, mul_gain=2)
+        outcome = smooth(editor := Editor(draft), replace(recipe, precision="w8a8"), calibration)
+        return Edit(draft, editor.draft(), (), outcome.notes)
 
     flags = "precision=int8_dynamic", f"quant.smooth={alpha}", *flags
     return lower(model, *flags, samples=[feeds], step=step)
@@ -61,7 +67,8 @@ def test_an_output_of_the_graph_keeps_its_values():
 
 def test_a_layer_that_stays_in_float_is_not_smoothed():
     model = model_of(f"{NORM} y = MatMul(h, w)")
-    assert smoothed(model, "quant.keep_float=y")[0].graph.node == model.graph.node
+    edited, _ = smoothed(model, "quant.keep_float=y")
+    assert list(map(to_text, edited.graph.node)) == list(map(to_text, model.graph.node))
 
 
 def test_smoothing_lowers_the_loss_of_an_outlier_channel():

@@ -7,7 +7,8 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from sweep.build.precision import calibration
+from sweep.build.quantize.observe import tensors as observed
+from sweep.build.samples import Calibration
 from sweep.errors import ModelError
 from sweep.graph import walk
 from tests.build.lowering import branch_feeds, error, lower, nested_weights, normal
@@ -112,7 +113,7 @@ def test_an_option_changes_the_model_and_keeps_its_answers(option, tmp_path):
 def test_the_bytes_depend_on_neither_the_cache_nor_the_memory_at_hand(tmp_path, monkeypatch):
     first, _ = lower(residual(), *NPU, "quant.error_feedback=0", samples=IMAGES)
     monkeypatch.setenv("SWEEP_CACHE_DIR", str(tmp_path / "other"))
-    monkeypatch.setattr(calibration, "HELD_BYTES", 3000)
+    monkeypatch.setattr(observed, "HELD_BYTES", 3000)
     second, _ = lower(residual(), *NPU, "quant.error_feedback=0", samples=IMAGES)
     assert first.SerializeToString() == second.SerializeToString()
 
@@ -120,7 +121,7 @@ def test_the_bytes_depend_on_neither_the_cache_nor_the_memory_at_hand(tmp_path, 
 @pytest.mark.parametrize("option", ["keep_float=first", "signed=0", "bias_correction=0"])
 def test_a_neighbouring_recipe_runs_no_sample_again(option, monkeypatch):
     first, _ = lower(residual(), *CPU, samples=IMAGES)
-    monkeypatch.delattr(calibration.Calibration, "samples")
+    monkeypatch.delattr(Calibration, "samples")
     assert lower(residual(), *CPU, f"quant.{option}", samples=IMAGES)[0] != first
 
 

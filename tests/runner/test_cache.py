@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from sweep import cache
-from sweep.build import source, variant
+from sweep.build import variant
 from sweep.graph.hashing import content_hash
 from tests.runner import rig
 from tests.runner.snapdragon import is_timing
@@ -104,8 +104,9 @@ def test_a_changed_builder_reuses_no_variant(tmp_path, monkeypatch, file):
 
     first = built()
     ignore = shutil.ignore_patterns("__pycache__")
-    package = shutil.copytree(source.PACKAGE, tmp_path / "sweep", ignore=ignore)
-    monkeypatch.setattr(variant, "builder_key", lambda: source.builder_key.__wrapped__(package))
+    package = shutil.copytree(variant.PACKAGE, tmp_path / "sweep", ignore=ignore)
+    uncached = variant.builder_key.__wrapped__
+    monkeypatch.setattr(variant, "builder_key", lambda: uncached(package))
     assert built() == first
     (package / file).write_bytes((package / file).read_bytes() + b"\nMENDED = True\n")
     assert built() != first

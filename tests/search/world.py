@@ -4,7 +4,7 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from sweep.build.precision.ranking import Layer
+from sweep.build.variant import Layer
 from sweep.check.accuracy.limits import parse_limits
 from sweep.check.accuracy.record import Accuracy
 from sweep.check.placement import Placement

@@ -8,7 +8,7 @@ from functools import cache
 
 import psutil
 
-from sweep.build.precision.ranking import Layer
+from sweep.build.variant import Layer
 from sweep.cell.planning import Plan, flags_that_apply
 from sweep.cell.task import CellTask
 from sweep.check.setup import Setup, Workers

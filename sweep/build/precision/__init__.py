@@ -1,1 +1,0 @@
-"""Lower precision, with a file for each recipe. `lowering` picks the one that the flags name."""

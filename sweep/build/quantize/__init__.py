@@ -1,0 +1,1 @@
+"""The precision recipes, in three stages: observe, choose, write. `lower.py` runs them."""

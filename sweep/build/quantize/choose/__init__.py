@@ -1,0 +1,1 @@
+"""Which nodes are converted, and to which integers."""

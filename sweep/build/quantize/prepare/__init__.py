@@ -1,0 +1,1 @@
+"""Changes to the float model that keep its outputs, and make it quantize better."""

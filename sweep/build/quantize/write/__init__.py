@@ -1,0 +1,1 @@
+"""Putting what was chosen into the graph."""

@@ -14,10 +14,11 @@ from pathlib import Path
 from unittest import mock
 
 import sweep
-from sweep.cell.task import CellResult, CellTask
 from sweep.knowledge.learn import learn_all
 from sweep.knowledge.store import read_findings, read_layer, update
+from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Trial
+from sweep.study.task import CellTask
 from sweep.targets.device import Device, State
 from sweep.workspace import Workspace
 

@@ -17,7 +17,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sweep.check.placement import Placement
-from sweep.results.records import BASELINE, CONTROL, Cell, Champion, Results, Run, Status, Trial
+from sweep.check.status import BASELINE, CONTROL, Status
+from sweep.results.records import Cell, Champion, Results, Run, Trial
 from sweep.results.store import write_results
 from sweep.stats import Verdict
 from sweep.targets import installed_targets

@@ -24,12 +24,12 @@ import numpy as np
 import onnx
 
 from sweep.check.candidate import Candidate, Hypothesis
+from sweep.check.status import BASELINE, CONTROL
 from sweep.models.inputs import make_inputs
 from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
 from sweep.targets import CPU
 from sweep.targets.detect import detect
-from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.session import interleave
 from sweep.timing.timer import Timer
 from sweep.timing.verdicts import measure
@@ -149,7 +149,7 @@ def medians(folder: Path, pairs: int) -> bool:
         protocol = Protocol(sessions=1, iterations=count, warmup=max(2, count // 10))
         ratios = []
         for _ in range(pairs):
-            session = interleave([arm, named(arm, CONTROL)], [], protocol, rng, lambda _: None)
+            session = interleave([arm, named(arm, CONTROL)], [], protocol, rng, lambda: None)
             ours = median(session.timings[BASELINE].samples_ms)
             ratios.append(ours / one_after_another(arm, protocol))
         low, middle, high = np.percentile(ratios, [25, 50, 75]) - 1
@@ -161,7 +161,7 @@ def medians(folder: Path, pairs: int) -> bool:
 def layers_for(folder: Path, run_ms: float, threads: int | None) -> int:
     """An even number of layers of width 384 that take about this long here."""
     probe, brief = chain(folder, 384, LAYERS, threads), Protocol(iterations=30, warmup=5)
-    session = interleave([probe], [], brief, random.Random(0), lambda _: None)
+    session = interleave([probe], [], brief, random.Random(0), lambda: None)
     return 2 * max(1, round(LAYERS * run_ms / median(session.timings[BASELINE].samples_ms) / 2))
 
 

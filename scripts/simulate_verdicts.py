@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweep.cell.estimate import PROCESS_S
+from sweep.check.status import BASELINE, CONTROL
 from sweep.protocol import Protocol, lead_in
 from sweep.stats import DIFFERENT, FAMILY_ALPHA, Verdict
-from sweep.timing.names import BASELINE, CONTROL
+from sweep.timing.meter import PROCESS_S
 from sweep.timing.session import Session, Timing, has_enough
 from sweep.timing.verdicts import Verdicts, measure
 

@@ -20,7 +20,7 @@ _HOMES = {
     "compare": "sweep.runner.api",
     "explain": "sweep.runner.explain",
     "load_results": "sweep.results.history",
-    "optimize": "sweep.analysis.optimize",
+    "optimize": "sweep.runner.optimize",
     "run": "sweep.runner.api",
     "tune": "sweep.runner.api",
 }

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictBool
 
 from sweep.check.accuracy.limits import Limit, parse_limits
+from sweep.check.status import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.documents import Record, parse, read_toml
 from sweep.errors import SweepError, choose, spelling
 from sweep.flags.parse import parse_flags
@@ -17,7 +18,6 @@ from sweep.models.samples.spool import Spool
 from sweep.models.sources import ModelRef, expand, unique_names
 from sweep.protocol import Protocol, not_a_bool
 from sweep.targets import TARGETS, get_target
-from sweep.timing.names import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.workspace import PACKAGED, PathLike, Workspace
 
 MAX_CATALOG_BYTES = 4 * 2**20
@@ -71,6 +71,9 @@ class ModelEntry:
     """In such an entry, the model's plain name."""
     phase_dims: Mapping[str, int] = field(default_factory=dict)
     """The sizes of a decoder's phase. They hold for what is timed, and not for the samples."""
+
+    def source_on(self, target: str) -> str:
+        return self.sources.get(target, self.source)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,12 @@ class MachineError(SweepError):
     exit_status = 1
 
 
+class UncheckableLimit(SweepError):
+    """An accuracy limit says nothing of this model, so searching within it would be in vain."""
+
+    exit_status = MISSED_LIMIT
+
+
 class UserCodeError(SweepError):
     """A function of the user's failed, hung or crashed. Never a result about a model or a flag."""
 

@@ -4,6 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from sweep.catalog import read_catalog
+from sweep.check.status import Status
 from sweep.documents import read_json
 from sweep.errors import SweepError
 from sweep.files import read_text
@@ -11,7 +12,7 @@ from sweep.report.html import write_report
 from sweep.results.digest import read_digest
 from sweep.results.history import load_results
 from sweep.results.merging import merge_runs
-from sweep.results.records import Status, Trial
+from sweep.results.records import Trial
 from sweep.results.store import read_results, write_results
 from tests.results.sample import cell, run, store, timed
 

@@ -6,8 +6,8 @@ from sweep.analysis.records import Analysis, FusionCandidate
 from sweep.flags.advice import recipes_for
 from sweep.graph.traits import Traits
 from sweep.knowledge.store import read_findings
-from sweep.plan import NAMED_HYPOTHESES, default_hypotheses, plan
 from sweep.results.records import Cell
+from sweep.study.plan import NAMED_HYPOTHESES, default_hypotheses, plan
 from sweep.targets import TARGETS
 from sweep.workspace import Workspace
 
@@ -28,7 +28,7 @@ def steps(folder, target, hypotheses, *, risky=False, architecture="transformer"
     cell = Cell(model="m", target=target, architecture=architecture, tags=tags, fingerprint="f")
     findings = read_findings(Workspace(folder), target)
     found = plan(cell, TARGETS[target], hypotheses, analysis, findings, **options)
-    return {step.hypothesis: step for step in found}
+    return {step.name: step for step in found}
 
 
 def test_knowledge_and_the_analyzer_prune_and_force_overrides(tmp_path):

@@ -81,7 +81,11 @@ class LimitMissed(SweepError):
 
     exit_status = MISSED_LIMIT
 
-    def __init__(self, result: Optimized) -> None:
+    def __init__(self, result: Optimized, *, has_limit: bool) -> None:
         reason = result.accuracy.reason if result.accuracy else "No output could be compared."
-        super().__init__(f"The accuracy limit is not met, so nothing was written. {reason}")
+        super().__init__(
+            f"The accuracy limit is not shown to be met, so nothing was written. {reason}"
+            if has_limit
+            else f"Nothing was written. {reason} To have it anyway, give a limit that it meets."
+        )
         self.result = result

@@ -9,10 +9,11 @@ from pathlib import Path
 from statistics import median
 
 from sweep.autoconfig.layouts import Entry, Sweep, has_key, json_files, read_sweep, target_of
+from sweep.check.status import BASELINE, Status
 from sweep.documents import read_json
 from sweep.errors import SweepError
 from sweep.results.merging import copy_run, store_run
-from sweep.results.records import BASELINE, Cell, Results, Run, Status, Trial
+from sweep.results.records import Cell, Results, Run, Trial
 from sweep.results.store import RESULTS_FILE
 from sweep.stats import Spread, judge, pooled_spread
 from sweep.workspace import Workspace

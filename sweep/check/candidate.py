@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated, Any
 
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.origin import Origin
-from sweep.check.outputs import Difference, Reference
+from pydantic import PlainSerializer
+
+from sweep.check.outputs import Difference
 from sweep.check.placement import Placement
-from sweep.check.status import FAULTS, Status
+from sweep.check.status import FAULTS, Origin, Status
 from sweep.targets.detect import Connection
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault
@@ -29,7 +30,6 @@ class Facts:
     placement: Placement | None = None
     output_error: float | None = None
     precision_loss: float | None = None
-    accuracy: Accuracy | None = None
     size_mb: float | None = None
     notes: tuple[str, ...] = ()
 
@@ -46,7 +46,10 @@ class Candidate:
     connection: Connection
     log: Path
     facts: Facts = Facts()
-    reference: Reference | None = None
+    matched: tuple[str, ...] = ()
+    """The flags that changed the graph, those of the baseline included."""
+    exact: bool = True
+    """It is known to compute what the model as given does, to rounding."""
     run_ms: float = 1.0
     memory_bytes: int = 0
     cycles: int | None = None
@@ -71,8 +74,10 @@ class Rejection:
     """Whose fault it is. A fault that has none yet is for `retry.settle` to decide."""
     log_tail: str | None = None
     same_as: str | None = None
-    session: tuple[Job, Reference] | None = None
-    """The session that failed and what it should have computed, if an optimizer may be to blame."""
+    twin: Candidate | None = None
+    """For a no-op: the candidate that it equals, with this one's flags and file."""
+    session: Annotated[Any, PlainSerializer(lambda _: None)] = None
+    """The failed Job and its Reference, if an optimizer may be to blame. It is never stored."""
     culprits: tuple[str, ...] = ()
     cure: tuple[str, ...] = ()
     """The flags that hold the culprits off."""

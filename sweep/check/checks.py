@@ -1,9 +1,11 @@
 """From a hypothesis to a candidate or a rejection: build, no-op, outputs, placement."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from sweep import cache
 from sweep.build.variant import Variant
@@ -11,12 +13,11 @@ from sweep.check import retry
 from sweep.check.blame import blame
 from sweep.check.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
 from sweep.check.identity import same_as
-from sweep.check.origin import Origin
 from sweep.check.session import check_session
 from sweep.check.setup import Setup, Workers, connect
-from sweep.check.status import Status
+from sweep.check.status import BASELINE, SAFE_BASELINE, Origin, Status
 from sweep.flags.futile import flag_notes
-from sweep.flags.parse import combine
+from sweep.flags.parse import changes_graph, combine, is_lossy, is_of_recipe
 from sweep.flags.registry import PINNED
 from sweep.flags.settings import with_settings
 from sweep.graph.load import read_graph
@@ -26,6 +27,8 @@ from sweep.targets.detect import Connection, device_works
 from sweep.targets.device import State
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault
+
+T = TypeVar("T")
 
 _MANY_SIZES = f"The samples differ in size. With --baseline {PINNED}, text gets one length."
 
@@ -45,10 +48,25 @@ def check(
     first = attempt()
     if not (isinstance(first, Rejection) and first.is_fault):
         return first
+    outcome, disturbed = settled(setup, workers, first, partial(attempt, afresh=True), baseline)
+    if isinstance(outcome, Candidate) or not outcome.is_fault:
+        return replace(outcome, disturbed=True)
+    recovery_s = retry.recovery_s(setup.connection)
+    return blame(workers.inspector, replace(outcome, disturbed=disturbed), recovery_s)
 
-    def again() -> Candidate | Rejection:
+
+def settled(
+    setup: Setup,
+    workers: Workers,
+    failure: Rejection,
+    attempt: Callable[[], T | Rejection],
+    baseline: Candidate | None,
+) -> tuple[T | Rejection, bool]:
+    """As `retry.settle`, in fresh workers. Without a `baseline`, the failure is a baseline's."""
+
+    def again() -> T | Rejection:
         workers.close()
-        return attempt(afresh=True)
+        return attempt()
 
     def witness() -> bool:
         workers.close()
@@ -59,11 +77,7 @@ def check(
         return isinstance(checked, Candidate) and _still_compiles(workers, checked)
 
     suspect = Origin.FLAG if baseline else Origin.MODEL
-    recovery_s = retry.recovery_s(setup.connection)
-    outcome, disturbed = retry.settle(first, again, witness, suspect, recovery_s)
-    if isinstance(outcome, Candidate) or not outcome.is_fault:
-        return replace(outcome, disturbed=True)
-    return blame(workers.inspector, replace(outcome, disturbed=disturbed), recovery_s)
+    return retry.settle(failure, again, witness, suspect, retry.recovery_s(setup.connection))
 
 
 def _still_compiles(workers: Workers, candidate: Candidate) -> bool:
@@ -98,6 +112,7 @@ def _attempt(
         return Rejection(Status.UNAVAILABLE, reason, facts)
     try:
         variant = _build(setup, workers, flags, passed if afresh else None)
+        lossless = _lossless(setup, workers, flags, variant)
     except WorkerFault as fault:
         cache.require_whole(setup.model.path, setup.model.inputs_file)
         failure = faulted(fault, facts)
@@ -107,17 +122,32 @@ def _attempt(
     if not setup.force and (hazard := setup.target.hazard(traits(read_graph(variant.path)))):
         return Rejection(Status.SKIPPED, hazard, facts)
     job = job_for(setup, connection, variant, flags)
-    if no_op := same_as(setup, workers.inspector, job, passed):
+    log = setup.log(hypothesis.name)
+    unchecked = Candidate(hypothesis, job, job, connection, log, facts, variant.matched)
+    if no_op := same_as(setup, workers.inspector, unchecked, passed):
         usual = baseline.facts.notes if baseline else ()
         news = tuple(note for note in variant.notes if note not in usual)
         return replace(no_op, facts=replace(facts, notes=(*said, *news)))
     size_mb = float(f"{model_bytes(variant.path) / 1e6:.4g}")
     facts = replace(facts, size_mb=size_mb, notes=(*said, *variant.notes, *variant.warnings))
-    unchecked = Candidate(hypothesis, job, job, connection, setup.log(hypothesis.name), facts)
-    outcome = check_session(setup, workers.inspector, unchecked, variant, baseline, afresh)
+    unchecked = replace(unchecked, facts=facts)
+    outcome = check_session(
+        setup, workers.inspector, unchecked, variant, lossless, baseline, afresh
+    )
     if isinstance(outcome, Rejection):
         return outcome
-    return replace(outcome, check_s=time.monotonic() - start)
+    exact = _is_exact(setup, outcome, flags)
+    return replace(outcome, exact=exact, check_s=time.monotonic() - start)
+
+
+def _is_exact(setup: Setup, candidate: Candidate, flags: Sequence[str]) -> bool:
+    """The check lets a lossy flag, and a device that computes in fewer bits, err by far more."""
+    acted = [flag for flag in flags if flag in candidate.matched or not changes_graph(flag)]
+    target, error = setup.target, candidate.facts.output_error or 0
+    if any(map(is_lossy, acted)) or (target.inexact and error > target.tolerance):
+        return False
+    is_as_given = candidate.name in (BASELINE, SAFE_BASELINE)
+    return is_as_given or setup.reference is None or setup.reference.complete
 
 
 def _build(
@@ -131,6 +161,14 @@ def _build(
     for path in {variant.path, variant.exact_path} - sound:
         cache.discard(path)
     return workers.build(setup.model, flags, setup.target)
+
+
+def _lossless(setup: Setup, workers: Workers, flags: Sequence[str], variant: Variant) -> Path:
+    """The file that the exact flags make by themselves."""
+    exact = [flag for flag in flags if not (is_lossy(flag) or is_of_recipe(flag))]
+    if all(flag in exact or is_of_recipe(flag) for flag in variant.matched):
+        return variant.exact_path
+    return workers.build(setup.model, exact, setup.target).path
 
 
 def job_for(setup: Setup, connection: Connection, variant: Variant, flags: Sequence[str]) -> Job:

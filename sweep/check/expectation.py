@@ -13,9 +13,9 @@ from sweep.build.variant import Variant
 from sweep.check import retry
 from sweep.check.candidate import Facts, Rejection, faulted
 from sweep.check.inspector import Inspector
-from sweep.check.origin import Origin
 from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
 from sweep.check.setup import Model, Original, Setup, Workers
+from sweep.check.status import Origin
 from sweep.errors import ModelError
 from sweep.flags.parse import changes_graph, is_lossy, is_precision
 from sweep.graph.hashing import content_hash
@@ -87,20 +87,26 @@ def _advice(model: Model, fault: WorkerFault) -> str:
 
 
 def expectation(
-    inspector: Inspector, setup: Setup, variant: Variant, flags: Sequence[str]
+    inspector: Inspector,
+    setup: Setup,
+    variant: Variant,
+    flags: Sequence[str],
+    lossless: Path | None = None,
 ) -> Expectation | Difference:
     """A loss that a flag asks for is measured, not judged: such a graph is its own reference.
 
-    A Difference says that the variant's file is wrong already, in any session.
+    A Difference says that the variant's file is wrong already, in any session. `lossless` is
+    the file that its exact flags make by themselves.
     """
     model, original = setup.model, setup.reference
     assert original
     approximates = any(is_lossy(flag) and not is_precision(flag) for flag in variant.matched)
     expected = Expectation(original)
     if approximates or variant.path != variant.exact_path:
-        if variant.exact_path != model.path and not approximates:
+        exact_path = lossless or (None if approximates else variant.exact_path)
+        if exact_path and exact_path != model.path:
             # Or a wrong fusion would become part of the reference.
-            exact = _reference(inspector, model, variant.exact_path)
+            exact = _reference(inspector, model, exact_path)
             if found := original.violation(exact.outputs):
                 return found
         own = _reference(inspector, model, variant.path)

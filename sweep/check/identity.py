@@ -12,19 +12,21 @@ from sweep.check.setup import Setup
 from sweep.check.status import Status
 from sweep.errors import ModelError
 from sweep.files import read_text, write_atomic
+from sweep.flags.parse import is_precision
 from sweep.graph.hashing import computation_hash
 from sweep.worker.job import Job
 from sweep.worker.supervisor import WorkerFault
 
 
 def same_as(
-    setup: Setup, inspector: Inspector, job: Job, passed: Sequence[Candidate]
+    setup: Setup, inspector: Inspector, new: Candidate, passed: Sequence[Candidate]
 ) -> Rejection | None:
-    """The no-op that this job is, if one of the candidates runs just as it would."""
+    """The no-op that an unchecked candidate is, if one that has passed runs just as it would."""
+    job = new.portable
     alike = [each for each in passed if _run_options(each.portable) == _run_options(job)]
     for each in alike:
         if (each.portable.model, _optimization(each.portable)) == (job.model, _optimization(job)):
-            return _no_op("It changes nothing in this model", each)
+            return _no_op("It changes nothing in this model", new, each)
     if setup.target.bakes_fusions:
         # The later optimizers act on what falls back to the CPU, so they count where anything does.
         alike = [
@@ -33,14 +35,21 @@ def same_as(
             if _optimization(each.portable) == _optimization(job)
             or not (each.facts.placement and each.facts.placement.fallback_ops)
         ]
+    alike = [each for each in alike if _precision(each) == _precision(new)]  # Hashing takes time.
     if not alike or setup.model.traits.precompiled or not (ours := _graph(setup, inspector, job)):
         return None
     twin = next((each for each in alike if _graph(setup, inspector, each.portable) == ours), None)
-    return _no_op("The session would run the same graph", twin) if twin else None
+    return _no_op("The session would run the same graph", new, twin) if twin else None
 
 
-def _no_op(why: str, twin: Candidate) -> Rejection:
-    return Rejection(Status.NO_OP, f"{why}: same as {twin.name}.", same_as=twin.name)
+def _no_op(why: str, new: Candidate, twin: Candidate) -> Rejection:
+    job = new.job if twin.job == twin.portable else twin.job
+    written = replace(twin, hypothesis=new.hypothesis, job=job, portable=new.portable)
+    return Rejection(Status.NO_OP, f"{why}: same as {twin.name}.", same_as=twin.name, twin=written)
+
+
+def _precision(candidate: Candidate) -> list[str]:
+    return [flag for flag in candidate.matched if is_precision(flag)]
 
 
 def _graph(setup: Setup, inspector: Inspector, job: Job) -> str | None:

@@ -17,7 +17,6 @@ from sweep.check.probes import with_rankings
 from sweep.check.reference import MAX_TOLERANCE, Reference, spelled
 from sweep.check.rows import Clues, Outputs
 from sweep.check.structure import selection_of
-from sweep.errors import ModelError
 from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
@@ -32,7 +31,6 @@ __all__ = [
     "Outputs",
     "Reference",
     "arithmetic_of",
-    "check_same",
     "compare",
     "first_violation",
     "make_reference",
@@ -167,25 +165,3 @@ def _read(folder: Path) -> Reference:
         tuple((npz.load_saved(other / "change.npz"), _read(other)) for other in inner),
         tuple(facts["untaken"]),
     )
-
-
-def check_same(original: Path, changed: Path, inputs: Path, *, judge: bool = True) -> float | None:
-    """The relative error of `changed`, with both models unoptimized on the CPU.
-
-    None where nothing could be compared.
-    """
-    job = Job(changed, inputs, opt_level="disable")
-    with cache.scratch() as logs, Inspector(logs / "log") as inspector:
-        which = "original"
-        try:
-            reference = make_reference(inspector, Job(original, inputs))
-            which = "changed"
-            outputs = inspector.inspect(job).outputs[0]
-            found = judge and (
-                reference.violation(outputs) or first_violation(inspector, job, reference)
-            )
-        except WorkerFault as fault:
-            raise ModelError(f"The {which} model does not run: {fault.reason}") from fault
-    if found:
-        raise ModelError(f"The changed model computes something else: {found.description}.")
-    return reference.error(outputs)

@@ -12,8 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from sweep.check.candidate import Rejection
-from sweep.check.origin import Origin
-from sweep.check.status import Status
+from sweep.check.status import Origin, Status
 from sweep.targets import Target
 from sweep.targets.detect import Connection, detect
 from sweep.targets.device import State

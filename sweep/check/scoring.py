@@ -1,58 +1,112 @@
-"""A candidate's accuracy, in the session that is timed and on its device."""
+"""A candidate's accuracy on its device: on which samples, for how long, and what it may claim."""
 
-import math
 import time
-from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 
 from sweep.check.accuracy.judging import is_only_rounding, margin, samples_needed, summarize
+from sweep.check.accuracy.limits import Limit
 from sweep.check.accuracy.record import Accuracy
 from sweep.check.accuracy.running import Scores, score, score_outputs
+from sweep.check.candidate import Candidate
+from sweep.check.compiled import before_compiling
 from sweep.check.inspector import Inspector
-from sweep.check.setup import Model, Scoring, Setup
-from sweep.worker.deadline import time_left_s
+from sweep.check.setup import Model, Original, Setup
 from sweep.worker.job import Job
 
-_EMULATOR_S, _EMULATOR_WITHOUT_LIMIT_S = 30.0, 5.0
-_FEWEST_TO_REJECT, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_HURRY = 6, 24, 120
-BRIEF_S = 30.0
-_CLEARLY_MISSES, _CLEARLY_MEETS = -4.0, 6.0
+_FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
+_BRIEF_S, _PATIENT_S = 3.0, 30.0
+_CLEARLY_MISSES, _CLEARLY_MEETS, _CAUTION = -4.0, 6.0, 0.5
 """In standard errors."""
+_TOO_CLOSE = (
+    "The held-out samples refused an earlier choice, and this one is too close to the limit to "
+    "have passed by more than luck."
+)
 
 
-def accuracy_of(
-    setup: Setup, inspector: Inspector, job: Job, outputs: Mapping[str, Any] | None = None
-) -> Accuracy | None:
-    """`outputs` are the job's on the timed inputs. None where nothing can be compared."""
+class Part(StrEnum):
+    """Of the samples."""
+
+    CHOOSING = "choosing"
+    HELD_OUT = "held_out"
+
+
+@dataclass(frozen=True)
+class Scored:
+    accuracy: Accuracy | None = None
+    """None where nothing can be compared."""
+    misses: bool = False
+    """It is ruined, beyond a limit, or too close to one."""
+    whole: bool = True
+    """No samples were left for later."""
+
+
+def score_candidate(
+    setup: Setup,
+    inspector: Inspector,
+    candidate: Candidate,
+    part: Part,
+    brief: bool = False,
+    refusals: int = 0,
+) -> Scored:
+    """`brief` ends once the limits are decided. Raises WorkerFault where the candidate fails.
+
+    Each of the choices that the held-out samples have refused raises the bar for the next.
+    """
     if (original := setup.original) is None or not _takes_the_same(setup.model, original.model):
-        return None
-    model, reference, limits = original.model, original.reference, setup.limits
-    samples, same_inputs = model.samples, setup.model.inputs_key == model.inputs_key
-    ignore = reference.random
-    if same_inputs and not (samples.held_out and (model.own_inputs or limits)):
-        # One set is all that there is, or generated ones are not worth more runs.
-        feed, want = model.inputs.arrays, reference.outputs
-        got = outputs or inspector.inspect(job).outputs[0]
-        scores = score_outputs(original.job, feed, want, got, limits, ignore)
-        held_out = False
+        return Scored()
+    model, limits = original.model, setup.limits
+    # An emulator takes seconds a sample, and the CPU computes a quantized graph almost alike.
+    simulated = setup.preflight and part is Part.CHOOSING
+    job = before_compiling(candidate.portable) if simulated else candidate.job
+    on_emulator = setup.emulated and not simulated
+    samples = model.samples
+    is_one_set = not (samples.held_out and (model.own_inputs or limits))
+    held_out = part is Part.HELD_OUT and not is_one_set
+    files = samples.held_out if held_out else (*samples.search, *samples.calibration)
+    if is_one_set and setup.model.inputs_key == model.inputs_key:
+        scores, files = _on_the_timed_inputs(inspector, job, original, limits), ()
     else:
-        held_out = bool(samples.held_out) and setup.scoring is not Scoring.CHOOSING
-        scores = score(
-            inspector,
-            job,
-            original.job,
-            samples.held_out if held_out else (*samples.search, *samples.calibration),
-            limits,
-            ignore=ignore,
-            time_limit_s=_time_limit_s(setup),
-            stop=partial(_is_enough, setup, time.monotonic() + BRIEF_S),
-        )
-    if reference.checks_nothing and len(scores) == 1:
-        return None
-    return summarize(
-        scores, limits, origin=samples.origin, held_out=held_out, seeded_weights=model.seeded
+        stop = _when_to_stop(limits, part, brief, on_emulator)
+        ignore = original.reference.random
+        scores = score(inspector, job, original.job, files, limits, ignore=ignore, stop=stop)
+    if original.reference.checks_nothing and len(scores) == 1:
+        return Scored()
+    too_close = refusals > 0 and 0 <= margin(scores, limits) < _CAUTION * refusals
+    accuracy = summarize(
+        scores,
+        limits,
+        origin=samples.origin,
+        held_out=held_out,
+        seeded_weights=model.seeded,
+        doubt=_TOO_CLOSE if too_close else _doubt(setup, part, scores),
     )
+    misses = too_close or (accuracy is not None and (accuracy.ruined or accuracy.meets is False))
+    return Scored(accuracy, misses, whole=on_emulator or len(scores) >= len(files))
+
+
+def lacks_evidence(setup: Setup) -> str | None:
+    """Why no model can be shown to meet a limit in this cell, and what would show it."""
+    model = (setup.original or setup).model
+    if model.seeded:
+        return "The zoo's weights are seeded, so no limit is met on them. Give the trained model."
+    if not model.own_inputs:
+        return "Generated inputs cannot show that a limit is met. Give real ones with --samples."
+    if target := setup.stands_in_for:
+        return f"It was not run on {target}, whose arithmetic differs. Run this where {target} is."
+    return model.samples.doubt
+
+
+def _doubt(setup: Setup, part: Part, scores: Scores) -> str | None:
+    assert setup.original
+    if missing := lacks_evidence(setup):
+        return missing
+    if part is Part.CHOOSING:
+        return "These samples guided the choice, so they cannot show that the limit is met."
+    if not (setup.original.model.samples.held_out or is_only_rounding(scores)):
+        return "One set of inputs cannot show that a limit is met. Give more with --samples."
+    return None
 
 
 def _takes_the_same(model: Model, other: Model) -> bool:
@@ -63,28 +117,38 @@ def _takes_the_same(model: Model, other: Model) -> bool:
     return ours == theirs
 
 
-def _time_limit_s(setup: Setup) -> float:
-    """Of an emulator. A search gives it longer, since its answer hangs on the count of samples."""
-    if not setup.emulated or setup.scoring is Scoring.CHOOSING:
-        return math.inf
-    if not setup.limits:
-        return _EMULATOR_WITHOUT_LIMIT_S
-    return max(_EMULATOR_S, time_left_s() / 3 if setup.scoring is Scoring.BRIEF else 0)
+def _on_the_timed_inputs(
+    inspector: Inspector, job: Job, original: Original, limits: Sequence[Limit]
+) -> Scores:
+    """One set is all that there is, or generated ones are not worth more runs."""
+    reference, got = original.reference, inspector.inspect(job).outputs[0]
+    feed = original.model.inputs.arrays
+    return score_outputs(original.job, feed, reference.outputs, got, limits, reference.random)
 
 
-def _is_enough(setup: Setup, deadline: float, scores: Scores) -> bool:
-    if setup.scoring is Scoring.WHOLE:
-        return False
-    count = len(scores)
-    if count == _FEWEST_TO_ACCEPT and is_only_rounding(scores):
-        return True
-    on_emulator = setup.emulated and setup.scoring is Scoring.BRIEF
-    if (count >= _FEWEST_IN_A_HURRY or on_emulator) and time.monotonic() > deadline:
-        return count >= samples_needed(scores, setup.limits)
-    if setup.scoring is Scoring.BRIEF or (count > _FEWEST_IN_A_HURRY and count % _FEWEST_TO_ACCEPT):
-        return False
-    # A search spends few samples on a recipe that is far from the limit, on either side.
-    distance = margin(scores, setup.limits)
-    if count >= _FEWEST_TO_ACCEPT and distance > _CLEARLY_MEETS:
-        return True
-    return count >= _FEWEST_TO_REJECT and distance < _CLEARLY_MISSES
+def _when_to_stop(
+    limits: Sequence[Limit], part: Part, brief: bool, on_emulator: bool
+) -> Callable[[Scores], bool]:
+    start = time.monotonic()
+
+    def is_enough(scores: Scores) -> bool:
+        count, spent_s = len(scores), time.monotonic() - start
+        patience_s = _PATIENT_S if on_emulator and limits and not brief else _BRIEF_S
+        is_slow = spent_s > patience_s
+        # What is reported is measured whole where that is quick, so that all commands agree.
+        may_stop = part is Part.CHOOSING or (is_slow and (brief or on_emulator))
+        is_due = count <= _FEWEST_IN_A_CLOSE_CALL or count % _FEWEST_TO_ACCEPT == 0
+        if not (may_stop and is_due and all(scores.by_output(m.metric) for m in limits)):
+            return False
+        distance, needed = margin(scores, limits), samples_needed(scores, limits)
+        if on_emulator:
+            return count >= needed or is_only_rounding(scores) or distance < _CLEARLY_MISSES
+        if distance < _CLEARLY_MISSES:
+            return count >= _FEWEST
+        if distance > _CLEARLY_MEETS or is_only_rounding(scores):
+            if part is Part.CHOOSING or is_only_rounding(scores):
+                return count >= (_FEWEST if is_slow else _FEWEST_TO_ACCEPT)
+            return count >= max(needed, _FEWEST_TO_ACCEPT)
+        return spent_s > _PATIENT_S and count >= max(needed, _FEWEST_IN_A_CLOSE_CALL)
+
+    return is_enough

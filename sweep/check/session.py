@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from sweep.build.variant import Variant
 from sweep.check.candidate import Candidate, Facts, Rejection, faulted, wrong
@@ -10,7 +11,6 @@ from sweep.check.expectation import Expectation, expectation
 from sweep.check.inspector import Inspection, Inspector
 from sweep.check.outputs import MAX_TOLERANCE, Difference, Reference, first_violation
 from sweep.check.placement import Part, summarize
-from sweep.check.scoring import accuracy_of
 from sweep.check.setup import Setup
 from sweep.check.status import Status
 from sweep.flags.parse import combine
@@ -25,6 +25,7 @@ def check_session(
     inspector: Inspector,
     candidate: Candidate,
     variant: Variant,
+    lossless: Path,
     baseline: Candidate | None,
     afresh: bool,
 ) -> Candidate | Rejection:
@@ -32,9 +33,10 @@ def check_session(
     flags = combine(setup.baseline_flags, candidate.hypothesis.flags)
     try:
         if setup.reference is None:  # A precompiled model has no reference but its own baseline.
-            own = baseline.reference if baseline else None
+            usual = inspector.inspect(baseline.job).outputs[0] if baseline else None
+            own = Reference(usual, setup.target.tolerance) if usual else None
             return _on_device(setup, inspector, candidate, own, baseline)
-        expected = expectation(inspector, setup, variant, flags)
+        expected = expectation(inspector, setup, variant, flags, lossless)
         if isinstance(expected, Difference):
             return wrong(expected, candidate.facts)
         facts = replace(candidate.facts, precision_loss=expected.precision_loss)
@@ -122,17 +124,8 @@ def _on_device(
         )
     errors = [reference.error(outputs) for outputs in seen.outputs] if reference else []
     error = max((each for each in errors if each is not None), default=None)
-    accuracy = accuracy_of(setup, inspector, candidate.job, seen.outputs[0])
-    # On the inputs that calibrated it, a loss would be understated.
-    lossy = facts.precision_loss is not None and accuracy and accuracy.held_out
-    loss = accuracy.error if accuracy and lossy and accuracy.error else facts.precision_loss
-    return replace(
-        candidate,
-        facts=replace(facts, output_error=error, accuracy=accuracy, precision_loss=loss),
-        reference=reference or Reference(seen.outputs[0], target.tolerance),
-        run_ms=seen.run_ms,
-        memory_bytes=seen.memory_bytes,
-    )
+    facts = replace(facts, output_error=error)
+    return replace(candidate, facts=facts, run_ms=seen.run_ms, memory_bytes=seen.memory_bytes)
 
 
 def _run(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Self
 
@@ -63,17 +62,6 @@ class Original:
     reference: Reference
 
 
-class Scoring(Enum):
-    """On which samples accuracy is measured."""
-
-    WHOLE = auto()
-    """On all that are held out."""
-    BRIEF = auto()
-    """On as many of those as the limits need and a search's budget can spare."""
-    CHOOSING = auto()
-    """On the others, until the answer is clear."""
-
-
 @dataclass(frozen=True)
 class Setup:
     """All that is fixed in a cell."""
@@ -87,11 +75,12 @@ class Setup:
     """The outputs of the model as given. A precompiled model has none."""
     original: Original | None = None
     limits: tuple[Limit, ...] = ()
-    scoring: Scoring = Scoring.WHOLE
     preflight: bool = False
     """Everything is checked, and nothing is timed."""
     force: bool = False
     ep_library: str | None = None
+    stands_in_for: str | None = None
+    """The target that the model is made for, where this one runs it in its place."""
 
     @property
     def target(self) -> Target:

@@ -1,6 +1,11 @@
-"""What became of a trial."""
+"""The words for a trial: sweep's own names, what became of it, and whose fault that was."""
 
 from sweep.documents import Word
+
+BASELINE = "baseline"
+CONTROL = "control"
+SAFE_BASELINE = "safe_baseline"
+"""Stands in for a baseline that an optimizer breaks: the same, with that optimizer held off."""
 
 
 class Status(Word):
@@ -17,3 +22,13 @@ class Status(Word):
 
 
 FAULTS = (Status.WRONG_OUTPUT, Status.FAILED, Status.CRASHED, Status.TIMEOUT)
+
+
+class Origin(Word):
+    """Only `flag` says anything about a flag, and only `model` about a baseline."""
+
+    FLAG = "flag"
+    MODEL = "model"
+    DEVICE = "device"
+    MACHINE = "machine"
+    SWEEP = "sweep"

@@ -66,9 +66,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
-        app(arguments, prog_name="sweep", windows_expand_args=False)
+        words = sys.argv[1:] if arguments is None else arguments
+        app(words, prog_name="sweep", windows_expand_args=False, obj=words)
     except SweepError as error:
-        from sweep.report.text import printable
+        from sweep.errors import printable
 
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -9,6 +9,7 @@ from sweep.cli.outcome import sweep_and_print
 
 
 def command(
+    context: typer.Context,
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="A.onnx B.onnx...", help="The first is the baseline."),
@@ -36,29 +37,8 @@ def command(
 ) -> None:
     """Time models against each other, by default on the CPU."""
     from sweep.flags.parse import flags_from_switches
-    from sweep.runner.api import compare
 
     switches = [word for word in files or () if word.startswith("--")]
-    named = [word for word in (*(files or ()), *(models or ())) if word not in switches]
-    sweep_and_print(
-        lambda progress: compare(
-            named,
-            targets=options.target_names(targets, ep, device) or "cpu",
-            flags=[*(flags or ()), *flags_from_switches(switches)],
-            sessions=sessions,
-            iterations=iterations,
-            warmup=warmup,
-            threshold=threshold,
-            dims=options.parse_dims(dims),
-            inputs=inputs,
-            samples=samples,
-            accuracy=accuracy,
-            preprocessor=preprocessor,
-            require_device=require_device,
-            time_emulated=time_emulated,
-            workspace=workspace,
-            _progress=progress,
-        ),
-        workspace,
-        as_json,
-    )
+    models = [word for word in (*(files or ()), *(models or ())) if word not in switches]
+    flags = [*(flags or ()), *flags_from_switches(switches)]
+    sweep_and_print("compare", locals())

@@ -96,7 +96,7 @@ def _self_test(workspace: "Workspace", output: Path | None, as_json: bool) -> in
 
 
 def _say(text: str, indent: int = 0) -> None:
-    from sweep.report.text import printable
+    from sweep.errors import printable
 
     margin = " " * indent
     lines = textwrap.fill(printable(text), 80, initial_indent=margin, subsequent_indent=margin)

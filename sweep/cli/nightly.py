@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from sweep.cli import options
-from sweep.cli.outcome import print_errors
+from sweep.cli.outcome import print_errors, request_of
 from sweep.errors import SweepError
 
 
 def command(
+    context: typer.Context,
     catalog: options.CatalogOption = None,
     models: options.ModelsOption = None,
     targets: options.TargetsOption = None,
@@ -42,15 +43,13 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Sweep unattended. Exit with 4 on wrong outputs or a missed limit, and 3 on a slowdown."""
-    from sweep.cell.task import Options
+    given = dict(locals())
+    from sweep.errors import printable
     from sweep.files import writing
     from sweep.nightly.alarms import exit_status
     from sweep.nightly.night import nightly
     from sweep.report.markdown import summary
     from sweep.report.progress import Log
-    from sweep.report.text import printable
-    from sweep.runner.request import Request
-    from sweep.workspace import Workspace
 
     with ExitStack() as stack:
         progress = Log(sys.stderr)
@@ -59,20 +58,7 @@ def command(
                 log.parent.mkdir(parents=True, exist_ok=True)
                 progress = Log(stack.enter_context(log.open("a", encoding="utf-8")))
         try:
-            request = Request(
-                catalog,
-                models or (),
-                options.target_names(targets, ep, device),
-                hypotheses or (),
-                protocol={"sessions": sessions, "iterations": iterations},
-                options=Options(require_device=require_device),
-                budget=budget,
-                resume=resume,
-                samples=samples,
-                accuracy=accuracy,
-                preprocessor=preprocessor,
-            )
-            results = nightly(request, Workspace.at(workspace), progress, keep_days)
+            results = nightly(request_of("nightly", given), progress, keep_days)
         except SweepError as error:
             if log:
                 progress.say(f"error: {error}")
@@ -99,8 +85,8 @@ def accept(
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Make the latest night the standard that later nights are compared with."""
+    from sweep.errors import printable
     from sweep.nightly.accept import accept_latest
-    from sweep.report.text import printable
     from sweep.workspace import Workspace
 
     def say(line: str) -> None:

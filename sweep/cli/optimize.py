@@ -13,6 +13,7 @@ from sweep.cli.options import (
     InputsOption,
     JsonOption,
     ModelOption,
+    OpLibrariesOption,
     PreprocessorOption,
     SamplesOption,
     TargetsOption,
@@ -54,6 +55,7 @@ def command(
     samples: SamplesOption = None,
     accuracy: AccuracyOption = None,
     preprocessor: PreprocessorOption = None,
+    op_libraries: OpLibrariesOption = None,
     check_optim: Annotated[
         bool, typer.Option("--check-optim", help="Write nothing; show what each flag would do.")
     ] = False,
@@ -65,9 +67,9 @@ def command(
     if list_flags:
         return _list_flags(as_json)
     from sweep.analysis.optimization import LimitMissed
-    from sweep.analysis.optimize import optimize, preview
     from sweep.flags.parse import flags_from_switches
     from sweep.report import optimizations as report
+    from sweep.runner.optimize import optimize, preview
 
     named = [text for text in arguments or () if not text.startswith("-")][:1]
     switches = list(arguments or ())
@@ -90,6 +92,7 @@ def command(
                 samples=samples,
                 accuracy=accuracy,
                 preprocessor=preprocessor,
+                op_libraries=op_libraries or (),
             )
         except LimitMissed as missed:
             show(missed.result)

@@ -1,34 +1,45 @@
 """How the commands that sweep end: the results, the errors, the exit status."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from sweep.cli.options import print_json
-from sweep.errors import INTERRUPTED, MISSED_LIMIT
+from sweep.cli.options import baseline_flags, parse_size_lists, print_json, target_names
+from sweep.errors import INTERRUPTED, MISSED_LIMIT, printable
 
 if TYPE_CHECKING:
-    from sweep.report.progress import Progress
     from sweep.results.records import Results
+    from sweep.runner.request import Request
 
 
-def sweep_and_print(
-    work: Callable[["Progress"], "Results"], workspace: Path | None, as_json: bool
-) -> None:
+def request_of(kind: str, given: Mapping[str, Any]) -> "Request":
+    """From a command's parameters, which have the names of the request's own."""
+    from sweep.runner.request import Request
+
+    spelled = {
+        "targets": target_names(given["targets"], given["ep"], given["device"]),
+        "baseline": baseline_flags(given.get("baseline"), given.get("chip")),
+        "dims": parse_size_lists(given.get("dims")),
+        "command": given["context"].obj,
+    }
+    return Request.of(kind, {**given, **spelled})
+
+
+def sweep_and_print(kind: str, given: Mapping[str, Any]) -> None:
     from sweep.report.progress import Bar
     from sweep.report.terminal import print_results
+    from sweep.runner.loop import execute
+    from sweep.runner.request import make_order
     from sweep.workspace import Workspace
 
-    bar = Bar()
-    try:
-        results = work(bar)
-    finally:
-        bar.close()
-    folder = Workspace.at(workspace).results / results.run.id
-    if as_json:
+    with closing(Bar()) as bar:
+        results = execute(make_order(request_of(kind, given)), bar)
+    folder = Workspace.at(given["workspace"]).results / results.run.id
+    if given["as_json"]:
         print_json(results)
     else:
         shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
@@ -39,8 +50,6 @@ def sweep_and_print(
 
 def print_errors(results: "Results") -> int:
     """One line for each model or target that could not be swept. Returns the exit status."""
-    from sweep.report.text import printable
-
     errors = dict.fromkeys(cell.error for cell in results.cells if cell.error)
     for error in errors:
         print(f"error: {printable(error)}", file=sys.stderr)
@@ -48,10 +57,8 @@ def print_errors(results: "Results") -> int:
 
 
 def _print_misses(results: "Results") -> int:
-    """In a comparison, a file that misses an accuracy limit gives status 4."""
-    from sweep.report.text import printable
-
-    limited = any(trial.accuracy and trial.accuracy.meets is not None for trial in results.trials)
+    """In a comparison, a file that is not shown to meet an accuracy limit gives status 4."""
+    limited = any(cell.limits for cell in results.cells)
     misses = [
         f"{trial.hypothesis} on {trial.target}: "
         + ((trial.accuracy and trial.accuracy.reason) or "Its accuracy could not be measured.")

@@ -19,8 +19,8 @@ def command(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write a run, by default the latest, as one HTML file that works offline."""
+    from sweep.errors import printable
     from sweep.report.html import write_report
-    from sweep.report.text import printable
     from sweep.results.history import find_run
 
     space = Workspace.at(workspace)

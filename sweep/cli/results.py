@@ -105,10 +105,10 @@ def export(
 ) -> None:
     """Write one row a trial, of one run or by default of all."""
     from sweep.destinations import require_own
+    from sweep.errors import printable
     from sweep.files import write_atomic
     from sweep.report.history import warn
     from sweep.report.markdown import trial_rows
-    from sweep.report.text import printable
     from sweep.results import tables
     from sweep.results.history import find_run, read_each, trial_table
     from sweep.results.store import read_results, run_folders
@@ -162,8 +162,8 @@ def merge(
 
 
 def _print_stored(folder: Path, results: "Results", as_json: bool) -> None:
+    from sweep.errors import printable
     from sweep.report.html import write_report
-    from sweep.report.text import printable
 
     write_report(folder)
     _print(results, as_json)

@@ -28,9 +28,11 @@ def command(
     iterations: options.IterationsOption = None,
     warmup: options.WarmupOption = None,
     threshold: options.ThresholdOption = None,
-    timeout: Annotated[
+    timeout_s: Annotated[
         float | None,
-        typer.Option(metavar="S", help="Seconds that creating a session may take. Default: 600."),
+        typer.Option(
+            "--timeout", metavar="S", help="Seconds that creating a session may take. Default: 600."
+        ),
     ] = None,
     dims: options.SizeListsOption = None,
     inputs: options.InputsOption = None,
@@ -64,46 +66,10 @@ def command(
 ) -> None:
     """Sweep a catalog or some models. Alone, it runs the demo."""
     from sweep.flags.parse import flags_from_switches
-    from sweep.runner.api import run
 
-    chosen = [*(flags or ()), *flags_from_switches(context.args)]
+    flags = [*(flags or ()), *flags_from_switches(context.args)]
     try:
-        sweep_and_print(
-            lambda progress: run(
-                catalog,
-                models=models or (),
-                targets=options.target_names(targets, ep, device),
-                hypotheses=hypotheses or (),
-                flags=chosen,
-                baseline=options.baseline_flags(baseline, chip),
-                sessions=sessions,
-                iterations=iterations,
-                warmup=warmup,
-                threshold=threshold,
-                timeout_s=timeout,
-                dims=options.parse_size_lists(dims),
-                inputs=inputs,
-                op_libraries=op_libraries or (),
-                force=force,
-                dry_run=dry_run,
-                resume=resume,
-                budget=budget,
-                samples=samples,
-                accuracy=accuracy,
-                preprocessor=preprocessor,
-                objective=objective,
-                pace=pace,
-                require_device=require_device,
-                time_emulated=time_emulated,
-                ep_library=ep_library,
-                shard=shard,
-                scheduler=scheduler,
-                workspace=workspace,
-                _progress=progress,
-            ),
-            workspace,
-            as_json,
-        )
+        sweep_and_print("run", locals())
     except KeyboardInterrupt:
-        print("Interrupted. Finished cells are saved; add --resume to go on.", file=sys.stderr)
+        print("Interrupted. What was measured is saved; add --resume to go on.", file=sys.stderr)
         raise

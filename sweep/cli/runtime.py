@@ -28,7 +28,7 @@ def add(
     ] = None,
 ) -> None:
     """Add a runtime. `dml` and `winml` need no options."""
-    from sweep.report.text import printable
+    from sweep.errors import printable
     from sweep.targets.setup import add_runtime, runtime_version
 
     runtime = add_runtime(name, python, requirements or (), ep_library)
@@ -39,7 +39,7 @@ def add(
 @app.command("list")
 def list_(as_json: options.JsonOption = False) -> None:
     """List the runtimes, with their versions."""
-    from sweep.report.text import printable
+    from sweep.errors import printable
     from sweep.targets.setup import runtime_version
     from sweep.worker.runtimes import list_runtimes
 

@@ -94,7 +94,7 @@ def _show_doctor(output: Path | None, wait: int) -> None:
 
 
 def _say(*lines: str) -> None:
-    from sweep.report.text import printable
+    from sweep.errors import printable
 
     for line in lines:
         print(printable(line), flush=True)

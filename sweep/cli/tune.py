@@ -9,6 +9,7 @@ from sweep.cli.outcome import sweep_and_print
 
 
 def command(
+    context: typer.Context,
     arguments: Annotated[
         list[str] | None,
         typer.Argument(metavar="MODEL...", help="A file, folder, glob, hf:REPO or zoo:NAME."),
@@ -50,32 +51,5 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find the fastest configuration of a model that meets an accuracy limit."""
-    from sweep.runner.api import tune
-
-    sweep_and_print(
-        lambda progress: tune(
-            [*(arguments or ()), *(models or ())],
-            catalog=catalog,
-            samples=samples,
-            accuracy=accuracy,
-            preprocessor=preprocessor,
-            objective=objective,
-            pace=pace,
-            targets=options.target_names(targets, ep, device),
-            baseline=options.baseline_flags(baseline, chip),
-            hypotheses=hypotheses or (),
-            dims=options.parse_size_lists(dims),
-            inputs=inputs,
-            op_libraries=op_libraries or (),
-            budget=budget,
-            iterations=iterations,
-            resume=resume,
-            force=force,
-            require_device=require_device,
-            time_emulated=time_emulated,
-            workspace=workspace,
-            _progress=progress,
-        ),
-        workspace,
-        as_json,
-    )
+    models = [*(arguments or ()), *(models or ())]
+    sweep_and_print("tune", locals())

@@ -16,12 +16,11 @@ from sweep.check.compare import Difference
 from sweep.check.compiled import before_compiling
 from sweep.check.expectation import expectation
 from sweep.check.inspector import Inspector, repeatable
-from sweep.check.origin import Origin
 from sweep.check.outputs import FLOAT16, Reference, arithmetic_of
 from sweep.check.reference import spelled
 from sweep.check.rows import Outputs
 from sweep.check.setup import Setup
-from sweep.check.status import Status
+from sweep.check.status import Origin, Status
 from sweep.destinations import remember
 from sweep.explanation.bisection import Parting, smallest_piece
 from sweep.explanation.pieces import Pair, PieceResult, Side

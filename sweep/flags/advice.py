@@ -44,14 +44,14 @@ _REFINEMENTS = {
 """Defaults that were switched off come first. Another calibration method builds in a moment."""
 
 
-def recipes_for(target: Target, operators: Set[str]) -> list[Flags]:
+def recipes_for(target: Target, operators: Set[str], convolutional: bool = False) -> list[Flags]:
     """The recipes worth trying on a graph with these operators, best expected gain first."""
     fused = FUSED & operators
     operators = {*operators, *(name.removeprefix("Fused") for name in fused)}
     precisions = list(target.arithmetic.precisions)
     if not target.arithmetic.whole_graph:
         precisions = [p for p in precisions if p not in _CONVERTS or _CONVERTS[p] & operators]
-    if "Conv" in operators and operators.isdisjoint(_SIGNS_OF_A_TRANSFORMER):
+    if "Conv" in operators and (convolutional or operators.isdisjoint(_SIGNS_OF_A_TRANSFORMER)):
         # The time goes to the convolutions, which the recipes for products leave alone.
         able = [p for p in precisions if "Conv" in _CONVERTS.get(p, {"Conv"})]
         precisions = able + [p for p in precisions if p not in able and "MatMul" in operators]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from sweep.flags.parse import is_raw
+from sweep.flags.parse import THREAD_POOL_KEYS, is_raw
+from sweep.flags.registry import SESSION_KEYS, session_flag_name
 from sweep.targets.cpu import is_x86
 from sweep.targets.detect import Connection
 from sweep.targets.target import Futile
@@ -13,6 +14,15 @@ _EVERYWHERE = (
         ("session.mlas.enable_gemm_fastmath_arm64_bfloat16",),
         "its kernels are built for Linux on ARM64 alone",
         unless=lambda _flags, _device: not (system.IS_WINDOWS or is_x86()),
+    ),
+    Futile(
+        tuple(
+            name
+            for name in map(session_flag_name, SESSION_KEYS)
+            if name.startswith(THREAD_POOL_KEYS)
+        ),
+        "one thread has no pool",
+        unless=lambda flags, _device: "threads=1" not in flags,
     ),
     Futile(
         ("session.x64quantprecision",),

@@ -1,6 +1,7 @@
 """Flags as users write them, to their one spelling and their one order."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from sweep.errors import SweepError, choose, spelling, unknown
@@ -24,7 +25,7 @@ Keys = Mapping[str, tuple[str, ...] | None]
 _SWITCHES = {"__enable_": "", "__disable_": OFF, "enable_": "", "disable_": OFF}
 _NAMES = {spelling(name): name for row in GRAPH_FLAGS for name in (row, OFF + row)}
 _SESSION_FLAGS = {session_flag_name(key): spell for key, spell in SESSION_KEYS.items()}
-_THREAD_POOL_KEYS = tuple(
+THREAD_POOL_KEYS = tuple(
     f"session.{key}" for key in ("intra_op", "inter_op", "force_spinning", "dynamic_block")
 )
 _LOSSY_SESSION_FLAGS = frozenset(map(session_flag_name, LOSSY_SESSION_KEYS))
@@ -94,6 +95,14 @@ def keeps_layer(flag: str) -> bool:
     return flag.startswith(f"{PREFIX}keep_")
 
 
+def folded(flags: Sequence[str]) -> list[str]:
+    """To show: with a count in place of a list of layers."""
+    kept = Counter(flag.partition("=")[0] for flag in flags if keeps_layer(flag))
+    many = {name: count for name, count in kept.items() if count > 1}
+    named = [flag for flag in flags if flag.partition("=")[0] not in many]
+    return [*named, *(f"{name}=({count} layers)" for name, count in many.items())]
+
+
 def is_lossy(flag: str) -> bool:
     """True for a flag that trades accuracy on purpose, so that its loss is measured, not judged."""
     name, _, value = flag.partition("=")
@@ -104,7 +113,7 @@ def is_lossy(flag: str) -> bool:
 
 def concerns_threads(flag: str) -> bool:
     """True for a flag whose effect depends on what else the processor is doing."""
-    return flag.partition("=")[0] == "threads" or flag.startswith(_THREAD_POOL_KEYS)
+    return flag.partition("=")[0] == "threads" or flag.startswith(THREAD_POOL_KEYS)
 
 
 def changes_graph(flag: str) -> bool:

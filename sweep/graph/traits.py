@@ -54,6 +54,8 @@ class Traits:
     rounds_to_integers: bool = False
     """Anywhere, if only in one node."""
     rounds_to_half: bool = False
+    convolutional: bool = False
+    """Most of its weights are kernels, whatever other operators it has."""
 
 
 def traits(model: ModelProto) -> Traits:
@@ -76,7 +78,15 @@ def traits(model: ModelProto) -> Traits:
         dynamic_shapes=any(is_dynamic(value) for value in walk.fed_inputs(model.graph)),
         rounds_to_integers=integers,
         rounds_to_half=half,
+        convolutional=_is_mostly_kernels(model),
     )
+
+
+def _is_mostly_kernels(model: ModelProto) -> bool:
+    sizes = Counter[bool]()
+    for tensor in (each for each in walk.all_tensors(model) if len(each.dims) > 1):
+        sizes[len(tensor.dims) > 2] += math.prod(tensor.dims)
+    return sizes[True] > sizes[False]
 
 
 def is_dynamic(value: ValueInfoProto) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sweep.check.origin import Origin
+from sweep.check.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
 from sweep.flags.parse import is_lossy
 from sweep.knowledge.records import Effect
 from sweep.objective import Objective
-from sweep.results.records import BASELINE, CONTROL, SAFE_BASELINE, Cell, Interval, Status, Trial
+from sweep.results.records import Cell, Interval, Trial
 from sweep.stats import Verdict, is_beyond
 from sweep.targets.device import State
 
@@ -57,12 +57,21 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
             observation = None if emulated else _no_op(trial, trials)
         elif trial.status in _RAN:
             observation = (
-                _placed(trial, baseline) if emulated else _timed(trial, comparable, cell.objective)
+                _placed(trial, baseline)
+                if emulated
+                else _timed(_as_needed(trial, trials), comparable, cell.objective)
             )
         else:
             observation = None
         if observation:
             yield _under_load(observation) if cell.disturbed else observation
+
+
+def _as_needed(trial: Trial, trials: Sequence[Trial]) -> Trial:
+    """A gain is that of the fewest flags that run just as the trial's do."""
+    twins = (t for t in trials if t.same_as == trial.hypothesis and set(t.flags) < set(trial.flags))
+    shortest = min(twins, key=lambda twin: len(twin.flags), default=trial)
+    return trial.replace(flags=shortest.flags) if trial.verdict is Verdict.FASTER else trial
 
 
 def _under_load(observation: Observation) -> Observation:
@@ -115,18 +124,11 @@ def _no_op(trial: Trial, trials: Sequence[Trial]) -> Observation | None:
     return Observation(trial, "is unchanged", rules_out=frozenset(Effect))
 
 
-def more_fallback(trial: Trial, baseline: Trial | None) -> bool:
-    """Whether some operator falls back to the CPU more often than in the baseline."""
-    if not (trial.placement and baseline and baseline.placement):
-        return False
-    return trial.placement.falls_back_more(baseline.placement)
-
-
 def _placed(trial: Trial, baseline: Trial | None) -> Observation:
     """An emulator shows where nodes run, and nothing about their speed."""
     if not (trial.placement and baseline and baseline.placement):
         return Observation(trial, "runs", rules_out=_BROKEN)
-    if not more_fallback(trial, baseline):
+    if not trial.falls_back_more(baseline):
         return Observation(
             trial, "runs with no more fallback", rules_out=_BROKEN | {Effect.FALLBACK}
         )
@@ -143,6 +145,8 @@ def _timed(trial: Trial, comparable: bool, objective: Objective) -> Observation:
         return Observation(trial, "is as fast as its baseline", rules_out=_BROKEN | _LATENCY)
     if verdict not in (Verdict.SLOWER, Verdict.FASTER):
         return Observation(trial, "runs with correct outputs", rules_out=_BROKEN)
+    if verdict is Verdict.FASTER and trial.surplus_flags:
+        return Observation(trial, "is faster", rules_out=_BROKEN | {Effect.SLOWER})
     effect = Effect(verdict.value)
     # Under a lower threshold, `confirmed` asks less of the fresh sessions than learning does.
     clear = all(is_beyond(end, THRESHOLD / 2) for end in trial.ratio_ci or ())

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from sweep.check.status import Status
 from sweep.documents import Record
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding, Standing
 from sweep.knowledge.store import read_findings
-from sweep.results.records import Cell, Results, Status, Trial
+from sweep.results.records import Cell, Results, Trial
 from sweep.workspace import Workspace
 
 

@@ -9,8 +9,8 @@ from sweep.models.sources import expand
 from sweep.nightly.history import Night, read_histories
 from sweep.nightly.standards import Standards, drop_unused_models, read_standards
 from sweep.report.answer import flags_text
-from sweep.report.text import duration
 from sweep.results.records import Cell
+from sweep.results.wording.text import duration
 from sweep.worker.host import exclusive
 from sweep.workspace import Workspace
 

@@ -5,26 +5,16 @@ the old one still runs it. So its flags are checked on tonight's model too.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
 
-from sweep.cell.checking import check_steps
-from sweep.cell.planning import Plan
-from sweep.cell.records import trial_records
-from sweep.cell.task import CellResult, CellTask
 from sweep.check.accuracy.record import Accuracy
-from sweep.check.setup import Setup, Workers
-from sweep.check.status import FAULTS, Status
+from sweep.check.status import BASELINE, FAULTS, SAFE_BASELINE, Status
 from sweep.flags.recipe import spelled_out
 from sweep.nightly.history import Night
 from sweep.nightly.inquiry import Inquiry
 from sweep.nightly.slowdowns import CHAMPION
-from sweep.plan import Step
 from sweep.report.answer import flags_text
-from sweep.report.progress import Progress
-from sweep.results.records import BASELINE, SAFE_BASELINE, Alarm, Trial
+from sweep.results.records import Alarm, Trial
 from sweep.targets import TARGETS
-from sweep.timing.measurement import Measurement
 
 WRONG_OUTPUT, MISSED_LIMIT, FAILS = "wrong_output", "missed_limit", "fails"
 _VERBS = {
@@ -73,7 +63,7 @@ def old_champion_fault(inquiry: Inquiry, then: Night) -> Alarm | None:
 def _trial_of(inquiry: Inquiry, flags: tuple[str, ...]) -> Trial | None:
     """Tonight's, or else a check of its own: the flags may be a combination, or skipped by now."""
     task, tonight = inquiry.task, inquiry.tonight
-    checked = (t for t in tonight.trials if t.status in (*_PASSED, *FAULTS))
+    checked = (t for t in tonight.trials if t.status in FAULTS or t.accuracy)
     target = TARGETS[task.target]
     if found := next(
         (t for t in checked if flags in (t.flags, spelled_out(t.flags, target))), None
@@ -81,21 +71,8 @@ def _trial_of(inquiry: Inquiry, flags: tuple[str, ...]) -> Trial | None:
         return found
     inquiry.progress.say(f"Checking the earlier champion {flags_text(flags)}")
     model = inquiry.model_of(tonight) or task.model
-    trials = inquiry.run(model, task.baseline, stages=partial(_check_only, Step(CHAMPION, flags)))
+    trials = inquiry.check(model, CHAMPION, flags)
     return next((trial for trial in trials if trial.hypothesis == CHAMPION), None)
-
-
-def _check_only(
-    step: Step,
-    task: CellTask,
-    setup: Setup,
-    workers: Workers,
-    plan: Plan,
-    _folder: Path,
-    _progress: Progress,
-) -> CellResult:
-    checks = check_steps(task, setup, workers, [step], lambda _name, _done: None)
-    return CellResult(cell=plan.cell, trials=trial_records(plan.cell, setup, checks, Measurement()))
 
 
 def _fault(trial: Trial) -> tuple[str | None, str]:

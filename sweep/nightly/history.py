@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sweep.cell.task import CellResult, CellTask
+from sweep.check.status import BASELINE, Status
 from sweep.errors import SweepError
 from sweep.flags.parse import combine
-from sweep.report.answer import CellView, cell_views
-from sweep.results.records import BASELINE, Alarm, Cell, Champion, Results, Status, Trial
+from sweep.results.cells import CellResult, cell_results
+from sweep.results.records import Alarm, Cell, Champion, Results, Trial
 from sweep.results.store import read_results, run_folders
 from sweep.results.upgrade import current_name
+from sweep.study.task import CellTask
 from sweep.workspace import Workspace
 
 Key = tuple[str, str]
@@ -75,13 +76,14 @@ class History:
 
     nights: dict[Key, list[Night]] = field(default_factory=lambda: defaultdict(list))
     """The latest, the newest first."""
+    turns: dict[Key, str] = field(default_factory=dict)
+    """The latest night on which it had its turn, whether or not it fitted into that."""
     pending: dict[Key, list[tuple[str, Alarm]]] = field(default_factory=lambda: defaultdict(list))
     """Run ids and alarms of the nights that were stopped since a finished one had the cell."""
 
 
-def night_of(run_id: str, result: CellResult | CellView) -> Night:
-    champion = next((best for best in result.champions if best.recommended), None)
-    return Night(run_id, result.cell, result.trials, champion, result.alarms)
+def night_of(run_id: str, result: CellResult) -> Night:
+    return Night(run_id, result.cell, result.trials, result.best, result.alarms)
 
 
 def renamed(night: Night, sources: Mapping[str, str]) -> Night:
@@ -115,9 +117,11 @@ def read_histories(
         run, history = results.run, histories[results.run.catalog]
         finished = run.complete and not (folder / PENDING_FILE).exists()
         sources = latest.setdefault(run.catalog, {})
-        for night in [renamed(night_of(run.id, view), sources) for view in cell_views(results)]:
+        for night in [renamed(night_of(run.id, view), sources) for view in cell_results(results)]:
             key = night.cell.model, night.cell.target
             sources.setdefault(night.cell.model, night.cell.source)
+            if not night.cell.waited:
+                history.turns.setdefault(key, run.id)
             if finished:
                 reported.add((run.catalog, key))
             elif (run.catalog, key) not in reported:
@@ -127,12 +131,12 @@ def read_histories(
     return histories
 
 
-def rotate(tasks: Sequence[CellTask], history: Mapping[Key, Sequence[Night]]) -> list[CellTask]:
+def rotate(tasks: Sequence[CellTask], history: History) -> list[CellTask]:
     """The cells that have waited longest go first, and a few of their skips are tested."""
-    ordered = sorted(tasks, key=lambda t: history[t.key][0].run_id if history.get(t.key) else "")
+    ordered = sorted(tasks, key=lambda task: history.turns.get(task.key, ""))
     retests, tonight = RETESTS_A_NIGHT, []
     for task in ordered:
-        due = _overdue(history.get(task.key, ()))[:retests]
+        due = _overdue([n for n in history.nights.get(task.key, ()) if not n.cell.waited])[:retests]
         retests -= len(due)
         tonight.append(replace(task, force=frozenset(due)) if due else task)
     return tonight

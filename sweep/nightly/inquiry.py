@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sweep import cache
 from sweep.catalog import ModelEntry
-from sweep.cell.main import Stages, run_cell, sweep_cell
-from sweep.cell.task import CellTask, Rival
 from sweep.knowledge.matching import version_changes
 from sweep.nightly.history import Night
 from sweep.nightly.old_models import find_model
-from sweep.report.progress import Progress
 from sweep.results.records import Trial
+from sweep.study.cell import run_cell
+from sweep.study.plan import Flags
+from sweep.study.task import Aim, CellTask, Progress, Rival
 from sweep.workspace import Workspace
+
+Trials = Sequence[Trial]
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,16 @@ class Inquiry:
         model = replace(self.task.model, source=self.task.source, sources={}, copy=path)
         return model if path else None
 
-    def run(
-        self,
-        model: ModelEntry,
-        baseline: tuple[str, ...],
-        rivals: Sequence[Rival] = (),
-        stages: Stages = sweep_cell,
-    ) -> Sequence[Trial]:
+    def time(self, model: ModelEntry, baseline: Flags, rivals: Sequence[Rival] = ()) -> Trials:
+        return self._run(model, baseline, hypotheses={}, aim=Aim.COMPARE, rivals=tuple(rivals))
+
+    def check(self, model: ModelEntry, name: str, flags: Flags) -> Trials:
+        """Even where a finding would skip the flags."""
+        asked = {"hypotheses": {name: flags}, "force": frozenset([name])}
+        return self._run(model, self.task.baseline, aim=Aim.CHECK, **asked)
+
+    def _run(self, model: ModelEntry, baseline: Flags, **asked: Any) -> Trials:
         """Outside the budget, or a night that spends all of it would never raise an alarm."""
-        options = self.task.options
-        task = CellTask(model, self.task.target, options, baseline, {}, rivals=tuple(rivals))
+        task = CellTask(model, self.task.target, self.task.options, baseline, **asked)
         with cache.scratch() as folder:
-            return run_cell(task, folder, self.progress, stages).trials
+            return run_cell(task, folder, self.progress).trials

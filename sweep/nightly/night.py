@@ -1,27 +1,33 @@
 """The unattended run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
-from sweep.cell.task import CellResult, CellTask
+from sweep.check.status import BASELINE
 from sweep.files import write_atomic, writing
 from sweep.nightly.alarms import find_alarms, with_pending
-from sweep.nightly.history import PENDING_FILE, History, night_of, read_histories, rotate
+from sweep.nightly.history import (
+    PENDING_FILE,
+    History,
+    night_of,
+    read_histories,
+    rotate,
+)
 from sweep.nightly.inquiry import Inquiry
 from sweep.nightly.pruning import JUNIT_FILE, SUMMARY_FILE, prune_old_nights
 from sweep.nightly.standards import Standards, read_standards
 from sweep.report.junit import junit
 from sweep.report.markdown import summary
-from sweep.report.progress import Progress
+from sweep.results.cells import CellResult
 from sweep.results.records import Results
 from sweep.runner.loop import execute
 from sweep.runner.request import Request, make_order
+from sweep.study.task import CellTask, Progress
 from sweep.workspace import Workspace
 
 
-def nightly(request: Request, workspace: Workspace, progress: Progress, keep_days: int) -> Results:
-    order = replace(make_order("nightly", request, workspace), shares_budget=False)
+def nightly(request: Request, progress: Progress, keep_days: int) -> Results:
+    order, workspace = make_order(request), Workspace.at(request.workspace)
     read_standards(workspace)  # A damaged file should stop a night in its first second.
     standards = Standards(workspace, order.catalog, progress.say)
     sources = {task.model.name: task.source for task in order.tasks}
@@ -40,21 +46,25 @@ def nightly(request: Request, workspace: Workspace, progress: Progress, keep_day
         prune_old_nights(
             workspace, keep_days, [*swept, *(t.source for t in order.tasks)], candidates
         )
-        return rotate(tasks, nights)
+        return rotate(tasks, histories()[order.catalog])
 
     def review(task: CellTask, result: CellResult, run_id: str) -> CellResult:
         tonight = night_of(run_id, result)
         history = histories()[order.catalog]
-        earlier = history.nights[task.key]
+        earlier = [night for night in history.nights[task.key] if night.run_id != run_id]
         standard = standards.for_night(tonight, earlier)
         inquiry = Inquiry(task, tonight, workspace, progress)
         found = find_alarms(inquiry, standard, earlier)
         alarms = with_pending(found, history.pending[task.key], run_id)
         if alarms:
             write_atomic(workspace.results / run_id / PENDING_FILE, "")
-        return result.replace(alarms=alarms)
+        result = result.replace(alarms=(*dict.fromkeys((*result.alarms, *alarms)),))
+        if BASELINE in result.cell.left_by_budget:
+            error = f"{task.title} is not watched: the budget was too short to time its baseline."
+            return result.with_cell(error=f"{error} Raise --budget.")
+        return result
 
-    results = execute(order, workspace, progress, arrange, review)
+    results = execute(order, progress, arrange, review)
     folder = workspace.results / results.run.id
     write_atomic(folder / SUMMARY_FILE, summary(results))
     write_atomic(folder / JUNIT_FILE, junit(results))

@@ -16,7 +16,7 @@ from sweep.report.html import REPORT_FILE, REPORT_OPENING
 from sweep.report.markdown import summary
 from sweep.results.champions import CHAMPIONS_FOLDER, MODEL_FOLDER, folder_of, is_unchanged
 from sweep.results.records import Results
-from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER, read_results, run_folders
+from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER, journal_of, read_results, run_folders
 from sweep.workspace import Workspace
 
 SUMMARY_FILE = "summary.md"
@@ -71,6 +71,7 @@ def _timings_and_logs(folder: Path, results: Results) -> Iterator[Path]:
     for cell in results.cells:
         name = f"{safe_name(cell.model)}.{cell.target}"
         yield folder / SAMPLES_FOLDER / f"{name}.json"
+        yield journal_of(folder, cell.model, cell.target)
         yield from (folder / LOGS_FOLDER / name).glob("*.log")
 
 

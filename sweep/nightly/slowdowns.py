@@ -11,15 +11,16 @@ from statistics import fmean
 
 from sweep import stats
 from sweep.catalog import ModelEntry
-from sweep.cell.task import Rival
+from sweep.check.status import BASELINE, Status
 from sweep.explanation.brief import what_grew
 from sweep.flags.parse import combine
 from sweep.knowledge.matching import version_changes
 from sweep.nightly.history import Night
 from sweep.nightly.inquiry import Inquiry, WhatChanged
-from sweep.report.text import change as change_text
-from sweep.results.records import BASELINE, Alarm, Interval, Status, Trial
+from sweep.results.records import Alarm, Interval, Trial
+from sweep.results.wording.text import change as change_text
 from sweep.stats import Verdict
+from sweep.study.task import Rival
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
 from sweep.worker.runtimes import list_runtimes
@@ -98,7 +99,7 @@ class NightPair:
         self.inquiry.progress.say(f"Timing tonight's {subject} against {self.name}")
         names, trials = (
             {r.name for r in rivals},
-            self.inquiry.run(old, combine(flags, runtime), rivals),
+            self.inquiry.time(old, combine(flags, runtime), rivals),
         )
         return [t for t in trials if t.hypothesis in names and t.status is Status.TIMED]
 
@@ -131,7 +132,7 @@ class NightPair:
         tonight = self.inquiry.tonight
         winner = self.then.champion_flags if subject == CHAMPION else ()
         model = self.inquiry.model_of(tonight) or self.inquiry.task.model
-        return self.inquiry.run(model, combine(tonight.baseline_flags, winner))[0].median_ms or 0.0
+        return self.inquiry.time(model, combine(tonight.baseline_flags, winner))[0].median_ms or 0.0
 
     def _alarm(
         self,

@@ -14,7 +14,7 @@ from sweep.errors import SweepError
 from sweep.files import remove_files, safe_name
 from sweep.nightly.history import NIGHTS_KEPT, Night, renamed
 from sweep.nightly.old_models import drop_models, find_model, keep_model
-from sweep.report.text import command_line
+from sweep.results.wording.text import command_line
 from sweep.workspace import Workspace
 
 FORMAT = 1

@@ -6,7 +6,8 @@ from rich.table import Table
 from rich.text import Text
 
 from sweep.analysis.records import Analysis, FusionCandidate, Risk
-from sweep.report.text import console, printable
+from sweep.errors import printable
+from sweep.report.screen import console
 
 _STYLES = {Risk.HIGH: "bold red", Risk.MEDIUM: "yellow", Risk.LOW: "green"}
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweep.check.accuracy.record import Accuracy
+from sweep.check.status import CONTROL, Status
 from sweep.flags.parse import is_lossy
-from sweep.report.answer import CellView, is_raced, outcome
-from sweep.results.records import CONTROL, Champion, Interval, Status, Trial
+from sweep.report.answer import is_raced, outcome
+from sweep.results.cells import CellResult
+from sweep.results.records import Champion, Interval, Trial
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,13 @@ class Choice:
 
 @dataclass(frozen=True)
 class CellChoices:
-    view: CellView
+    view: CellResult
     listed: tuple[Choice, ...]
     """A search's frontier, or else all that there are."""
     others: tuple[Choice, ...]
 
 
-def trade_off(view: CellView, comparing: bool) -> CellChoices | None:
+def trade_off(view: CellResult, comparing: bool) -> CellChoices | None:
     """None where nothing was traded."""
     ran = (t for t in view.trials if t.status in (Status.TIMED, Status.ESTIMATED))
     found = {t.hypothesis: _of_trial(t, view) for t in ran if t.hypothesis != CONTROL}
@@ -55,9 +57,9 @@ def trade_off(view: CellView, comparing: bool) -> CellChoices | None:
     return CellChoices(view, tuple(listed), tuple(c for c in found.values() if c not in listed))
 
 
-def across_targets(views: Sequence[CellView]) -> dict[str, list[tuple[CellView, Choice]]]:
+def across_targets(views: Sequence[CellResult]) -> dict[str, list[tuple[CellResult, Choice]]]:
     """Each model's baseline and champions by target. A lone search has its frontier instead."""
-    rows: dict[str, list[tuple[CellView, Choice]]] = defaultdict(list)
+    rows: dict[str, list[tuple[CellResult, Choice]]] = defaultdict(list)
     cells = Counter(view.cell.model for view in views if view.baseline)
     for view in views:
         if view.baseline and (cells[view.cell.model] > 1 or not view.cell.frontier):
@@ -70,7 +72,7 @@ def _is_lossy(choice: Choice) -> bool:
     return choice.accuracy is not None and any(map(is_lossy, choice.flags))
 
 
-def _of_trial(trial: Trial, view: CellView) -> Choice:
+def _of_trial(trial: Trial, view: CellResult) -> Choice:
     is_baseline = trial is view.baseline
     return Choice(
         trial.hypothesis,
@@ -82,18 +84,18 @@ def _of_trial(trial: Trial, view: CellView) -> Choice:
         trial.size_mb,
         trial.peak_memory_mb,
         is_baseline,
-        recommended=is_baseline and any(_keeps(best, view) for best in view.recommended),
+        recommended=is_baseline and any(_keeps(c, view) for c in view.champions if c.recommended),
         raced=is_raced(trial),
         outcome="" if trial.confirmed else outcome(trial),
         cycle_ratio=None if is_baseline else trial.cycle_ratio,
     )
 
 
-def _keeps(best: Champion, view: CellView) -> bool:
+def _keeps(best: Champion, view: CellResult) -> bool:
     return view.baseline is not None and best.flags in ((), view.baseline.flags)
 
 
-def _champions(view: CellView) -> list[Choice]:
+def _champions(view: CellResult) -> list[Choice]:
     """With their own figures, which come from sessions that took no part in choosing them."""
     cycles = {trial.hypothesis: trial.cycle_ratio for trial in view.trials}
     return [
@@ -105,7 +107,7 @@ def _champions(view: CellView) -> list[Choice]:
             None if best.emulated else best.median_ms,
             best.accuracy,
             best.size_mb,
-            recommended=best in view.recommended,
+            recommended=best.recommended,
             cycle_ratio=cycles.get(best.hypothesis or ""),
         )
         for best in view.champions

@@ -4,37 +4,49 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from sweep.check.status import FAULTS
-from sweep.report.accuracy import accuracy_text
-from sweep.report.answer import REFERENCES, CellView, cell_views, threshold_of
-from sweep.report.gain import size_text, speed_up
-from sweep.report.shipping import Answer, Line, answers
-from sweep.report.text import duration
+from sweep.check.status import BASELINE, FAULTS, Status
+from sweep.protocol import AUTO
+from sweep.report.answer import REFERENCES
+from sweep.report.shipping import NO_ANSWER_YET, Answer, Line, answers, unfinished
+from sweep.results.cells import CellResult, cell_results, threshold_of
 from sweep.results.champions import CHAMPIONS_FOLDER, is_pruned
-from sweep.results.records import BASELINE, Results, Status, Trial
+from sweep.results.records import Results, Trial
+from sweep.results.wording.accuracy import accuracy_text
+from sweep.results.wording.gain import size_text, speed_up
+from sweep.results.wording.text import duration
 from sweep.stats import Verdict
 
 
 def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
     """What to ship for each model, or which of the compared files is the fastest."""
-    views = cell_views(results)
+    views = cell_results(results)
     if results.run.kind == "compare":
         return [_comparison(view, view.baseline) for view in views if view.baseline]
-    return answers(views, run_folder, threshold_of(results))
+    found = answers(views, run_folder, threshold_of(results), results.run.resume)
+    crowned = {view.cell.model for view in views if view.champions}
+    early = [view for view in views if view.cell.untried and view.cell.model not in crowned]
+    for model in dict.fromkeys(view.cell.model for view in early):
+        own = [view for view in early if view.cell.model == model]
+        left = unfinished([view.cell for view in own], results.run.resume)
+        found.append(
+            Answer(model, NO_ANSWER_YET, None, (*_undecided(model, own, results).lines, *left))
+        )
+    return found
 
 
 def for_every_model(
     results: Results, run_folder: PurePath, stored: Path | None = None
 ) -> list[Answer]:
     """The conclusions, then why the other models have none. `stored` is where the run lies."""
-    found, views = conclusions(results, run_folder), cell_views(results)
+    found, views = conclusions(results, run_folder), cell_results(results)
     found = [_as_stored(answer, stored) for answer in found] if stored else found
     answered = {answer.model for answer in found}
     others = dict.fromkeys(
         v.cell.model for v in views if not {v.cell.model, v.cell.family} & answered
     )
     return found + [
-        _undecided(model, [view for view in views if view.cell.model == model]) for model in others
+        _undecided(model, [view for view in views if view.cell.model == model], results)
+        for model in others
     ]
 
 
@@ -44,12 +56,13 @@ def _as_stored(answer: Answer, stored: Path) -> Answer:
     return answer
 
 
-def _undecided(model: str, views: Sequence[CellView]) -> Answer:
-    lines = tuple(("Why", f"On {view.cell.target}, {_obstacle(view)}.") for view in views)
+def _undecided(model: str, views: Sequence[CellResult], results: Results) -> Answer:
+    is_auto = results.run.protocol.get("iterations") == AUTO
+    lines = tuple(("Why", f"On {view.cell.target}, {_obstacle(view, is_auto)}.") for view in views)
     return Answer(model, "no recommendation", None, lines)
 
 
-def _obstacle(view: CellView) -> str:
+def _obstacle(view: CellResult, is_auto: bool) -> str:
     statuses = {trial.status for trial in view.trials}
     reasons = {
         "the model as given fails or computes wrong outputs": view.baseline_fault,
@@ -58,14 +71,14 @@ def _obstacle(view: CellView) -> str:
         "the timing was too noisy for any verdict": view.cell.void,
         "placement and outputs were checked on an emulator. Nothing was timed: that takes "
         "the device": Status.ESTIMATED in statuses,
-        "too little of the budget was left to time the baseline. Raise --budget, or use "
-        "--iterations auto": BASELINE in view.cell.left_by_budget,
+        "too little of the budget was left to time the baseline. Raise --budget"
+        + ", or use --iterations auto" * (not is_auto): BASELINE in view.cell.left_by_budget,
         "nothing was timed": Status.TIMED not in statuses,
     }
     return next((text for text, holds in reasons.items() if holds), "no best one was recorded")
 
 
-def _comparison(view: CellView, first: Trial) -> Answer:
+def _comparison(view: CellResult, first: Trial) -> Answer:
     model, target = view.cell.model, view.cell.target
     others = [trial for trial in view.trials if trial.hypothesis not in REFERENCES]
     others.sort(key=lambda trial: (not _wins(trial, view), trial.ratio or 1))
@@ -80,8 +93,11 @@ def _comparison(view: CellView, first: Trial) -> Answer:
     return Answer(model, advice, None, lines)
 
 
-def _wins(trial: Trial, view: CellView) -> bool:
-    misses = trial.accuracy and (trial.accuracy.meets is False or trial.accuracy.ruined)
+def _wins(trial: Trial, view: CellResult) -> bool:
+    accuracy = trial.accuracy
+    misses = (accuracy and accuracy.ruined) or (
+        view.cell.limits and not (accuracy and accuracy.meets)
+    )
     return trial.verdict is Verdict.FASTER and trial.confirmed and not (misses or view.cell.void)
 
 

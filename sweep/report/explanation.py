@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from rich.text import Text
 
+from sweep.errors import printable
 from sweep.explanation.brief import counted, delta, kinds
 from sweep.explanation.records import (
     Change,
@@ -18,7 +19,8 @@ from sweep.explanation.records import (
     Share,
     Time,
 )
-from sweep.report.text import console, duration, printable
+from sweep.report.screen import console
+from sweep.results.wording.text import duration
 
 T = TypeVar("T")
 _LOG_WIDTH = 120

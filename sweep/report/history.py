@@ -5,8 +5,10 @@ from typing import Any
 
 from rich.table import Table
 
-from sweep.report.text import change, console, duration, printable
+from sweep.errors import printable
+from sweep.report.screen import console
 from sweep.results.digest import Overview
+from sweep.results.wording.text import change, duration
 
 
 def warn(problems: Iterable[str]) -> None:

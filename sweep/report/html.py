@@ -11,20 +11,22 @@ from pydantic import BaseModel
 
 from sweep.destinations import require_own
 from sweep.documents import parse, read_json
-from sweep.errors import SweepError
+from sweep.errors import SweepError, printable
 from sweep.files import safe_name, write_atomic
+from sweep.flags.parse import folded
 from sweep.knowledge.promotion import Proposal, proposals
-from sweep.report import accuracy, answer, choices, gain, html_figures
-from sweep.report.answer import CellView
+from sweep.report import answer, choices, html_figures
 from sweep.report.conclusion import for_every_model
 from sweep.report.html_sizes import by_size
 from sweep.report.html_tradeoff import speed_against_accuracy
-from sweep.report.text import change, change_parts, duration, printable
+from sweep.results.cells import CellResult, cell_results
 from sweep.results.digest import digest_of, read_digest
 from sweep.results.history import read_each
 from sweep.results.records import Results
 from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders
 from sweep.results.trends import trends
+from sweep.results.wording import accuracy, gain
+from sweep.results.wording.text import change, change_parts, duration
 from sweep.workspace import Workspace
 
 REPORT_FILE = "report.html"
@@ -66,7 +68,7 @@ def _template() -> jinja2.Template:
         "size": gain.size_text,
         "speed_up": gain.speed_up,
         "gain": gain.gain_text,
-        "folded": gain.folded,
+        "folded": folded,
         "accuracy_text": accuracy.accuracy_text,
         "accuracy_figures": accuracy.main_figures,
         "basis": accuracy.basis,
@@ -80,7 +82,7 @@ def _printable(value: object) -> object:
 
 
 def _content(results: Results, folder: Path, workspace: Workspace | None) -> dict[str, Any]:
-    views = answer.cell_views(results)
+    views = cell_results(results)
     unread: list[str] = []
     comparing = results.run.kind == "compare"
     trades = filter(None, (choices.trade_off(view, comparing) for view in views))
@@ -114,7 +116,7 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
     }
 
 
-def _samples(folder: Path, view: CellView, unread: list[str]) -> dict[str, list[list[float]]]:
+def _samples(folder: Path, view: CellResult, unread: list[str]) -> dict[str, list[list[float]]]:
     file = folder / SAMPLES_FOLDER / f"{safe_name(view.cell.model)}.{view.cell.target}.json"
     if file.parent != folder / SAMPLES_FOLDER or not file.is_file():
         return {}
@@ -126,8 +128,8 @@ def _samples(folder: Path, view: CellView, unread: list[str]) -> dict[str, list[
 
 
 def _trends(
-    results: Results, views: Sequence[CellView], workspace: Workspace, unread: list[str]
-) -> list[tuple[CellView, html_figures.Figure]]:
+    results: Results, views: Sequence[CellResult], workspace: Workspace, unread: list[str]
+) -> list[tuple[CellResult, html_figures.Figure]]:
     earlier = [folder for folder in run_folders(workspace) if folder.name < results.run.id]
     latest = digest_of(results)
     found = trends(read_each(earlier[-TREND_RUNS:], read_digest, unread), latest)

@@ -12,11 +12,13 @@ from itertools import cycle, pairwise
 from statistics import median
 from typing import Any
 
-from sweep.check.status import FAULTS
-from sweep.report.answer import REFERENCES, CellView, outcome, plain_word, trial_name
-from sweep.report.text import change, change_text, printable
-from sweep.results.records import BASELINE, CONTROL, Status, Trial
+from sweep.check.status import BASELINE, CONTROL, FAULTS, Status
+from sweep.errors import printable
+from sweep.report.answer import REFERENCES, outcome, plain_word, trial_name
+from sweep.results.cells import CellResult
+from sweep.results.records import Trial
 from sweep.results.trends import Point
+from sweep.results.wording.text import change, change_text
 from sweep.stats import DIFFERENT, Verdict
 
 Figure = dict[str, Any]
@@ -64,14 +66,14 @@ def _labelled(labels: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def heat_maps(views: Sequence[CellView]) -> list[Figure]:
+def heat_maps(views: Sequence[CellResult]) -> list[Figure]:
     """Models by hypotheses, on one target, in as many maps as it takes to fit the page."""
     names = list(dict.fromkeys(name for view in views for name in _tried(view)))
     starts = range(0, len(names), _COLUMNS)
     return [_heat_map(views, names[start : start + _COLUMNS]) for start in starts]
 
 
-def _heat_map(views: Sequence[CellView], names: Sequence[str]) -> Figure:
+def _heat_map(views: Sequence[CellResult], names: Sequence[str]) -> Figure:
     shown = [(view, own) for view in views if (own := _tried(view)).keys() & names]
     tiles = [[_tile(own.get(name), view) for name in names] for view, own in shown]
     trace = {
@@ -102,17 +104,17 @@ def _heat_map(views: Sequence[CellView], names: Sequence[str]) -> Figure:
     return {"data": [trace], "layout": layout}
 
 
-def _tried(view: CellView) -> dict[str, Trial]:
+def _tried(view: CellResult) -> dict[str, Trial]:
     """A search's numbered trials are not the same from one model to the next."""
     trials = (t for t in view.trials if t.status is not Status.UNAVAILABLE and not t.search)
     return {trial.hypothesis: trial for trial in trials if trial.hypothesis not in REFERENCES}
 
 
-def _footnote(view: CellView) -> str:
+def _footnote(view: CellResult) -> str:
     return f"<br><i>{', '.join(view.marks)}</i>" if view.marks else ""
 
 
-def _tile(trial: Trial | None, view: CellView) -> dict[str, Any]:
+def _tile(trial: Trial | None, view: CellResult) -> dict[str, Any]:
     if trial is None:
         return {"z": None, "text": "", "hovertext": ""}
     tint, text = _tile_face(trial, view)
@@ -121,7 +123,7 @@ def _tile(trial: Trial | None, view: CellView) -> dict[str, Any]:
     return {"z": _TINTS.index(tint), "text": text, "hovertext": said}
 
 
-def _tile_face(trial: Trial, view: CellView) -> tuple[str, str]:
+def _tile_face(trial: Trial, view: CellResult) -> tuple[str, str]:
     word, void = plain_word(trial), view.cell.void
     if view.falls_back(trial):
         return "bad-tint", "<i>▲ falls back<br>estimated</i>"
@@ -138,7 +140,7 @@ def _tile_face(trial: Trial, view: CellView) -> tuple[str, str]:
     return tint, f"<b>{arrow} {change(trial.ratio)}</b><br>{word}{'' if trial.confirmed else '?'}"
 
 
-def intervals(view: CellView) -> Figure | None:
+def intervals(view: CellResult) -> Figure | None:
     """Each trial's ratio and interval, over a band that is the control's: the noise floor."""
     trials = [trial for trial in view.trials if trial.ratio_ci and trial.hypothesis != BASELINE]
     if not trials:
@@ -205,7 +207,7 @@ def titled(text: str) -> dict[str, Any]:
     return {"title": {"text": text}}
 
 
-def latency(view: CellView, samples: Mapping[str, Sequence[Sequence[float]]]) -> Figure | None:
+def latency(view: CellResult, samples: Mapping[str, Sequence[Sequence[float]]]) -> Figure | None:
     """Latency in run order. Trials with no clear verdict wait in the legend."""
     dashes, data = cycle(_DASHES), []
     for trial in view.trials:

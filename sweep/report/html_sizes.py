@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sweep.report.answer import CellView
 from sweep.report.families import size_of, tokens_text
 from sweep.report.html_figures import Figure, label, line, titled
+from sweep.results.cells import CellResult
 
 
-def by_size(views: Sequence[CellView]) -> list[tuple[CellView, Figure]]:
+def by_size(views: Sequence[CellResult]) -> list[tuple[CellResult, Figure]]:
     """For each model and target with real times at several sizes: its first cell, and the plot."""
     families = defaultdict(list)
     for view in views:
@@ -17,7 +17,7 @@ def by_size(views: Sequence[CellView]) -> list[tuple[CellView, Figure]]:
     return [(sizes[0], _figure(sizes)) for sizes in families.values() if len(sizes) > 1]
 
 
-def _figure(sizes: Sequence[CellView]) -> Figure:
+def _figure(sizes: Sequence[CellResult]) -> Figure:
     """Over a scale where one axis varies, and else over the sizes' names, with no line."""
     parts = [size_of(view.cell).rpartition("=") for view in sizes]
     axis = parts[0][0]
@@ -50,5 +50,5 @@ def _figure(sizes: Sequence[CellView]) -> Figure:
     return {"data": data, "layout": layout}
 
 
-def _number(view: CellView) -> int:
+def _number(view: CellResult) -> int:
     return int(size_of(view.cell).rpartition("=")[2])

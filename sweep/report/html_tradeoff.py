@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.objective import Objective
-from sweep.report.accuracy import accuracy_text
 from sweep.report.choices import CellChoices, Choice
-from sweep.report.gain import gain_text, short_flags
 from sweep.report.html_figures import Figure, hover, label, line, titled
+from sweep.results.wording.accuracy import accuracy_text
+from sweep.results.wording.gain import gain_text, short_flags
 
 _AXES = {
     COSINE: "cosine similarity",

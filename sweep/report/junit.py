@@ -4,9 +4,12 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from sweep.report.answer import CellView, cell_views, outcome
-from sweep.report.text import change_text, printable
-from sweep.results.records import Results, Status
+from sweep.check.status import Status
+from sweep.errors import printable
+from sweep.report.answer import outcome
+from sweep.results.cells import CellResult, cell_results
+from sweep.results.records import Results
+from sweep.results.wording.text import change_text
 
 _NOT_RUN = (Status.SKIPPED, Status.NO_OP, Status.UNAVAILABLE, Status.PLANNED)
 _CHECKS = {
@@ -20,13 +23,13 @@ _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 def junit(results: Results) -> str:
     root = Element("testsuites", name=_text(f"sweep {results.run.id}"))
-    root.extend([_suite(view) for view in cell_views(results)])
+    root.extend([_suite(view) for view in cell_results(results)])
     _count(root, results.run.wall_s)
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _suite(view: CellView) -> Element:
+def _suite(view: CellResult) -> Element:
     suite = Element("testsuite", name=_text(view.title))
     _case(suite, view, "swept", "failure" if view.cell.error else None, view.cell.error or "")
     seen: Counter[str] = Counter()
@@ -50,7 +53,7 @@ def _suite(view: CellView) -> Element:
     return suite
 
 
-def _case(suite: Element, view: CellView, name: str, result: str | None, message: str) -> None:
+def _case(suite: Element, view: CellResult, name: str, result: str | None, message: str) -> None:
     classname = _text(f"{view.cell.target}.{view.cell.model}")
     case = SubElement(suite, "testcase", classname=classname, name=_text(name))
     if result:

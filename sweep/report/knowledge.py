@@ -6,12 +6,14 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
+from sweep.errors import printable
 from sweep.knowledge.matching import standing_text
 from sweep.knowledge.merging import Merged
 from sweep.knowledge.promotion import Proposal
 from sweep.knowledge.records import Binding, Evidence, Finding, Note
 from sweep.knowledge.why import Why
-from sweep.report.text import change_text, console, printable
+from sweep.report.screen import console
+from sweep.results.wording.text import change_text
 
 
 def say(text: str, indent: int = 0, style: str | None = None) -> None:

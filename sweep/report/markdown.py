@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from sweep.errors import printable
 from sweep.report.answer import (
-    CellView,
     Concern,
     bound,
-    cell_views,
     concerns,
     headline,
     outcome,
@@ -20,8 +19,9 @@ from sweep.report.answer import (
 )
 from sweep.report.conclusion import for_every_model
 from sweep.report.shipping import Answer
-from sweep.report.text import change_text, duration, printable
+from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Results
+from sweep.results.wording.text import change_text, duration
 
 _MAX_ITEMS = 15
 _MAX_LISTED, _MAX_ANSWERS = 3, 20
@@ -58,7 +58,7 @@ def trial_rows(rows: Iterable[Mapping[str, Any]]) -> str:
 
 def summary(results: Results, stored: Path | None = None) -> str:
     """Short enough for the morning; `report.html` has the rest."""
-    views, run = cell_views(results), results.run
+    views, run = cell_results(results), results.run
     urgent = concerns(views)
     state = "needs attention" if any(concern.severe for concern in urgent) else "no alarms"
     learned = [f"{news.finding} ({news.status}): {news.summary}" for news in results.learned]
@@ -102,12 +102,12 @@ def _section(title: str, items: Sequence[str]) -> list[str]:
     return ["", f"## {title}", "", *bullets] if items else []
 
 
-def _item(view: CellView, *parts: str) -> str:
+def _item(view: CellResult, *parts: str) -> str:
     marks = f" ({', '.join(view.marks)})" if view.marks else ""
     return f"**{escape(view.title)}**{marks}: {escape(', '.join(filter(None, parts)))}"
 
 
-def _harms(views: list[CellView]) -> list[str]:
+def _harms(views: list[CellResult]) -> list[str]:
     return [
         _item(
             view,

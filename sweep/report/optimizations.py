@@ -7,10 +7,11 @@ from itertools import groupby
 from rich.text import Text
 
 from sweep.analysis.optimization import Names, Optimization, Optimized
+from sweep.errors import printable
 from sweep.flags.listing import ListedFlag, Listing
 from sweep.flags.optimizers import FOLD
-from sweep.report.accuracy import accuracy_text, taken_for
-from sweep.report.text import console, printable
+from sweep.report.screen import console
+from sweep.results.wording.accuracy import accuracy_text, taken_for
 
 _SAMPLE = 2
 _KINDS = ("removed", "added", "modified")

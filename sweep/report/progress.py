@@ -6,34 +6,16 @@ from typing import Any, Self, TextIO
 
 from tqdm import tqdm
 
+from sweep.errors import printable
 from sweep.report.streams import forgiving
-from sweep.report.text import printable
 from sweep.results.records import Cell
+from sweep.study.task import Progress
 from sweep.targets.device import State
 
 _BAR = "{percentage:3.0f}%|{bar:16}| {elapsed}, {remaining} left  {desc}"
 _LOG_INTERVAL_S = 30.0
 _FULLEST = 0.99
 """Confirming sessions can follow even the last cell, so the bar goes away before it is full."""
-
-
-class Progress:
-    """Hears how a run is going, and ignores it. Those below show it."""
-
-    def start(self, cells: int) -> None:
-        """The number of cells that will take time."""
-
-    def stage(self, label: str) -> None:
-        """What is being done now."""
-
-    def advance(self, share: float) -> None:
-        """How much of the current cell is done, from 0 to 1."""
-
-    def finish(self, cell: Cell) -> None:
-        """A cell is recorded."""
-
-    def say(self, message: str) -> None:
-        """Something that should not wait for the end."""
 
 
 class Bar(Progress):

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sweep.report.text import printable
+from sweep.errors import printable
 
 _WIDEST = 100
 _OF_WORDS = ("Verdict", "Status", "Flags", "Target")
@@ -38,3 +38,8 @@ def span(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup; style with `rich.text.Text`."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

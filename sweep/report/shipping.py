@@ -1,7 +1,6 @@
-"""The answer for each model: which folder to ship and what that gains, or why to keep it."""
+"""The answer for each model in words: what to ship and what that gains, or why to keep it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath, PurePosixPath
@@ -10,21 +9,31 @@ from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
 from sweep.check.accuracy.record import Accuracy
 from sweep.flags.parse import changes_graph
 from sweep.objective import Objective
-from sweep.report.accuracy import accuracy_text, brief_accuracy
-from sweep.report.answer import REFERENCES, CellView
-from sweep.report.families import Won, elsewhere, everywhere, for_all_sizes, size_of, tokens_text
-from sweep.report.gain import amount, gain_text, processor_price, short_flags, size_text, speed_up
-from sweep.report.text import change, duration
-from sweep.results.records import Champion, Ending, Trial
-from sweep.stats import Verdict
+from sweep.report.answer import REFERENCES
+from sweep.report.families import elsewhere, everywhere, size_of, tokens_text
+from sweep.results.cells import CellResult
+from sweep.results.records import Cell, Champion, Ending, Trial
+from sweep.results.wording.accuracy import accuracy_text, brief_accuracy
+from sweep.results.wording.gain import (
+    gain_text,
+    processor_price,
+    short_flags,
+    size_text,
+    speed_up,
+)
+from sweep.results.wording.text import change, duration
+from sweep.stats import DIFFERENT, Verdict
+from sweep.study.across import Pick, Won, picks
 
 Line = tuple[str, str]
 _WORTH_MENTIONING = 0.9
 _ROUNDING = 1e-4
-_UNFINISHED = {
-    Ending.OUT_OF_TIME: "The budget ended before the search did. Add --resume to go on.",
-    Ending.INTERRUPTED: "The search was interrupted. Add --resume to go on.",
-    Ending.DEVICE_FAILED: "The device stopped working. Check `sweep doctor`, then add --resume.",
+_MOST_UNTRIED_NAMED = 6
+NO_ANSWER_YET, GO_ON = "no answer yet", "Go on"
+_ENDINGS = {
+    Ending.INTERRUPTED: "The search was interrupted",
+    Ending.DEVICE_FAILED: "The device stopped working, so check `sweep doctor`",
+    Ending.ERROR: "An error ended the search",
 }
 
 
@@ -37,90 +46,70 @@ class Answer:
     lines: tuple[Line, ...]
 
 
-def answers(views: Sequence[CellView], run_folder: PurePath, threshold: float) -> list[Answer]:
-    """For each model that has a champion; for each of its sizes, unless one folder serves all."""
-    families: dict[str, dict[str, list[Won]]] = defaultdict(lambda: defaultdict(list))
-    for view in views:
-        sizes = families[view.cell.family or view.cell.model]
-        sizes[view.cell.model] += [(view, best) for best in view.recommended]
-    return [
-        answer
-        for sizes in families.values()
-        for answer in _of_family(
-            [sorted(found, key=lambda pair: _rank(*pair)) for found in sizes.values()],
-            run_folder,
-            threshold,
-        )
-    ]
+def answers(
+    views: Sequence[CellResult], run_folder: PurePath, threshold: float, resume: str | None = None
+) -> list[Answer]:
+    """`resume` is the command that goes on with the run."""
+    return [_worded(pick, run_folder, threshold, resume) for pick in picks(views, threshold)]
 
 
-def _of_family(sizes: list[list[Won]], run_folder: PurePath, threshold: float) -> Iterator[Answer]:
-    """Each size has its targets, the best first."""
-    ranked = [found for found in sizes if found]
-    leaders = [found[0] for found in ranked]
-    one_target = len({best.target for _, best in leaders}) == 1
-    whole = len(ranked) == len(sizes) > 1 and one_target
-    whole = whole and not any(_misses(best) for _, best in leaders)
-    if whole and (common := for_all_sizes(leaders, threshold)):
-        answer = _answer(ranked[leaders.index(common)], run_folder)
-        yield _at_every_size(answer, common, leaders)
-        return
-    for found in ranked:
-        answer, target = _answer(found, run_folder), found[0][1].target
-        family = [won for each in ranked for won in each if won[1].target == target]
-        lines = (("Sizes", text) for text in elsewhere(found[0], family, threshold))
-        yield replace(answer, lines=(*answer.lines, *lines))
+def _worded(pick: Pick, run_folder: PurePath, threshold: float, resume: str | None) -> Answer:
+    answer, (view, _) = _answer(pick.targets, run_folder), pick.targets[0]
+    cells = [each.cell for each, _ in pick.targets]
+    if pick.for_every_size:
+        cells += [shown.there[0].cell for shown in pick.other_sizes]
+        first = "Figures", f"at {size_of(view.cell)}, unless another size is named."
+        lines = first, *answer.lines, *(("Sizes", text) for text in everywhere(pick))
+        advice = f"{answer.advice}, for every size"
+        answer = Answer(view.cell.family or answer.model, advice, answer.folder, lines)
+    else:
+        lines = *answer.lines, *(("Sizes", text) for text in elsewhere(pick, threshold))
+        answer = replace(answer, lines=lines)
+    if not (left := list(unfinished(cells, resume))):
+        return answer
+    has_gain = answer.folder and pick.targets[0][1].flags and pick.targets[0][1].recommended
+    advice = f"{answer.advice}, the best so far" if has_gain else NO_ANSWER_YET
+    return replace(answer, advice=advice, lines=(*answer.lines, *left))
 
 
-def _at_every_size(answer: Answer, common: Won, family: Sequence[Won]) -> Answer:
-    view, best = common
-    endings = (each.cell.search for each, _ in family)
-    lines = [
-        ("Figures", f"at {size_of(view.cell)}, unless another size is named."),
-        *answer.lines,
-        *(("Sizes", text) for text in everywhere(common, family)),
-        *(("Note", _UNFINISHED[ending]) for ending in endings if ending in _UNFINISHED),
-    ]
-    advice = f"{answer.advice}, for every size"
-    return Answer(view.cell.family or best.model, advice, answer.folder, (*dict.fromkeys(lines),))
-
-
-def _misses(best: Champion) -> bool:
-    return best.accuracy is not None and best.accuracy.meets is False
-
-
-def _rank(view: CellView, best: Champion) -> tuple[bool, bool, float]:
-    objective, baseline = view.cell.objective, view.baseline
-    usual = amount(baseline, objective) if baseline else None
-    own = best.median_ms if objective is Objective.LATENCY else usual and usual * (best.ratio or 1)
-    return _misses(best), best.emulated, own or math.inf
+def unfinished(cells: Sequence[Cell], resume: str | None) -> Iterator[Line]:
+    """Nothing, unless one of these cells ended early."""
+    early = [cell for cell in cells if cell.untried or cell.search not in (None, Ending.FINISHED)]
+    for cell in early:
+        why = _ENDINGS.get(cell.search, "The budget ended") if cell.search else "The budget ended"
+        where = f" for {cell.model} on {cell.target}" * (len(cells) > 1)
+        more = len(cell.untried) - _MOST_UNTRIED_NAMED
+        left = "; ".join(cell.untried[:_MOST_UNTRIED_NAMED]) + f"; and {more} more" * (more > 0)
+        yield "Untried", f"{why}{where}." + f" Left: {left}." * bool(left)
+    if early:
+        yield GO_ON, resume or "Ask again, with resume."
 
 
 def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
     (view, best), others = found[0], found[1:]
-    endings = dict.fromkeys(each.cell.search for each, _ in found)
     rate = None if best.emulated else tokens_text(view.cell, best.median_ms)
     rest = [
         *([("Rate", f"{rate}.")] if rate else []),
-        *(("Limit", text) for text in _missed(best)),
+        *(("Limit", text) for text in _missed(view, best)),
         *(("More", text) for text in _looser(view, best)),
-        *(("Also", _other_target(other)) for _, other in others),
-        *(("Note", _UNFINISHED[ending]) for ending in endings if ending in _UNFINISHED),
+        *(("Also", _other_target(other, best, view.cell.objective)) for _, other in others),
     ]
     is_new = best.flags or best.emulated or any(map(changes_graph, view.cell.baseline_flags))
     if not (is_new and best.path and view.baseline):
         advice = f"keep what you have, on {best.target}"
+        advice = advice if best.recommended else f"nothing is accurate enough on {best.target}"
         return Answer(best.model, advice, None, (("Speed", _no_gain(view, best)), *rest))
     folder = run_folder.joinpath(*PurePosixPath(best.path).parts[:2])
     advice = f"try this folder on a real {best.target}" if best.emulated else "ship this folder"
     if view.cell.seeded_weights and not best.emulated:
         advice = "use the flags of this folder"
-    if _misses(best):
-        advice = "nothing is shown to meet the limit; this folder is the best that is left"
+    if not best.recommended:
+        short = "meet the limit" if view.cell.limits else "keep the model's answers"
+        advice = f"nothing is shown to {short}; this folder is the best that is left"
     return Answer(best.model, advice, str(folder), (*_gains(view, best, view.baseline), *rest))
 
 
-def _no_gain(view: CellView, best: Champion) -> str:
+def _no_gain(view: CellResult, best: Champion) -> str:
     within = "within the limit" if view.cell.limits else "with the same outputs"
     median = f"{duration(best.median_ms)}. " if best.median_ms else ""
     if all(trial.hypothesis in REFERENCES for trial in view.trials):
@@ -130,7 +119,7 @@ def _no_gain(view: CellView, best: Champion) -> str:
     return f"{median}Nothing that was tried is confirmed to {better} {within}."
 
 
-def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
+def _gains(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
     trial = next((t for t in view.trials if t.hypothesis == best.hypothesis), None)
     if fault := view.baseline_fault:
         yield "Why", f"The model as given does not work here. {fault.reason}"
@@ -159,7 +148,7 @@ def _gains(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
     yield "Flags", short_flags((*view.cell.baseline_flags, *best.flags)) or "none"
 
 
-def _speed(view: CellView, best: Champion, baseline: Trial) -> Iterator[Line]:
+def _speed(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
     emulated = " (EMULATED: not a device's time)" * best.emulated
     ours = f"{duration(best.median_ms or 0)} on {best.target}{emulated}"
     if not (best.ratio and best.ratio_ci and best.median_ms):
@@ -189,14 +178,15 @@ def _preflight(best: Champion, trial: Trial | None) -> str:
     return f"not measured, since {best.target} is emulated here. {'; '.join(facts)}."
 
 
-def _missed(best: Champion) -> Iterator[str]:
-    if best.accuracy and best.accuracy.meets is False:
-        yield f"It is not shown to be met. {best.accuracy.reason}"
+def _missed(view: CellResult, best: Champion) -> Iterator[str]:
+    if view.cell.limits and best.accuracy and not best.accuracy.meets:
+        yield f"It is not shown to be met. {best.accuracy.reason or ''}".strip()
 
 
-def _looser(view: CellView, best: Champion) -> Iterator[str]:
+def _looser(view: CellResult, best: Champion) -> Iterator[str]:
     """What a limit, or a looser one, would buy."""
     seen = (t for t in view.trials if t.hypothesis in view.cell.frontier or _is_sure_gain(t))
+    seen = (trial for trial in seen if trial.hypothesis != best.hypothesis)
     faster = [
         (trial.ratio, trial.accuracy)
         for trial in seen
@@ -213,12 +203,15 @@ def _looser(view: CellView, best: Champion) -> Iterator[str]:
         how = f"Add --accuracy {_limit(accuracy)}"
     elif _is_beyond(accuracy, view.cell.limits):
         how = "That takes a looser limit"
-    elif view.cell.search in _UNFINISHED:
+    elif view.cell.seeded_weights or not view.cell.inputs:
+        how, real = "That takes trained weights and --samples, to show that it meets the limit", ""
+    elif view.cell.untried:
         how, real = "It is not confirmed yet", ""
     else:
         how = "The samples do not show that it meets the limit: give more"
     gain = gain_text(ratio, view.cell.objective)
-    yield f"Perhaps {gain} at {brief_accuracy(accuracy)}. {how}{real}."
+    is_sure = any(each.ratio_ci and each.accuracy == accuracy for each in view.champions)
+    yield f"{'' if is_sure else 'Perhaps '}{gain} at {brief_accuracy(accuracy)}. {how}{real}."
 
 
 def _is_beyond(accuracy: Accuracy, limits: Sequence[str]) -> bool:
@@ -242,8 +235,17 @@ def _limit(accuracy: Accuracy) -> str:
     return f"{ERROR}={2 * (accuracy.error or 0):.1g}"
 
 
-def _other_target(best: Champion) -> str:
-    if best.median_ms is None or best.emulated:
-        return f"{best.target} is emulated here, so its speed is not known."
-    misses = ", but misses the limit" * _misses(best)
-    return f"{best.target} takes {duration(best.median_ms)}{misses}, timed apart from this one."
+def _other_target(other: Champion, best: Champion, objective: Objective) -> str:
+    if other.median_ms is None or other.emulated:
+        return f"{other.target} is emulated here, so its speed is not known."
+    if not (other.in_turns and best.in_turns):
+        misses = ", but is not accurate enough" * (not other.recommended)
+        return (
+            f"{other.target} takes {duration(other.median_ms)}{misses}, timed apart from this one."
+        )
+    judged = (other if other.in_turns.verdict else best).in_turns
+    if judged and judged.verdict not in DIFFERENT:
+        return f"Timed in turns with this one, {other.target} is not shown to differ."
+    gain = gain_text(best.in_turns.ratio / other.in_turns.ratio, objective)
+    than = "as" if objective is Objective.LATENCY else "than"
+    return f"Timed in turns, this one is {gain} {than} the best on {other.target}."

@@ -8,27 +8,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sweep.check.status import FAULTS
+from sweep.check.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
+from sweep.errors import printable
 from sweep.objective import Objective
 from sweep.report import tradeoffs
-from sweep.report.accuracy import accuracy_text, taken_for
-from sweep.report.answer import CellView, bound, cell_views
+from sweep.report.answer import bound
 from sweep.report.conclusion import conclusions
 from sweep.report.families import tokens_text
-from sweep.report.gain import processor_price, short_flags
-from sweep.report.screen import new_table, say, span
-from sweep.report.shipping import Answer
-from sweep.report.text import change, change_parts, console, duration, printable
-from sweep.results.records import (
-    BASELINE,
-    CONTROL,
-    SAFE_BASELINE,
-    Cell,
-    Champion,
-    Results,
-    Status,
-    Trial,
-)
+from sweep.report.screen import console, new_table, say, span
+from sweep.report.shipping import GO_ON, Answer
+from sweep.results.cells import CellResult, cell_results
+from sweep.results.records import Cell, Champion, Results, Trial
+from sweep.results.wording.accuracy import accuracy_text, taken_for
+from sweep.results.wording.gain import processor_price, short_flags
+from sweep.results.wording.text import change, change_parts, duration
 from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
@@ -48,7 +41,7 @@ _STYLES = {
 
 def print_results(results: Results, folder: PurePath | None = None) -> None:
     """With the run's `folder`, it ends with what to ship."""
-    out, views = console(), [view for view in cell_views(results) if view.trials]
+    out, views = console(), [view for view in cell_results(results) if view.trials]
     absent = []
     for view in views:
         cell, first = view.cell, view.trials[0]
@@ -65,7 +58,7 @@ def print_results(results: Results, folder: PurePath | None = None) -> None:
             _print_answer(out, answer)
 
 
-def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
+def _print_cell(out: Console, view: CellResult, comparing: bool) -> None:
     cell, trials = view.cell, view.trials
     out.print()
     out.print(Text.assemble((printable(view.title), "bold"), _labels(cell, trials)))
@@ -78,6 +71,7 @@ def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
             out, (*tradeoffs.frontier_legend(view), *_setbacks(trials), *cell.notes, *shared), "dim"
         )
         return
+    trials = tuple(trial for trial in trials if not trial.search) or trials
     out.print(_table(trials))
     say(out, _rates(cell, trials))
     if comparing:
@@ -88,7 +82,7 @@ def _print_cell(out: Console, view: CellView, comparing: bool) -> None:
     for trial in [trial for trial in trials if trial.explain][:_MOST_COMMANDS]:
         command = printable(f" More on {trial.hypothesis}: {trial.explain}")
         out.print(Text(command, "dim"), soft_wrap=True)
-    say(out, map(_champion, view.champions), "bold")
+    say(out, (_champion(view, each) for each in view.champions), "bold")
 
 
 def _print_answer(out: Console, answer: Answer) -> None:
@@ -96,8 +90,11 @@ def _print_answer(out: Console, answer: Answer) -> None:
     out.print(Text(printable(f"{answer.model}: {answer.advice}"), "bold"))
     if answer.folder:  # On a line of its own, unbroken, to be copied.
         out.print(Text(printable(f" {answer.folder}"), "bold green"), soft_wrap=True)
-    lines = (f"{label:{_LABEL_WIDTH}}{text}" for label, text in answer.lines)
-    say(out, lines, indent=_LABEL_WIDTH + 1)
+    for label, text in answer.lines:
+        if label == GO_ON:  # Unbroken too.
+            out.print(printable(f" {label:{_LABEL_WIDTH}}{text}"), soft_wrap=True)
+        else:
+            say(out, [f"{label:{_LABEL_WIDTH}}{text}"], indent=_LABEL_WIDTH + 1)
 
 
 def _rates(cell: Cell, trials: Sequence[Trial]) -> Iterator[str]:
@@ -212,8 +209,9 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
             accuracy_text(trial.accuracy) if trial.accuracy else f"a relative error of {loss:.2g}"
         )
         yield f"Its precision {'leaves' if trial.accuracy else 'costs'} {cost}."
-    if trial.accuracy and trial.accuracy.reason and trial is not baseline:
-        yield trial.accuracy.reason
+    usual_reason = baseline.accuracy.reason if baseline.accuracy else None
+    if trial.accuracy and trial.accuracy.reason not in (None, usual_reason):
+        yield trial.accuracy.reason or ""
     if trial.verdict and trial.flags and (price := processor_price(trial, baseline)):
         yield price
     if trial.missed_deadlines is not None:
@@ -224,25 +222,25 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield f"{change(trial.ratio_to_opset)} against its opset alone."
 
 
-def _champion(champion: Champion) -> str:
+def _champion(view: CellResult, champion: Champion) -> str:
     if not champion.flags:
         return "Best: the baseline."
     ratio, ends = champion.ratio, champion.ratio_ci
     gain = f", {change(ratio)} ({_interval(ends)})" if ratio and ends else ""
-    if champion.exact:
+    if champion.exact or champion is view.champions[0]:
         return f"Best: {' '.join(champion.flags)}{gain}."
     loss = champion.precision_loss
     cost = "outputs not checked" if loss is None else f"relative error {loss:.2g}"
     return f"Best if inexact ({cost}): {' '.join(champion.flags)}{gain}."
 
 
-def _print_overview(out: Console, views: Sequence[CellView]) -> None:
+def _print_overview(out: Console, views: Sequence[CellResult]) -> None:
     """Each model's targets side by side: the baseline's figures, and the champion's change."""
     table = new_table("Model", "Target", "Median", "p90", "p99", "CPU", "Create", "MB", "Best")
     for view in views:
         lead = next((trial for trial in view.trials if trial.status is Status.TIMED), None)
         if lead and lead.p90_ms is not None and not lead.emulated:
-            best = next((c.ratio for c in view.champions if c.exact and c.ratio_ci), None)
+            best = next((c.ratio for c in view.champions[:1] if c.ratio_ci), None)
             times = lead.median_ms, lead.p90_ms, lead.p99_ms, lead.cpu_ms, lead.create_ms
             table.add_row(
                 *map(printable, (lead.model, lead.target)),

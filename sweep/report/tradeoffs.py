@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
-from sweep.check.status import FAULTS
+from sweep.check.status import CONTROL, FAULTS, Status
+from sweep.errors import printable
 from sweep.objective import Objective
-from sweep.report.accuracy import accuracy_columns, basis
-from sweep.report.answer import CellView
-from sweep.report.gain import short_flags, size_text, speed_up
 from sweep.report.screen import new_table, span
-from sweep.report.text import change, printable
-from sweep.results.records import CONTROL, Status, Trial
+from sweep.results.cells import CellResult
+from sweep.results.records import Trial
+from sweep.results.wording.accuracy import accuracy_columns, basis
+from sweep.results.wording.gain import short_flags, size_text, speed_up
+from sweep.results.wording.text import change
 
 _OUTCOMES = {
     Status.NO_OP: "changed nothing",
@@ -22,7 +23,7 @@ _OUTCOMES = {
 }
 
 
-def frontier_table(view: CellView) -> Table:
+def frontier_table(view: CellResult) -> Table:
     trials, timed = view.frontier, any(trial.median_ms for trial in view.frontier)
     metrics = _metrics(trials)
     gain = "Speed" if view.cell.objective is Objective.LATENCY else "Gain"
@@ -42,7 +43,7 @@ def frontier_table(view: CellView) -> Table:
     return table
 
 
-def frontier_legend(view: CellView) -> Iterator[str]:
+def frontier_legend(view: CellResult) -> Iterator[str]:
     trials = [trial for trial in view.trials[1:] if trial.hypothesis != CONTROL]
     outcomes = Counter(_OUTCOMES[trial.status] for trial in trials if trial.status in _OUTCOMES)
     which = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
@@ -56,15 +57,15 @@ def frontier_legend(view: CellView) -> Iterator[str]:
         yield "~ marks figures from the search, which are not confirmed."
 
 
-def _is_rough(view: CellView, trial: Trial) -> bool:
+def _is_rough(view: CellResult, trial: Trial) -> bool:
     return trial is not view.baseline and not (trial.search and trial.search.upheld)
 
 
-def _speed(view: CellView, trial: Trial) -> str:
+def _speed(view: CellResult, trial: Trial) -> str:
     return "~" * _is_rough(view, trial) + speed_up(trial.ratio or 1)
 
 
-def _placed(view: CellView, trial: Trial) -> tuple[str, str]:
+def _placed(view: CellResult, trial: Trial) -> tuple[str, str]:
     on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
     cycles = change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else ""
     return "~" * _is_rough(view, trial) + str(on_cpu), cycles

@@ -7,11 +7,11 @@ from typing import Literal, NotRequired
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
-from sweep.check.status import FAULTS
+from sweep.check.status import FAULTS, Status
 from sweep.documents import STORED
 from sweep.files import read_text
 from sweep.results.history import read_each
-from sweep.results.records import Alarm, Interval, Results, Run, Status
+from sweep.results.records import Alarm, Interval, Results, Run
 from sweep.results.store import PENDING_FOLDER, RESULTS_FILE, read_results, run_folders
 from sweep.stats import Verdict
 from sweep.targets.device import State

@@ -5,18 +5,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from sweep.check.accuracy.record import Accuracy
-from sweep.check.origin import Origin
 from sweep.check.placement import Placement
-from sweep.check.status import Status as Status
+from sweep.check.status import Origin, Status
 from sweep.documents import Record, Word
 from sweep.errors import spelling
 from sweep.explanation.records import Placing, Time
 from sweep.objective import Objective
 from sweep.stats import Verdict
 from sweep.targets.device import Device
-from sweep.timing.names import BASELINE as BASELINE
-from sweep.timing.names import CONTROL as CONTROL
-from sweep.timing.names import SAFE_BASELINE as SAFE_BASELINE
 
 FORMAT = 1
 VOID = "Void: the control read as different."
@@ -27,7 +23,7 @@ Interval = tuple[float, float]
 
 
 class Searched(Record):
-    """What `tune` knows of a trial beyond its figures."""
+    """What is known, beyond its figures, of a trial that a strategy came up with."""
 
     ratio: float | None = None
     """Latency over the baseline's, chained through short races. It ranks, and proves nothing."""
@@ -101,8 +97,15 @@ class Trial(Record):
     versions: dict[str, str] | None = None
     """Set where the trial ran in another runtime than its cell."""
     search: Searched | None = None
+    surplus_flags: bool = False
+    """One of its flags is not shown to add to its gain, so that gain becomes no finding."""
     notes: tuple[str, ...] = ()
     log_tail: str | None = None
+
+    def falls_back_more(self, other: "Trial | None") -> bool:
+        """Whether some operator falls back to the CPU more often than in the other."""
+        theirs = other.placement if other else None
+        return bool(self.placement and theirs and self.placement.falls_back_more(theirs))
 
 
 class Ending(Word):
@@ -112,6 +115,8 @@ class Ending(Word):
     OUT_OF_TIME = "out_of_time"
     INTERRUPTED = "interrupted"
     DEVICE_FAILED = "device_failed"
+    ERROR = "error"
+    """The cell's `error` says which, such as one in the user's metric."""
 
 
 class Cell(Record):
@@ -149,6 +154,10 @@ class Cell(Record):
     placement: Placing | None = None
     """The baseline's partitions along the graph, and their causes, where nodes fall back."""
     left_by_budget: tuple[str, ...] = ()
+    untried: tuple[str, ...] = ()
+    """What was left when the cell ended early, in words. `--resume` goes on with it."""
+    waited: bool = False
+    """The night's budget ended before this cell's turn, so it has its baseline at most."""
     objective: Objective = Objective.LATENCY
     """What its ratios and verdicts are of. `faster` means less of it."""
     pace_ms: float | None = None
@@ -166,13 +175,23 @@ class Cell(Record):
     """In a dry run: about how long the cell would take."""
 
 
+class InTurns(Record):
+    """A champion against the model's champion on another target, timed in turns with it."""
+
+    target: TargetName
+    ratio: float = 1.0
+    ratio_ci: Interval | None = None
+    verdict: Verdict | None = None
+    """Null for the champion that the others were compared with."""
+
+
 class Champion(Record):
     """A cell's best configuration. No flags means that the baseline is the best."""
 
     model: str
     target: TargetName
     hypothesis: str | None = None
-    """The name of its trial, or of the combination that `run` made of its winners."""
+    """The name of its trial."""
     flags: tuple[str, ...] = ()
     ratio: float | None = 1.0
     """From sessions that took no part in choosing it. Null in a preflight, which times nothing."""
@@ -180,7 +199,7 @@ class Champion(Record):
     median_ms: float | None = None
     path: str | None = None
     exact: bool = True
-    """False where it trades accuracy for speed, or where no output could be checked."""
+    """It is known to compute what the model as given does, to rounding."""
     precision_loss: float | None = None
     accuracy: Accuracy | None = None
     size_mb: float | None = None
@@ -188,6 +207,7 @@ class Champion(Record):
     """The model's dynamic axes were fixed at the cell's `dims`, so it takes no other size."""
     recommended: bool = False
     """The one of its cell to ship: the fastest that meets every limit, else the best exact one."""
+    in_turns: InTurns | None = None
     emulated: bool = False
 
 
@@ -232,6 +252,8 @@ class Run(Record):
     catalog: str | None = None
     request: str | None = None
     """A hash of what was asked, so that `--resume` can refuse a changed catalog."""
+    resume: str | None = None
+    """The command that goes on with it, if a command began it."""
     shard: str | None = None
     sweep_version: str | None = None
     host: dict[str, Any] = Field(default_factory=dict)

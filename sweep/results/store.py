@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sweep.documents import STORED, parse, read_versioned, write_json
 from sweep.errors import SweepError
-from sweep.files import remove_files
+from sweep.files import remove_files, safe_name
 from sweep.results.records import FORMAT, Results
 from sweep.results.upgrade import upgraded
 from sweep.workspace import Workspace
@@ -15,6 +15,7 @@ from sweep.workspace import Workspace
 RESULTS_FILE = "results.json"
 SAMPLES_FOLDER = "samples"
 LOGS_FOLDER = "logs"
+_JOURNALS_FOLDER = "journals"
 PENDING_FOLDER = "pending"
 _PENDING_FILES = f"{PENDING_FOLDER}/{'[0-9]' * 6}.json"
 
@@ -28,6 +29,11 @@ def new_run_id() -> str:
 def run_folders(workspace: Workspace) -> list[Path]:
     """The workspace's runs, oldest first."""
     return sorted(file.parent for file in workspace.results.glob(f"*/{RESULTS_FILE}"))
+
+
+def journal_of(folder: Path, model: str, target: str) -> Path:
+    """In a run's folder, for as long as the cell can be resumed."""
+    return folder / _JOURNALS_FOLDER / f"{safe_name(model)}.{target}.jsonl"
 
 
 def read_results(path: Path) -> Results:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from sweep.check.status import BASELINE, SAFE_BASELINE
 from sweep.results.digest import CellDigest, Digest
-from sweep.results.records import BASELINE, SAFE_BASELINE
 from sweep.results.upgrade import current_name
 
 Key = tuple[str, str]

@@ -1,32 +1,14 @@
 """The public functions that sweep, tune and compare."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TypeVar
 
-from sweep.catalog import RESERVED, ModelEntry
-from sweep.cell.prepare import prepare_model
-from sweep.cell.task import CellTask, Options, Rival
-from sweep.errors import SweepError, choose
-from sweep.flags.parse import parse_flags
 from sweep.models.dims import Dims
 from sweep.models.samples import SamplesArgument
-from sweep.models.sources import expand, unique_names
-from sweep.objective import Objective
-from sweep.protocol import Protocol
-from sweep.report.progress import Progress
 from sweep.results.records import Results
-from sweep.runner.loop import TUNE, Order, execute
-from sweep.runner.request import Request, make_order, override, parse_pace, with_inputs
-from sweep.targets import CPU, get_target
-from sweep.workspace import PathLike, Workspace
-
-T = TypeVar("T", bound=PathLike)
-
-
-def _many(values: T | Sequence[T]) -> Sequence[T]:
-    """One name stands for a list of one, not for its letters."""
-    return values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+from sweep.runner.loop import execute
+from sweep.runner.request import COMPARE, TUNE, Request, make_order
+from sweep.study.task import Progress
+from sweep.workspace import PathLike
 
 
 def run(
@@ -66,39 +48,7 @@ def run(
 
     A model that cannot be swept has an `error` in its cell. Bad arguments raise SweepError.
     """
-    if scheduler and ep_library:
-        raise SweepError("--ep-library names a file here. On Dask, add a runtime on each worker.")
-    request = Request(
-        catalog,
-        _many(models),
-        _many(targets),
-        _many(hypotheses),
-        _many(flags),
-        _many(baseline),
-        {
-            "sessions": sessions,
-            "iterations": iterations,
-            "warmup": warmup,
-            "threshold": threshold,
-            "timeout_s": timeout_s,
-            "objective": objective and choose("objective", objective, Objective),
-            "pace_ms": parse_pace(pace),
-        },
-        dims or {},
-        inputs,
-        _many(op_libraries),
-        force,
-        Options(Protocol(), dry_run, require_device, time_emulated, _library(ep_library)),
-        budget,
-        resume,
-        shard,
-        scheduler,
-        samples,
-        accuracy,
-        preprocessor,
-    )
-    place = Workspace.at(workspace)
-    return execute(make_order("run", request, place), place, _progress or Progress())
+    return execute(make_order(Request.of("run", locals())), _progress or Progress())
 
 
 def tune(
@@ -129,32 +79,7 @@ def tune(
 
     Ctrl-C ends the search, and the results so far are returned with `run.complete` false.
     """
-    if catalog is None and not _many(models):
-        raise SweepError("No model is given. Name an ONNX file, hf:REPO or zoo:NAME, or a catalog.")
-    request = Request(
-        catalog,
-        _many(models),
-        _many(targets),
-        _many(hypotheses),
-        baseline=_many(baseline),
-        protocol={
-            "iterations": iterations,
-            "objective": objective and choose("objective", objective, Objective),
-            "pace_ms": parse_pace(pace),
-        },
-        dims=dims or {},
-        inputs=inputs,
-        op_libraries=_many(op_libraries),
-        force=force,
-        options=Options(require_device=require_device, time_emulated=time_emulated),
-        budget=budget,
-        resume=resume,
-        samples=samples,
-        accuracy=accuracy,
-        preprocessor=preprocessor,
-    )
-    place = Workspace.at(workspace)
-    return execute(make_order(TUNE, request, place), place, _progress or Progress())
+    return execute(make_order(Request.of(TUNE, locals())), _progress or Progress())
 
 
 def compare(
@@ -177,32 +102,4 @@ def compare(
     _progress: Progress | None = None,
 ) -> Results:
     """Time models against the first of them, as `sweep compare` does. `flags` apply to all."""
-    refs = unique_names(ref for model in _many(models) for ref in expand(str(model)))
-    if len(refs) < 2:
-        raise SweepError("compare needs two models or more. The first is the baseline.")
-    request = Request(
-        dims=dims or {},
-        inputs=inputs,
-        samples=samples,
-        accuracy=accuracy,
-        preprocessor=preprocessor,
-    )
-    first, *others = with_inputs((ModelEntry(ref.name, ref.source) for ref in refs), request)
-    for entry in (first, *others):
-        prepare_model(entry, entry.source, CPU)  # A bad file is found before anything is written.
-    common = parse_flags(_many(flags))
-    rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
-    changes = {"sessions": sessions, "iterations": iterations, "warmup": warmup}
-    protocol = override(Protocol(), {**changes, "threshold": threshold})
-    options = Options(protocol, False, require_device, time_emulated)
-    names = dict.fromkeys(get_target(name).name for name in _many(targets))
-    tasks = [CellTask(first, t, options, common, {}, required=True, rivals=rivals) for t in names]
-    return execute(
-        Order("compare", tasks, options), Workspace.at(workspace), _progress or Progress()
-    )
-
-
-def _library(path: PathLike | None) -> str | None:
-    if path is not None and not Path(path).is_file():
-        raise SweepError(f"Cannot find the provider library {path}. Check the path.")
-    return None if path is None else str(Path(path).absolute())
+    return execute(make_order(Request.of(COMPARE, locals())), _progress or Progress())

@@ -7,18 +7,19 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sweep
-from sweep.cell.result import not_run
-from sweep.cell.task import LEFT_BY_BUDGET, Budget, CellResult, CellTask
+from sweep.check.status import Status
 from sweep.errors import MachineError, SweepError
-from sweep.report.progress import Progress
+from sweep.results.cells import CellResult
 from sweep.results.champions import folder_of, make_room
-from sweep.results.records import Status
-from sweep.runner.local import briefed
+from sweep.runner.local import with_knowledge
 from sweep.runner.remote import Capabilities, capabilities, pack, run_remotely, unzip
+from sweep.study.result import left_by_budget, not_run
+from sweep.study.task import Budget, CellTask, Progress
 from sweep.targets import TARGETS
 from sweep.targets.device import State
 from sweep.workspace import Workspace
@@ -135,7 +136,7 @@ class _Cluster:
         """Start the task on a free machine. Returns its result if it cannot run at all."""
         left_s, hosts = self.deadline - time.monotonic(), self.hosts(task)
         if left_s <= 0:
-            return not_run(task, Status.SKIPPED, LEFT_BY_BUDGET)
+            return left_by_budget(task)
         if not hosts:
             return self._without_host(task)
         busy = {self.workers[worker].machine for worker in self.running if worker in self.workers}
@@ -145,7 +146,9 @@ class _Cluster:
         machines = len({has.machine for has in self.workers.values()})
         budget = Budget(min(left_s, left_s * machines / len(waiting)), left_s)
         try:
-            packed = pack(briefed(task, self.workspace, budget))
+            packed = pack(
+                with_knowledge(replace(task, budget=budget), self.workspace, self.folder.name)
+            )
         except SweepError as error:
             return not_run(task, Status.FAILED, str(error), error=True)
         self.progress.stage(f"{task.model.name} on {task.target}: sent to {worker}")

@@ -9,8 +9,6 @@ from pathlib import Path
 from sweep import cache
 from sweep.build.output import input_files, require_model_destination
 from sweep.catalog import ModelEntry
-from sweep.cell.prepare import set_up
-from sweep.cell.task import CellTask
 from sweep.check.expectation import with_reference
 from sweep.check.setup import Setup, Workers, connect
 from sweep.destinations import require_apart, require_own
@@ -28,8 +26,9 @@ from sweep.graph.traits import traits
 from sweep.models.samples import SamplesArgument
 from sweep.models.sources import expand, fetch
 from sweep.protocol import Protocol
-from sweep.report.progress import Progress
 from sweep.runner.request import Request, with_inputs
+from sweep.study.prepare import set_up
+from sweep.study.task import CellTask, Progress
 from sweep.targets import Target, get_target
 from sweep.targets.device import State
 from sweep.worker.host import exclusive
@@ -59,15 +58,9 @@ def explain(
     `output` gets the smallest model that shows a fault, if there is one, and `trace` the profile
     in Chrome's format. Raises SweepError on bad arguments, and where the model does not run.
     """
+    request = Request.of("explain", locals())
     device, progress = get_target(target), _progress or Progress()
-    base, own = (parse_flags([f] if isinstance(f, str) else f, device) for f in (baseline, flags))
-    request = Request(
-        dims=dims or {},
-        inputs=inputs,
-        samples=samples,
-        preprocessor=preprocessor,
-        op_libraries=op_libraries,
-    )
+    base, own = (parse_flags(each, device) for each in (request.baseline, request.flags))
     sources = [os.fspath(each) for each in (model, other) if each is not None]
     entries = with_inputs((ModelEntry(expand(s)[0].name, s) for s in sources), request)
     piece, trace_file = (None if path is None else Path(path) for path in (output, trace))

@@ -1,44 +1,31 @@
-"""The one loop of every command that times: the lock, the cells, their records, the report."""
+"""A run, for every command that times: the lock, the cells, their records, the report."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import partial
 
 from sweep import cache
-from sweep.cell.task import CellResult, CellTask, Options
 from sweep.knowledge.store import read_findings
-from sweep.report.progress import Progress
+from sweep.results.cells import CellResult
 from sweep.results.records import Ending, Results
-from sweep.runner.local import is_wanted, run_here
+from sweep.results.wording.text import command_line
+from sweep.runner.local import (
+    Bench,
+    continued,
+    is_wanted,
+    kept_for_sizes_s,
+    kept_for_targets_s,
+    state_of,
+)
 from sweep.runner.recorder import Recorder, new_results
-from sweep.runner.resume import find_resumable, fingerprint, is_done, still_to_do
-from sweep.runner.second_pass import reserved_share, second_pass, with_winners
+from sweep.runner.request import COMPARE, NIGHTLY, TUNE, Order
+from sweep.runner.resume import find_resumable, fingerprint, is_done
+from sweep.study.task import CellTask, Progress
+from sweep.targets.device import State
+from sweep.usercode import user_workers
 from sweep.worker.host import exclusive
 from sweep.workspace import Workspace
-
-TUNE = "tune"
-
-
-@dataclass(frozen=True)
-class Order:
-    """The cells of a run, and how to go through them."""
-
-    kind: str
-    tasks: Sequence[CellTask]
-    options: Options
-    catalog: str | None = None
-    any_target: bool = False
-    """No target was named, so those that the machine lacks are left out."""
-    budget_s: float = math.inf
-    shares_budget: bool = True
-    """Or else each cell takes what it needs of it."""
-    resume: bool = False
-    shard: str | None = None
-    scheduler: str | None = None
-
 
 Arrange = Callable[[Sequence[CellTask]], Sequence[CellTask]]
 """Orders the cells, once the machine is ours."""
@@ -48,80 +35,97 @@ Review = Callable[[CellTask, CellResult, str], CellResult]
 
 def execute(
     order: Order,
-    workspace: Workspace,
     progress: Progress,
     arrange: Arrange = lambda tasks: tasks,
     review: Review = lambda _task, result, _run_id: result,
 ) -> Results:
+    workspace = Workspace.at(order.request.workspace)
     for target in dict.fromkeys(task.target for task in order.tasks):
         read_findings(workspace, target)  # A damaged file should stop a run in its first second.
-    with _recording(order, workspace, progress) as recorder:
-        remote = order.scheduler if recorder.writes else None
-        tasks = still_to_do(order.tasks, recorder.earlier)
+    with _recording(order, workspace, progress) as recorder, user_workers():
         deadline = time.monotonic() + (order.budget_s if recorder.writes else math.inf)
-        if order.any_target and not remote:
-            tasks = [task for task in tasks if is_wanted(task, deadline)]
-        if remote:
-            from sweep.runner.cluster import run_on_cluster
+        bench, by_key = (
+            Bench(workspace, recorder, progress, deadline),
+            {t.key: t for t in order.tasks},
+        )
 
-            cells = run_on_cluster(
-                remote,
-                tasks,
-                workspace,
-                recorder.folder,
-                progress,
-                order.budget_s,
-                order.any_target,
-            )
-        else:
-            cells = _here(order, arrange(tasks), workspace, recorder, progress, deadline)
-        by_key = {task.key: task for task in order.tasks}
+        def record(result: CellResult) -> None:
+            result = continued(recorder.cells.get(result.key), result)
+            stopped = result.cell.search is Ending.INTERRUPTED
+            recorder.add(result if stopped else review(by_key[result.key], result, recorder.run.id))
+            if stopped:
+                raise KeyboardInterrupt
+            progress.finish(result.cell)
+
+        done = {key for key, result in recorder.cells.items() if is_done(result.cell)}
+        tasks = [task for task in order.tasks if task.key not in done]
         try:
-            for result in cells:
-                task = by_key[result.cell.model, result.cell.target]
-                stopped = result.cell.search is Ending.INTERRUPTED
-                recorder.add(result if stopped else review(task, result, recorder.run_id))
-                if stopped:
-                    raise KeyboardInterrupt
-                progress.finish(result.cell)
+            if order.request.scheduler and recorder.writes:
+                _on_cluster(order, tasks, bench, record)
+            else:
+                wanted = [t for t in tasks if not order.any_target or is_wanted(t, deadline)]
+                _here(order, arrange(wanted), bench, record)
         except KeyboardInterrupt:
-            if order.kind != TUNE:
+            if order.request.kind != TUNE:
                 raise
             return recorder.finish(complete=False)  # The best so far is an answer.
         return recorder.finish()
 
 
 def _here(
-    order: Order,
-    tasks: Sequence[CellTask],
-    workspace: Workspace,
-    recorder: Recorder,
-    progress: Progress,
-    deadline: float,
-) -> Iterator[CellResult]:
-    place = workspace, recorder.folder, progress
-    informed = partial(with_winners, so_far=recorder.so_far)
-    kept_s = order.budget_s * reserved_share(tasks) if order.kind == TUNE else 0
-    yield from run_here(tasks, *place, deadline - kept_s, order.shares_budget, informed)
-    if order.kind == TUNE:
-        yield from second_pass(order.tasks, recorder.so_far, *place, deadline)
+    order: Order, tasks: Sequence[CellTask], bench: Bench, record: Callable[[CellResult], None]
+) -> None:
+    kind, deadline = order.request.kind, bench.deadline
+    bench.progress.start(sum(state_of(task, deadline) is not State.ABSENT for task in tasks))
+    kept_s = kept_for_targets_s(tasks, deadline) if kind != COMPARE else 0
+    if kind == NIGHTLY:
+        results = bench.in_turn(tasks, kept_s)
+    else:
+        results = bench.shared(tasks, kept_s + kept_for_sizes_s(tasks, order.budget_s))
+    for result in results:
+        record(result)
+    for result in bench.again(order.tasks, kept_s) if kind == TUNE else ():
+        record(result)
+    for result in bench.across_targets(order.tasks):
+        bench.recorder.add(result)
+
+
+def _on_cluster(
+    order: Order, tasks: Sequence[CellTask], bench: Bench, record: Callable[[CellResult], None]
+) -> None:
+    from sweep.runner.cluster import run_on_cluster
+
+    place = bench.workspace, bench.recorder.folder, bench.progress
+    address = order.request.scheduler or ""
+    for result in run_on_cluster(address, tasks, *place, order.budget_s, order.any_target):
+        record(result)
 
 
 @contextmanager
 def _recording(order: Order, workspace: Workspace, progress: Progress) -> Iterator[Recorder]:
     """A workspace that takes writes, and the machine to ourselves. A dry run needs neither."""
     cache.limit_bytes()
-    request = fingerprint(order.tasks)
-    options = order.options
-    fields = {"catalog": order.catalog, "request": request, "shard": order.shard}
-    if options.dry_run:
+    request = order.request
+    words = ["sweep", *request.command, *["--resume"] * (not request.resume)]
+
+    def begin() -> Results:
+        return new_results(
+            request.kind,
+            order.options.protocol,
+            catalog=order.catalog,
+            request=fingerprint(order.tasks),
+            resume=command_line(words) if request.command and request.kind != COMPARE else None,
+            shard=request.shard,
+        )
+
+    if request.dry_run:
         with cache.in_use(), cache.scratch() as folder:
-            yield Recorder(workspace, new_results(order.kind, options.protocol, **fields), folder)
+            yield Recorder(workspace, begin(), folder)
         return
     workspace.require_writable()
-    with nullcontext() if order.scheduler else exclusive(progress.say):
-        results = new_results(order.kind, options.protocol, **fields)
-        if order.resume:
+    with nullcontext() if request.scheduler else exclusive(progress.say):
+        results = begin()
+        if request.resume:
             earlier = find_resumable(workspace, results.run, order.tasks)
             progress.say(_resuming(earlier, len(order.tasks)))
             results = earlier or results

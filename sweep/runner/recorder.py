@@ -1,7 +1,6 @@
 """Recording a run: each finished cell goes to disk at once, and the knowledge learns from it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,14 +10,15 @@ from typing import Any
 
 import sweep
 from sweep import cache
-from sweep.cell.task import CellResult
 from sweep.errors import MachineError, SweepError
+from sweep.files import remove_files
 from sweep.knowledge.learn import learn_all, mark_stale
 from sweep.protocol import Protocol
-from sweep.report.answer import cell_views
+from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Cell, Results, Run, Trial
-from sweep.results.store import new_run_id, write_pending, write_results
-from sweep.runner.resume import without
+from sweep.results.store import journal_of, new_run_id, write_pending, write_results
+from sweep.runner.request import COMPARE
+from sweep.runner.resume import is_done
 from sweep.targets.device import State
 from sweep.worker.host import describe_host, power_warnings
 from sweep.workspace import Workspace
@@ -59,11 +59,9 @@ class _Chore:
 class Recorder:
     def __init__(self, workspace: Workspace, results: Results, scratch: Path | None = None) -> None:
         """With a `scratch` folder for the cells' files, nothing is written to the workspace."""
-        self._workspace, self.earlier = workspace, results
-        self.writes, self.run_id = scratch is None, results.run.id
-        self.folder = scratch or workspace.results / self.run_id
-        self._unfinished = {(cell.model, cell.target) for cell in results.cells if cell.search}
-        self._added: dict[tuple[str, str], CellResult] = {}
+        self._workspace, self.run, self.writes = workspace, results.run, scratch is None
+        self.folder = scratch or workspace.results / self.run.id
+        self.cells = {result.key: result for result in cell_results(results)}
         self._learned = list(results.learned)
         self._started, self._unsaved = time.monotonic() - results.run.wall_s, False
         self._saving, self._pruning = _Chore(self._save), _Chore(cache.prune)
@@ -72,42 +70,25 @@ class Recorder:
 
     def start(self) -> None:
         """A resumed run may have been killed between storing a cell and learning from it."""
-        trials = defaultdict(list)
-        for trial in self.earlier.trials:
-            trials[trial.model, trial.target].append(trial)
-        for cell in self.earlier.cells:
-            self._learn(cell, trials[cell.model, cell.target])
+        for result in self.cells.values():
+            self._learn(result.cell, result.trials)
         self._save()
 
     def add(self, result: CellResult) -> None:
-        key = result.cell.model, result.cell.target
-        if resumed := key in self._unfinished:
-            if not result.champions:  # It got nowhere this time, so what it had stands.
-                result = self._as_before(key, result.cell.error)
-            self.earlier = without(self.earlier, {key})
-        if result.cell.search:  # A second pass may go on with it.
-            self._unfinished.add(key)
-        self._added[key] = result
+        """It takes the place of what the run had of its cell."""
+        is_new = result.key not in self.cells
+        self.cells[result.key] = result
         if not self.writes:
             return
         self._unsaved = True
-        if resumed:
+        if not is_new:
             self._save()
         elif not self._saving.do_if_due():
-            alone = _joined(Results(run=self.earlier.run), [result])
-            write_pending(self.folder, len(self._added), alone)
+            write_pending(self.folder, len(self.cells), _joined(self.run, [result]))
         if self._learn(result.cell, result.trials):
             self._unsaved = True
             self._saving.do_if_due()
         self._pruning.do_if_due()
-
-    def _as_before(self, key: tuple[str, str], error: str | None) -> CellResult:
-        view = next(v for v in cell_views(self.so_far()) if (v.cell.model, v.cell.target) == key)
-        cell = view.cell.replace(error=error)
-        return CellResult(cell=cell, trials=view.trials, champions=view.champions)
-
-    def so_far(self) -> Results:
-        return _joined(self.earlier, list(self._added.values()))
 
     def flush(self) -> None:
         """Bring `results.json` up to date as a run is cut short, if the disk allows."""
@@ -123,16 +104,16 @@ class Recorder:
         if not self.writes:
             return self._results(complete=True)
         results = self._save(complete=complete)
+        done = (result.cell for result in self.cells.values() if is_done(result.cell))
+        remove_files(
+            self.folder, [journal_of(self.folder, cell.model, cell.target) for cell in done]
+        )
         write_report(self.folder, self._workspace)
         cache.prune()
         return results
 
     def _learn(self, cell: Cell, trials: Sequence[Trial]) -> bool:
-        if (
-            self.earlier.run.kind == "compare"
-            or not cell.device
-            or cell.device.state is State.ABSENT
-        ):
+        if self.run.kind == COMPARE or not cell.device or cell.device.state is State.ABSENT:
             return False
         self._unlearned.append((cell, trials))
         self._to_learn_from, before = self._to_learn_from + 1, len(self._learned)
@@ -151,7 +132,7 @@ class Recorder:
         ):
             assert device
             self._learned += mark_stale(self._workspace, target, device)
-            self._learned += learn_all(self._workspace, self.run_id, cells)
+            self._learned += learn_all(self._workspace, self.run.id, cells)
         self._unsaved |= len(self._learned) > before
 
     def _save(self, *, complete: bool = False) -> Results:
@@ -162,7 +143,7 @@ class Recorder:
         return results
 
     def _results(self, complete: bool) -> Results:
-        results = self.so_far()
+        results = _joined(self.run, list(self.cells.values()))
         run = results.run.replace(
             complete=complete,
             wall_s=round(time.monotonic() - self._started, 3),
@@ -171,10 +152,11 @@ class Recorder:
         return results.replace(run=run, learned=tuple(self._learned))
 
 
-def _joined(results: Results, cells: Sequence[CellResult]) -> Results:
-    return results.replace(
-        cells=(*results.cells, *(each.cell for each in cells)),
-        trials=(*results.trials, *(trial for each in cells for trial in each.trials)),
-        champions=(*results.champions, *(best for each in cells for best in each.champions)),
-        alarms=(*results.alarms, *(alarm for each in cells for alarm in each.alarms)),
+def _joined(run: Run, cells: Sequence[CellResult]) -> Results:
+    return Results(
+        run=run,
+        cells=tuple(each.cell for each in cells),
+        trials=tuple(trial for each in cells for trial in each.trials),
+        champions=tuple(best for each in cells for best in each.champions),
+        alarms=tuple(alarm for each in cells for alarm in each.alarms),
     )

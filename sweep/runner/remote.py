@@ -9,13 +9,12 @@ from pathlib import Path
 
 import sweep
 from sweep import cache
-from sweep.cell.main import run_cell
-from sweep.cell.prepare import model_of
-from sweep.cell.task import CellTask
 from sweep.check.setup import connect
 from sweep.files import writing
 from sweep.graph.load import model_files
-from sweep.report.progress import Progress
+from sweep.study.cell import run_cell
+from sweep.study.prepare import model_of
+from sweep.study.task import CellTask, Progress
 from sweep.targets import installed_targets
 from sweep.targets.device import State
 from sweep.worker.host import exclusive
@@ -69,7 +68,7 @@ def pack(task: CellTask) -> PackedTask:
         replace(task, model=replace(entry, inputs=None, samples=None, preprocessor=None)),
         None if model.seeded else (model.content, model.path.name, _zip(files, model.path.parent)),
         model.inputs_file.read_bytes() if model.own_inputs else None,
-        _zip(list(samples.iterdir()), samples) if model.samples.origin == "samples" else None,
+        _zip(list(samples.iterdir()), samples) if model.own_inputs else None,
     )
 
 

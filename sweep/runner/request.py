@@ -1,15 +1,17 @@
 """What was asked for, as the tasks of a run's cells."""
 
+import math
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
 from sweep.catalog import (
     MAX_TRIALS,
+    RESERVED,
     Catalog,
     Hypotheses,
     ModelEntry,
@@ -17,8 +19,8 @@ from sweep.catalog import (
     find_catalog,
     read_catalog,
 )
-from sweep.cell.task import SEARCH_S, CellTask, Options, Tuning
 from sweep.check.accuracy.limits import parse_limits
+from sweep.check.status import BASELINE
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.flags.parse import combine, parse_flags, suits
@@ -26,52 +28,112 @@ from sweep.flags.settings import session_settings
 from sweep.models.dims import Dims, one_size, split_dims
 from sweep.models.samples import SamplesArgument
 from sweep.models.samples.spool import Spool, spool
-from sweep.models.sources import ModelRef, unique_names
+from sweep.models.sources import ModelRef, expand, unique_names
 from sweep.objective import Objective
-from sweep.plan import NAMED_HYPOTHESES
 from sweep.protocol import AUTO, Protocol
-from sweep.runner.loop import TUNE, Order
 from sweep.runner.sizes import at_each_size, axes_reader, require_known
-from sweep.targets import TARGETS, get_target, installed_targets
-from sweep.timing.names import BASELINE
+from sweep.study.plan import NAMED_HYPOTHESES
+from sweep.study.prepare import prepare_model
+from sweep.study.task import Aim, CellTask, Options, Rival
+from sweep.targets import CPU, TARGETS, get_target, installed_targets
 from sweep.usercode import UserFunction
 from sweep.worker.energy import require_meter
 from sweep.worker.runtimes import get_runtime
 from sweep.workspace import PathLike, Workspace
 
+TUNE, COMPARE, NIGHTLY = "tune", "compare", "nightly"
 DEFAULT_CATALOG = "demo"
+SEARCH_S = 600.0
+"""What a search takes at most where nothing else is said."""
 _OVERHEAD_S = 2.5
 _UNITS_S = {"h": 3600, "m": 60, "min": 60, "s": 1}
 
 
 @dataclass(frozen=True)
 class Request:
+    """The options of a command, under the names that the public functions give them."""
+
+    kind: str = "run"
     catalog: PathLike | None = None
     models: Sequence[PathLike] = ()
     targets: Sequence[str] = ()
     hypotheses: Sequence[str] = ()
     flags: Sequence[str] = ()
-    """One more hypothesis, made of these."""
+    """One more hypothesis, made of these. In a comparison, they apply to every model."""
     baseline: Sequence[str] = ()
-    protocol: Mapping[str, Any] = field(default_factory=dict)
-    """What overrides the catalog's; None does not."""
+    sessions: int | None = None
+    iterations: int | str | None = None
+    warmup: int | None = None
+    threshold: float | None = None
+    timeout_s: float | None = None
+    objective: str | None = None
+    pace: str | float | None = None
     dims: Dims = field(default_factory=dict)
     inputs: PathLike | None = None
-    op_libraries: Sequence[PathLike] = ()
-    force: bool = False
-    options: Options = field(default_factory=Options)
-    budget: str | float | None = None
-    resume: bool = False
-    shard: str | None = None
-    scheduler: str | None = None
     samples: SamplesArgument | None = None
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None
     preprocessor: PathLike | None = None
+    op_libraries: Sequence[PathLike] = ()
+    force: bool = False
+    dry_run: bool = False
+    resume: bool = False
+    budget: str | float | None = None
+    require_device: bool = False
+    time_emulated: bool = False
+    ep_library: PathLike | None = None
+    shard: str | None = None
+    scheduler: str | None = None
+    workspace: PathLike | None = None
+    command: Sequence[str] = ()
+    """The words after `sweep`, if a command asked."""
+
+    @classmethod
+    def of(cls, kind: str, given: Mapping[str, Any]) -> "Request":
+        """Those of these keywords that are options. One name stands for a list of one."""
+        known = {each.name: each.default for each in fields(cls)}
+        options = {key: value for key, value in given.items() if key in known and value is not None}
+        for key, value in options.items():
+            options[key] = (
+                [value] if known[key] == () and isinstance(value, str | os.PathLike) else value
+            )
+        return cls(kind, **options)
+
+    def options(self, protocol: Protocol) -> Options:
+        """With what the request says in place of the protocol's own."""
+        said = {key: getattr(self, key) for key in Protocol.model_fields if hasattr(self, key)}
+        said["objective"] = self.objective and choose("objective", self.objective, Objective)
+        said["pace_ms"] = parse_pace(self.pace)
+        given = {key: value for key, value in said.items() if value is not None}
+        protocol = parse(Protocol, protocol.model_dump() | given, "The protocol")
+        if self.scheduler and self.ep_library:
+            raise SweepError(
+                "--ep-library names a file here. On Dask, add a runtime on each worker."
+            )
+        library = _found(self.ep_library, "provider library")
+        flags = self.dry_run, self.require_device, self.time_emulated
+        return Options(protocol, *flags, str(library) if library else None)
 
 
-def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
+@dataclass(frozen=True)
+class Order:
+    """The cells of a request."""
+
+    request: Request
+    tasks: Sequence[CellTask]
+    options: Options
+    catalog: str | None = None
+    any_target: bool = False
+    """No target was named, so those that the machine lacks are left out."""
+    budget_s: float = math.inf
+
+
+def make_order(request: Request) -> Order:
     """The cells, model by model. With no target named anywhere, there is one for every target."""
-    catalog = _catalog(request, workspace)
+    if request.kind == COMPARE:
+        return _comparison(request)
+    if request.kind == TUNE and request.catalog is None and not request.models:
+        raise SweepError("No model is given. Name an ONNX file, hf:REPO or zoo:NAME, or a catalog.")
+    catalog = _catalog(request, Workspace.at(request.workspace))
     named = tuple(dict.fromkeys(get_target(name).name for name in request.targets))
     targets = named or catalog.targets or tuple(installed_targets())
     hypotheses = _hypotheses(request, catalog, targets)
@@ -81,36 +143,46 @@ def make_order(kind: str, request: Request, workspace: Workspace) -> Order:
     _require_runtimes(
         [*baselines.values(), *(f for t in hypotheses.values() for f in (t or {}).values())]
     )
-    tuning = _tuning(kind, request, catalog)
-    protocol = catalog.protocol.replace(iterations=AUTO) if tuning else catalog.protocol
-    options = replace(request.options, protocol=override(protocol, request.protocol))
-    if kind == "nightly" and options.protocol.objective is not Objective.LATENCY:
+    searches = request.kind == TUNE or (request.kind == NIGHTLY and catalog.tune)
+    options = request.options(catalog.protocol.replace(**{"iterations": AUTO} if searches else {}))
+    objective = options.protocol.objective
+    if request.kind == NIGHTLY and objective is not Objective.LATENCY:
         raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
-    if options.protocol.objective is Objective.ENERGY and not (
-        request.scheduler or options.dry_run
-    ):
+    if objective is Objective.ENERGY and not (request.scheduler or options.dry_run):
         require_meter()
     cells = _cells(_with_inputs(catalog.models, request), targets, request.dims)
     _require_few(sum(trials[target] for _, target in cells))
+    aim, confined = Aim.SEARCH if searches else Aim.LIST, bool(request.hypotheses or request.flags)
     tasks = [
         CellTask(
-            entry, t, options, baselines[t], hypotheses[t], request.force, t in named, tuning=tuning
+            entry, t, options, baselines[t], hypotheses[t], aim, confined, request.force, t in named
         )
         for entry, t in cells
     ]
     return Order(
-        kind,
+        request,
         in_shard(tasks, request.shard) if request.shard else tasks,
         options,
         catalog.name,
         any_target=not named and not catalog.targets,
-        budget_s=_search_budget_s(request, len({entry.name for entry, _ in cells}))
-        if kind == TUNE
-        else parse_budget(request.budget),
-        resume=request.resume,
-        shard=request.shard,
-        scheduler=request.scheduler,
+        budget_s=_budget_s(request, len({entry.name for entry, _ in cells})),
     )
+
+
+def _comparison(request: Request) -> Order:
+    refs = unique_names(ref for model in request.models for ref in expand(str(model)))
+    if len(refs) < 2:
+        raise SweepError("compare needs two models or more. The first is the baseline.")
+    first, *others = with_inputs((ModelEntry(ref.name, ref.source) for ref in refs), request)
+    for entry in (first, *others):
+        prepare_model(entry, entry.source, CPU)  # A bad file is found before anything is written.
+    common, options = parse_flags(request.flags), request.options(Protocol())
+    rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
+    tasks = [
+        CellTask(first, target, options, common, {}, Aim.COMPARE, required=True, rivals=rivals)
+        for target in dict.fromkeys(get_target(name).name for name in request.targets or [CPU.name])
+    ]
+    return Order(request, tasks, options)
 
 
 def _require_few(trials: int) -> None:
@@ -137,22 +209,11 @@ def _cells(
     return cells
 
 
-def _tuning(kind: str, request: Request, catalog: Catalog) -> Tuning | None:
-    confined = bool(request.hypotheses or request.flags)
-    if kind == TUNE:
-        return Tuning(confined)
-    return Tuning(confined, SEARCH_S) if kind == "nightly" and catalog.tune else None
-
-
-def _search_budget_s(request: Request, models: int) -> float:
-    """Starting up, exporting and reporting come out of it too."""
+def _budget_s(request: Request, models: int) -> float:
+    if request.kind != TUNE:
+        return parse_budget(request.budget)
     whole_s = SEARCH_S * models if request.budget is None else parse_budget(request.budget)
-    return whole_s - min(_OVERHEAD_S, whole_s / 3)
-
-
-def override(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:
-    given = {key: value for key, value in changes.items() if value is not None}
-    return parse(Protocol, protocol.model_dump() | given, "The protocol")
+    return whole_s - min(_OVERHEAD_S, whole_s / 3)  # Starting up and reporting come out of it too.
 
 
 def with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:

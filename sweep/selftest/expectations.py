@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from sweep.results.records import BASELINE, CONTROL, Results, Trial
+from sweep.check.status import BASELINE, CONTROL
+from sweep.results.records import Results, Trial
 from sweep.selftest.records import Check, Outcome, judged
 from sweep.stats import Verdict
 from sweep.targets import Target

@@ -6,9 +6,14 @@ import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
 
 from sweep import cache
 from sweep.files import write_atomic
+from sweep.targets import get_target
 from sweep.targets.device import Device, Offer, Sighting, State
 from sweep.targets.target import Target
 from sweep.worker import system
@@ -31,13 +36,18 @@ _PROBES = (
     }""",
 )
 _started: set[object] = set()
+_BY_NAME = GetPydanticSchema(
+    lambda *_: core_schema.no_info_plain_validator_function(
+        get_target, serialization=core_schema.plain_serializer_function_ser_schema(lambda t: t.name)
+    )
+)
 
 
 @dataclass(frozen=True)
 class Connection:
     """A target, the device found for it, and how a worker reaches that."""
 
-    target: Target
+    target: Annotated[Target, _BY_NAME]
     device: Device
     runtime: Runtime = DEFAULT
     adapter: int = 0

@@ -1,101 +1,84 @@
 """Timing a cell's candidates against its baseline, to their verdicts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from sweep.check.candidate import Candidate, Hypothesis, Rejection
+from sweep.check.candidate import Candidate, Hypothesis
 from sweep.check.setup import Setup
+from sweep.check.status import CONTROL
 from sweep.protocol import Protocol
 from sweep.stats import Judgement
 from sweep.timing.caveats import caveats, is_loaded
-from sweep.timing.names import BASELINE, CONTROL
-from sweep.timing.timer import BaselineLost, Timer, neighbour_effect
-from sweep.timing.verdicts import Series, measure
+from sweep.timing.readings import Measurement, judged, reading_of
+from sweep.timing.timer import ReferenceLost, Timer, neighbour_effect
+from sweep.timing.verdicts import measure
 from sweep.worker.host import accelerator_warnings
 
 _ALONE = "Timed in whole sessions, since it changes the state of the whole device."
 _neighbour_effects: dict[tuple[str, str], str | None] = {}
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """By the candidates' names; the baseline goes by `baseline`, whatever stands in for it."""
-
-    series: Mapping[str, Series] = field(default_factory=dict)
-    judgements: Mapping[str, Judgement] = field(default_factory=dict)
-    failures: Mapping[str, Rejection] = field(default_factory=dict)
-    remarks: Mapping[str, str] = field(default_factory=dict)
-    mode: str | None = None
-    void: str | None = None
-    """Why no verdict stands."""
-    disturbed: bool = False
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def samples_ms(self) -> dict[str, list[list[float]]]:
-        return {name: [t.samples_ms for t in each.timings] for name, each in self.series.items()}
-
-
 def time_candidates(
     setup: Setup,
     baseline: Candidate,
     candidates: Sequence[Candidate],
-    on_progress: Callable[[float], None] = lambda _share: None,
+    on_progress: Callable[[], None] = lambda: None,
     wants_more: Callable[[Mapping[str, Judgement]], bool] = lambda _judged: True,
 ) -> Measurement:
-    """`on_progress` hears the share of the planned sessions, which passes 1 in the extra ones."""
     alone = [each for each in candidates if changes_device(each, baseline)]
     together = [each for each in candidates if not changes_device(each, baseline)]
     busy = accelerator_warnings() if setup.target.accelerator else []
     crowded = neighbours_disturb(baseline, setup.protocol)
-    planned, done = setup.protocol.sessions * (len(candidates) + 2 + 2 * bool(alone)), 0.0
-
-    def advance(sessions: float) -> None:
-        nonlocal done
-        on_progress((done := done + sessions) / planned)
+    control = replace(baseline, hypothesis=Hypothesis(CONTROL), log=setup.log(CONTROL))
 
     def time_group(group: Sequence[Candidate], alternating: bool) -> Measurement:
-        lead = replace(baseline, hypothesis=Hypothesis(BASELINE))
-        control = replace(baseline, hypothesis=Hypothesis(CONTROL), log=setup.log(CONTROL))
         trials = {each.name: each for each in group}
-        timer = Timer((lead, control), trials, setup.protocol, alternating, advance)
+        timer = Timer((baseline, control), trials, setup.protocol, alternating, on_progress)
         return _measure(timer, len(candidates), wants_more)
 
     try:
         first = time_group(together, crowded is not None)
         apart = time_group(alone, True) if alone else Measurement()
-    except BaselineLost as lost:
-        return Measurement(failures={BASELINE: lost.failure}, disturbed=True)
+    except ReferenceLost as lost:
+        return Measurement(failures={baseline.name: lost.failure}, disturbed=True)
     alternates = [f"{crowded}, so whole sessions alternate, which is noisier."] if crowded else []
+    theirs = {n: replace(r, notes=(*r.notes, _ALONE)) for n, r in apart.readings.items()}
     return replace(
         first,
-        series={**apart.series, **first.series},
-        judgements={**apart.judgements, **first.judgements},
+        readings={**theirs, **first.readings},
         failures={**apart.failures, **first.failures},
-        remarks={each.name: _ALONE for each in alone},
         disturbed=first.disturbed or apart.disturbed or bool(busy),
         notes=(*alternates, *first.notes, *apart.notes),
-        warnings=(*busy, *first.warnings, *filter(None, [apart.void])),
+        warnings=(*busy, *first.warnings, *(apart.warnings if apart.void else ())),
     )
 
 
 def _measure(
     timer: Timer, comparisons: int, wants_more: Callable[[Mapping[str, Judgement]], bool]
 ) -> Measurement:
-    names = list(timer.trials)
+    baseline, protocol = timer.references[0].name, timer.protocol
     outcome = measure(
-        names, timer.session, timer.protocol, comparisons=comparisons, wants_more=wants_more
+        list(timer.trials),
+        timer.session,
+        protocol,
+        baseline=baseline,
+        comparisons=comparisons,
+        wants_more=wants_more,
     )
+    readings = {
+        name: reading_of(series, protocol.pace_ms)
+        for name, series in outcome.series.items()
+        if name not in timer.failures
+    }
+    verdicts = {n: judged(readings[n], j) for n, j in outcome.judgements.items() if n in readings}
     return Measurement(
-        outcome.series,
-        {name: found for name, found in outcome.judgements.items() if name not in timer.failures},
+        readings | verdicts,
         timer.failures,
         mode="alternating" if timer.alternating else "interleaved",
-        void=outcome.void,
+        void=outcome.void is not None,
         disturbed=timer.disturbed or is_loaded(outcome.sessions),
         notes=tuple(timer.notes),
-        warnings=(*caveats(outcome.sessions, BASELINE), *filter(None, [outcome.void])),
+        warnings=(*caveats(outcome.sessions, baseline), *filter(None, [outcome.void])),
     )
 
 
@@ -114,6 +97,6 @@ def neighbours_disturb(baseline: Candidate, protocol: Protocol) -> str | None:
     if target.accelerator and key not in _neighbour_effects:
         try:
             _neighbour_effects[key] = neighbour_effect(baseline, protocol)
-        except BaselineLost:
+        except ReferenceLost:
             return "The device failed while it was tried with two sessions at once"
     return _neighbour_effects.get(key)

@@ -1,60 +1,65 @@
-"""A quick ranking of challengers against the leader of a search. It gives no verdict."""
+"""A quick ranking of challengers against a leader. It gives no verdict."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 
 from sweep import stats
-from sweep.check.candidate import Candidate, Hypothesis
-from sweep.check.setup import Setup
+from sweep.check.candidate import Candidate
 from sweep.objective import Objective
-from sweep.protocol import AUTO
-from sweep.stats import Judgement, Verdict
+from sweep.protocol import AUTO, Protocol
 from sweep.timing.caveats import is_loaded
-from sweep.timing.measurement import Measurement, changes_device, neighbours_disturb
-from sweep.timing.names import BASELINE
+from sweep.timing.measurement import changes_device, neighbours_disturb
+from sweep.timing.readings import Measurement, reading_of
 from sweep.timing.session import Session
-from sweep.timing.timer import BaselineLost, Timer
+from sweep.timing.timer import ReferenceLost, Timer
 from sweep.timing.verdicts import Series
 
-_MOST_HEATS = 3
+_MOST_SESSIONS = 3
 _PLAIN_GAIN = 0.2
 """On a quiet machine no difference between two processes passes for so much, but at start-up."""
 
 
-def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> Measurement:
-    """The leader goes by `baseline`.
+def race(
+    protocol: Protocol, leader: Candidate, challengers: Sequence[Candidate], ties: bool = False
+) -> Measurement:
+    """Within a session the workers stay alive, and a challenger leaves as soon as it cannot win.
 
-    Within a heat the workers stay alive, and a challenger leaves as soon as it cannot win. One
-    that seems to gain a little gets more heats in fresh workers, since processes differ that much.
+    One that seems to gain a little gets more sessions, since processes differ that much. Where
+    `ties` go to the challengers, it is one that seems to lose a little.
     """
-    protocol = setup.protocol.replace(iterations=AUTO)
+    protocol = protocol.replace(iterations=AUTO)
     apart = any(changes_device(each, leader) for each in challengers)
     alternating = apart or neighbours_disturb(leader, protocol) is not None
     trials = {each.name: each for each in challengers}
-    anchor = replace(leader, hypothesis=Hypothesis(BASELINE))
-    timer = Timer((anchor,), trials, protocol, alternating, racing=True)
+    timer = Timer((leader,), trials, protocol, alternating, racing=not ties)
     sessions, running = list[Session](), list(trials)
+
+    def series(name: str) -> Series:
+        pairs = [(s.timings[name], s.timings[leader.name]) for s in sessions if name in s.timings]
+        log_ratios = [
+            stats.session_log_ratio(own.readings(protocol.objective), [theirs])
+            for own, other in pairs
+            if (theirs := other.readings(protocol.objective))
+        ]
+        return Series([own for own, _ in pairs], log_ratios, len(pairs))
+
     try:
-        for _ in range(_MOST_HEATS):
+        for _ in range(_MOST_SESSIONS):
             sessions += timer.session(running, short=True)
-            steady = protocol.objective is not Objective.STARTUP and not is_loaded(sessions)
+            running = [name for name in running if name not in timer.failures]
+            quiet = bool(running) and not is_loaded(sessions)
+            steady = quiet and protocol.objective is not Objective.STARTUP
             plain, least = 1 - _PLAIN_GAIN if steady else 0, 1 - protocol.threshold / 2
-            so_far = {name: _series(sessions, name, protocol.objective) for name in running}
-            running = [name for name in running if plain < _ratio(so_far[name]) < least]
+            sign = -1 if ties else 1
+            running = [name for name in running if plain < _ratio(series(name)) ** sign < least]
             if not running:
                 break
-    except BaselineLost as lost:
-        return Measurement(failures={BASELINE: lost.failure}, disturbed=True)
-    series = {name: _series(sessions, name, protocol.objective) for name in (BASELINE, *trials)}
-    finished = [name for name in trials if name not in timer.failures]
+    except ReferenceLost as lost:
+        return Measurement(failures={leader.name: lost.failure}, disturbed=True)
+    found = {n: series(n) for n in (leader.name, *trials) if sessions and n not in timer.failures}
     return Measurement(
-        series,
-        {
-            name: Judgement(_ratio(series[name]), None, None, Verdict.INCONCLUSIVE)
-            for name in finished
-        },
+        {name: reading_of(each, protocol.pace_ms, _ratio(each)) for name, each in found.items()},
         timer.failures,
         mode="alternating" if timer.alternating else "interleaved",
         disturbed=timer.disturbed or bool(sessions and is_loaded(sessions)),
@@ -62,14 +67,5 @@ def race(setup: Setup, leader: Candidate, challengers: Sequence[Candidate]) -> M
     )
 
 
-def _series(sessions: Sequence[Session], name: str, objective: Objective) -> Series:
-    pairs = [(s.timings[name], s.timings[BASELINE]) for s in sessions if name in s.timings]
-    log_ratios = [
-        stats.session_log_ratio(own.readings(objective), [leader.readings(objective)])
-        for own, leader in pairs
-    ]
-    return Series([own for own, _ in pairs], log_ratios, len(pairs))
-
-
 def _ratio(series: Series) -> float:
-    return math.exp(fmean(series.log_ratios)) if series.log_ratios else math.inf
+    return math.exp(fmean(series.log_ratios))

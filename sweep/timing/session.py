@@ -170,7 +170,7 @@ def interleave(
     trials: Sequence[Candidate],
     protocol: Protocol,
     rng: random.Random,
-    on_round: Callable[[float], None],
+    on_round: Callable[[], None],
     *,
     short: bool = False,
     racing: bool = False,
@@ -191,16 +191,15 @@ def interleave(
         meter, blocks = _LoadMeter(workers), protocol.blocks(usual_ms)
         staying, running = workers[: len(references)], workers[len(references) :]
         against = [each.timing for each in staying]
-        for done, count in enumerate(blocks):
+        for count in blocks:
             for each in rng.sample(staying + running, len(staying + running)):
                 each.time_block(count, usual_ms)
             for each in running if protocol.objective is Objective.LATENCY else ():
                 each.timing.ended_early = all(_is_far_slower(each.timing, o) for o in against)
             running = [each for each in running if not has_enough(each.timing, against, protocol)]
             running = [each for each in running if not (racing and _has_lost(each, lead))]
-            over = (short or protocol.auto) and bool(trials) and not running
-            on_round((len(blocks) - done if over else 1) / len(blocks))
-            if over:
+            on_round()
+            if (short or protocol.auto) and trials and not running:
                 break
         if protocol.objective is Objective.ENERGY:
             idle_w = idle_watts()

@@ -11,7 +11,7 @@ import psutil
 
 from sweep.check import retry
 from sweep.check.candidate import Candidate, Rejection, faulted
-from sweep.check.origin import Origin
+from sweep.check.status import Origin
 from sweep.protocol import Protocol, lead_in
 from sweep.targets.detect import device_works
 from sweep.timing.session import Session, SessionFault, interleave, start_workers
@@ -24,8 +24,8 @@ _MAX_SLEEPS = 3
 _MAX_SETBACKS = 5
 
 
-class BaselineLost(Exception):
-    """The baseline stopped working while it was timed, so nothing can be compared."""
+class ReferenceLost(Exception):
+    """What the others are compared with stopped working while it was timed."""
 
     def __init__(self, failure: Rejection) -> None:
         super().__init__(failure.reason)
@@ -45,7 +45,7 @@ class Timer:
     trials: dict[str, Candidate]
     protocol: Protocol
     alternating: bool = False
-    on_progress: Callable[[float], None] = lambda _sessions: None
+    on_progress: Callable[[], None] = lambda: None
     failures: dict[str, Rejection] = field(default_factory=dict)
     """Trials that kept failing with the device to themselves."""
     notes: list[str] = field(default_factory=list)
@@ -92,16 +92,12 @@ class Timer:
     def _time(self, group: Sequence[Candidate], short: bool) -> Session:
         if self.alternating:
             return self._one_at_a_time([*self.references, *group])
-
-        def on_round(share: float) -> None:
-            self.on_progress(share * (len(group) + 2))
-
         return interleave(
             self.references,
             group,
             self.protocol,
             self._rng,
-            on_round,
+            self.on_progress,
             short=short,
             racing=self.racing,
         )
@@ -157,7 +153,7 @@ class Timer:
         if isinstance(outcome, Session):
             self.notes.append(f"{struck.name} was tried again after a fault: {error.fault.reason}")
         elif self._is_reference(struck) or outcome.origin is Origin.DEVICE:
-            raise BaselineLost(outcome)
+            raise ReferenceLost(outcome)
         else:
             self.failures[struck.name] = outcome
         return isinstance(outcome, Session)
@@ -167,7 +163,7 @@ class Timer:
         if setbacks < (_MAX_SETBACKS if self.alternating else 2):
             return setbacks
         if self.alternating:
-            raise BaselineLost(faulted(error.fault, error.candidate.facts))
+            raise ReferenceLost(faulted(error.fault, error.candidate.facts))
         if error.fault.loading and group > 1:
             self._group = group // 2
             self.notes.append(
@@ -186,7 +182,7 @@ def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
     """How a suspended session disturbs another on this device, if it does.
 
     The control cannot show this, since every candidate would share the bias. Raises
-    BaselineLost where faults that are no neighbour's leave it unknown.
+    ReferenceLost where faults that are no neighbour's leave it unknown.
     """
     brief = protocol if protocol.auto else protocol.replace(warmup=min(protocol.warmup, 10))
     attempt = partial(_beside_a_neighbour, baseline, brief)
@@ -199,7 +195,7 @@ def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
     if not isinstance(outcome, Rejection):
         return outcome
     if not outcome.confirmed:
-        raise BaselineLost(outcome)
+        raise ReferenceLost(outcome)
     return f"A session fails beside a suspended one ({outcome.reason.rstrip('.')})"
 
 

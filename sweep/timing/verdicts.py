@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from sweep import stats
+from sweep.check.status import BASELINE, CONTROL
 from sweep.protocol import Protocol
 from sweep.stats import DIFFERENT, Judgement, Verdict
-from sweep.timing.names import BASELINE, CONTROL
 from sweep.timing.session import Session, Timing
 from sweep.worker.deadline import OutOfTime
 
@@ -53,6 +53,7 @@ def measure(
     time_session: TimeSession,
     protocol: Protocol,
     *,
+    baseline: str = BASELINE,
     comparisons: int | None = None,
     wants_more: Callable[[Mapping[str, Judgement]], bool] = lambda _judged: True,
 ) -> Verdicts:
@@ -60,7 +61,7 @@ def measure(
 
     The looks are fixed beforehand and share the error rate, so stopping at any of them is valid.
     """
-    tally = _Tally(protocol, comparisons or max(1, len(names)))
+    tally = _Tally(protocol, baseline, comparisons or max(1, len(names)))
     if not tally.take(time_session, names, protocol.sessions, short=False) and not tally.sessions:
         raise OutOfTime
     for series in tally.series.values():
@@ -100,8 +101,8 @@ def _unless_void(outcome: Verdicts) -> Verdicts:
 
 
 class _Tally:
-    def __init__(self, protocol: Protocol, comparisons: int) -> None:
-        self.protocol, self.comparisons = protocol, comparisons
+    def __init__(self, protocol: Protocol, baseline: str, comparisons: int) -> None:
+        self.protocol, self.baseline, self.comparisons = protocol, baseline, comparisons
         self.series: defaultdict[str, Series] = defaultdict(Series)
         self.sessions: list[Session] = []
 
@@ -120,8 +121,8 @@ class _Tally:
             blocks = {n: t.readings(self.protocol.objective) for n, t in session.timings.items()}
             for name, timing in session.timings.items():
                 self.series[name].timings.append(timing)
-                if name != BASELINE:
-                    against = [blocks[other] for other in (BASELINE, CONTROL) if other != name]
+                if name != self.baseline:
+                    against = [blocks[other] for other in (self.baseline, CONTROL) if other != name]
                     ratio = stats.session_log_ratio(blocks[name], against)
                     self.series[name].log_ratios.append(ratio)
 
@@ -138,7 +139,7 @@ class _Tally:
 
     def _could_settle(self, series: Series, found: Judgement) -> bool:
         """Whether cheap sessions could narrow a close call's interval to the threshold."""
-        protocol, run_ms = self.protocol, median(self.series[BASELINE].timings[0].samples_ms)
+        protocol, run_ms = self.protocol, median(self.series[self.baseline].timings[0].samples_ms)
         if found.ci is None or not protocol.settles_close_calls(max(run_ms, 1e-4)):
             return protocol.auto
         extra = protocol.extra_sessions
@@ -147,7 +148,7 @@ class _Tally:
         return taken < most and half_width * math.sqrt(taken / most) < protocol.threshold
 
     def judge_all(self) -> dict[str, Judgement]:
-        groups = {n: list(s.log_ratios) for n, s in self.series.items() if n != BASELINE}
+        groups = {n: list(s.log_ratios) for n, s in self.series.items() if n != self.baseline}
         groups[CONTROL] = [ratio * _CONTROL_SCALE for ratio in groups[CONTROL]]
         noisy = {
             name

@@ -21,7 +21,7 @@ from sweep.errors import ModelError, SweepError
 from sweep.models.provenance import Provenance
 from sweep.models.samples import load_samples
 from sweep.models.sources import fetch
-from sweep.report.accuracy import accuracy_text
+from sweep.results.wording.accuracy import accuracy_text
 from sweep.worker.job import Job
 from tests.models.graphs import parse
 
@@ -172,10 +172,11 @@ def test_the_worst_output_decides():
 
 def test_too_few_samples_support_no_limit():
     few = summary(scores_of(top1=[1] * 58), "top1=0.95")
-    assert (few.meets, "takes 59 held-out samples" in few.reason) == (False, True)
+    assert (few.meets, "takes 59 held-out samples" in few.reason) == (None, True)
     assert summary(scores_of(top1=[1] * 59), "top1=0.95").meets
-    assert summary(scores_of(cosine=[0.999] * 2), "cosine=0.99").meets is False
-    assert summary(scores_of(cosine=[0.999] * 2), "cosine=0.99", origin=Provenance.GENERATED).meets
+    assert summary(scores_of(cosine=[0.999] * 2), "cosine=0.99").meets is None
+    generated = summary(scores_of(cosine=[0.999] * 2), "cosine=0.99", origin=Provenance.GENERATED)
+    assert generated.meets is None
     assert "applies to none" in summary(scores_of(top1=[1] * 9), "cosine=0.9").reason
 
 
@@ -242,7 +243,7 @@ def test_scoring_runs_the_original_once_a_sample(tmp_path, monkeypatch):
         assert scores.by_output("error")["y"] == pytest.approx([1] * 4)
         assert scores.by_output("m.py:f")[""] == pytest.approx([2, 12, 22, 32])
         assert len(score(inspector, Job(b), Job(a), files, (), stop=lambda s: len(s) == 2)) == 2
-        hurried = score(inspector, Job(b), Job(a), files, (), time_limit_s=-1, ignore=["y"])
-        assert (hurried, loaded) == (Scores(({},), out_of_time=True, left_out=("y",)), [a, b, b, b])
+        hurried = score(inspector, Job(b), Job(a), files, (), stop=bool, ignore=["y"])
+        assert (hurried, loaded) == (Scores(({},), left_out=("y",)), [a, b, b, b])
         with pytest.raises(ModelError, match="does not run on `samples`, index 4"):
             score(inspector, Job(b), Job(a), [bad], ())

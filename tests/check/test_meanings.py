@@ -18,7 +18,7 @@ from sweep.check.accuracy.running import Scores, score_outputs
 from sweep.check.compare import compare
 from sweep.errors import UserCodeError
 from sweep.models.provenance import Provenance
-from sweep.report import accuracy as phrases
+from sweep.results.wording import accuracy as phrases
 from sweep.usercode import user_workers
 from sweep.worker.job import Job
 from tests.models.graphs import parse, run

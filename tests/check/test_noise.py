@@ -7,11 +7,11 @@ import pytest
 
 import sweep
 from sweep.check.inspector import Inspector
-from sweep.check.outputs import check_same, make_reference
-from sweep.errors import ModelError
+from sweep.check.outputs import make_reference
 from sweep.graph.noise import with_fixed_noise
 from sweep.graph.shapes import infer
 from sweep.targets.device import State
+from sweep.worker.job import Job
 from tests.check.test_reference import job_of
 from tests.runner import rig
 
@@ -93,10 +93,9 @@ def test_noise_is_no_constant():
 def test_a_fault_behind_noise_shows_and_the_real_model_is_placed(tmp_path):
     job = job_of(tmp_path / "m.onnx", NOISY.format("Identity"), w=(64, 64))
     wrong = rig.save(tmp_path / "wrong.onnx", NOISY.format("Neg"), w=(64, 64))
-    with pytest.raises(ModelError, match="computes something else"):
-        check_same(job.model, wrong, job.inputs)
     with Inspector(tmp_path / "log") as inspector:
         reference, seen = make_reference(inspector, job), inspector.inspect(job)
+        assert reference.violation(inspector.inspect(Job(wrong, job.inputs)).outputs[0])
         again = list(inspector.outputs_on(job, [job.inputs] * 2))
     assert reference.complete
     assert [reference.violation(outputs) for outputs in (*seen.outputs, *again)] == [None] * 3

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from sweep.check.inspector import Inspector
-from sweep.check.outputs import check_same, first_violation, make_reference
+from sweep.check.outputs import first_violation, make_reference
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
 from sweep.models.inputs import make_inputs
@@ -87,7 +87,7 @@ def test_a_length_that_does_not_repeat_gives_no_figure(inspector, tmp_path, monk
     reference, outputs = make_reference(inspector, job), inspector.inspect(job).outputs[0]
     assert (reference.error(outputs), reference.violation(outputs)) == (None, None)
     assert reference.notes == ("Not checked, since it differs from run to run: output 'y'.",)
-    assert check_same(job.model, job.model, job.inputs) is None
+    assert reference.error(reference.outputs) is None
 
 
 @pytest.mark.parametrize(

@@ -6,18 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.cell.tuning.space import _can_act
 from sweep.errors import SweepError
 from sweep.flags import futile
 from sweep.flags.parse import parse_flags, suits
 from sweep.flags.settings import session_settings
 from sweep.runner.request import Request, make_order
-from sweep.search.levers import Processor, registry_levers
+from sweep.study.strategies.changes import Processor, registry_changes
+from sweep.study.strategies.space import acting
 from sweep.targets import TARGETS
 from sweep.targets.detect import Connection
 from sweep.targets.device import Device
 from sweep.targets.qnn_npu import chip_flag
-from sweep.workspace import Workspace
 
 
 def on(target, name="Snapdragon X Elite npu", state="real"):
@@ -25,9 +24,11 @@ def on(target, name="Snapdragon X Elite npu", state="real"):
 
 
 def searched(connection, operators=("Conv",), flags=()):
-    setup = SimpleNamespace(target=connection.target, connection=connection, preflight=False)
-    levers = registry_levers(connection.target, set(operators), Processor(12, "arm"))
-    return {lever[0] for lever in levers if _can_act(setup, flags, lever)}
+    setup = SimpleNamespace(
+        target=connection.target, connection=connection, preflight=False, baseline_flags=flags
+    )
+    levers = registry_changes(connection.target, set(operators), Processor(12, "arm"))
+    return {lever[0] for lever in levers if acting(setup, lever)}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_kernels_of_another_platform_cannot_help(monkeypatch, windows, x86, idle
 
 @pytest.mark.parametrize("catalog", ["qnn", "dml", "cpu", "demo"])
 def test_no_packaged_hypothesis_is_futile(catalog, tmp_path):
-    for task in make_order("run", Request(catalog), Workspace(tmp_path)).tasks:
+    for task in make_order(Request("run", catalog, workspace=tmp_path)).tasks:
         tables = task.hypotheses or {}, TARGETS[task.target].default_hypotheses
         for flags in (flags for table in tables for flags in table.values()):
             assert not futile.futile_flags(flags, on(task.target))

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 import onnx
 
 from sweep import cache
-from sweep.cell.main import sweep_cell
-from sweep.cell.task import CellResult
 from sweep.check.accuracy.record import Accuracy
 from sweep.models.snapshot import snapshot
 from sweep.models.sources import fetch
+from sweep.results.cells import CellResult
 from sweep.results.records import Champion
+from sweep.study.task import Aim
 from tests.results import sample
 from tests.runner import rig
 
@@ -53,7 +53,10 @@ class Lab:
             self.run = self.folder / "results" / document["run"]["id"]
             self.alarms = [alarm for alarm in document["alarms"] if alarm["confirmed"]]
             failed = ElementTree.parse(self.run / "junit.xml").findall(".//failure")
-            assert [each.get("message") for each in failed] == [a["summary"] for a in self.alarms]
+            errors = [cell["error"] for cell in document["cells"] if cell["error"]]
+            messages = [each.get("message") for each in failed]
+            assert [m for m in messages if m not in errors] == [a["summary"] for a in self.alarms]
+            assert set(errors) <= set(messages)
         return status
 
     def said(self):
@@ -81,13 +84,13 @@ class Lab:
         champions[-1] = champions[-1].replace(recommended=True)
         return CellResult(cell=cell, trials=trials, champions=champions)
 
-    def _inquire(self, task, _folder, _progress, stages):
+    def _inquire(self, task, _folder, _progress):
         self.extra_runs += 1
         cell, plan = self._read(task)
         ms = self._ms(plan, task.baseline)
         trials = [sample.timed(cell, "baseline", (), 1.0, ms)]
-        if stages is not sweep_cell:
-            trials.append(self._trial(cell, plan, "champion", stages.args[0].flags, ms))
+        if task.aim is Aim.CHECK:
+            trials.append(self._trial(cell, plan, "champion", task.hypotheses["champion"], ms))
         for rival in task.rivals:
             ratio = self._ms(_plan(rival.model.copy), rival.flags) / ms
             verdict = "slower" if ratio > 1 + THRESHOLD else "same"

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 import pytest
 
 from sweep.catalog import ModelEntry
-from sweep.cell.task import CellTask
-from sweep.nightly.history import RETEST_AFTER, Night, rotate
+from sweep.nightly.history import RETEST_AFTER, History, Night, rotate
 from sweep.results.records import Cell, Trial
 from sweep.results.store import read_results, write_results
+from sweep.study.task import CellTask
 from sweep.targets.detect import ask_runtime
 from tests.runner import rig
 
@@ -131,5 +131,6 @@ def test_the_longest_waiting_cells_go_first_and_a_few_old_skips_are_tested():
         ("b", "cpu"): past("b", "1", RETEST_AFTER - 1),
         ("d", "cpu"): past("d", "2", RETEST_AFTER),
     }
+    history = History(history, {key: nights[0].run_id for key, nights in history.items()})
     tonight = [(task.model.name, task.force) for task in rotate(tasks, history)]
     assert tonight == [("c", False), ("b", False), ("d", {"h1", "h2"}), ("a", {"h1"})]

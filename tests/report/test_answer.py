@@ -12,18 +12,18 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from sweep.check.accuracy.record import Accuracy
-from sweep.report.answer import cell_views
 from sweep.report.choices import across_targets, trade_off
 from sweep.report.conclusion import conclusions
 from sweep.report.html import write_report
 from sweep.report.html_tradeoff import speed_against_accuracy
 from sweep.report.markdown import summary
 from sweep.report.terminal import print_results
-from sweep.report.text import change_text
+from sweep.results.cells import cell_results
 from sweep.results.history import trial_table
 from sweep.results.records import Champion, Results, Run
 from sweep.results.tables import to_csv
 from sweep.results.upgrade import upgraded
+from sweep.results.wording.text import change_text
 from sweep.worker.supervisor import tidy_logs
 from tests.results.sample import cell, run, store, timed, troubled
 
@@ -85,7 +85,7 @@ def test_the_pages_open_with_what_the_terminal_ends_with(tmp_path, capsys, resul
 
 
 def test_speed_is_plotted_against_accuracy_with_the_limit_and_the_frontier():
-    [figure] = speed_against_accuracy(trade_off(cell_views(search())[0], comparing=False))
+    [figure] = speed_against_accuracy(trade_off(cell_results(search())[0], comparing=False))
     drawn = {t["name"]: list(zip(t["x"], t["y"], strict=True)) for t in figure["data"]}
     assert drawn.pop("limit: 0.99") == [(0.99, 0), (0.99, pytest.approx(4.8))]
     assert drawn == {
@@ -104,7 +104,7 @@ def test_a_raced_trial_is_shown_by_its_flags_and_as_rough(tmp_path):
 def test_a_model_is_shown_across_its_targets():
     results, gpu = search(), cell(target="dml_gpu")
     both = results.replace(trials=(*results.trials, timed(gpu, "baseline", (), 1.0, ms=3)))
-    rows = across_targets(cell_views(both))["net"]
+    rows = across_targets(cell_results(both))["net"]
     found = [(view.cell.target, row.median_ms, row.recommended) for view, row in rows]
     assert found == [("cpu", 10, False), ("cpu", 5, True), ("dml_gpu", 3, False)]
 

@@ -5,11 +5,12 @@ from pathlib import PurePosixPath
 import pytest
 
 from sweep.check.accuracy.record import Accuracy
-from sweep.report.answer import CellView
+from sweep.check.status import BASELINE, Status
 from sweep.report.html import write_report
 from sweep.report.html_sizes import by_size
 from sweep.report.shipping import answers
-from sweep.results.records import BASELINE, Cell, Champion, Results, Run, Searched, Status, Trial
+from sweep.results.cells import CellResult
+from sweep.results.records import Cell, Champion, Results, Run, Searched, Trial
 from tests.results.sample import store
 
 
@@ -32,7 +33,7 @@ def view(size, winner, ratios, pinned=False, **other):
         recommended=True,
     )
     cell = Cell(**key, family="m", dims={"n": size})
-    return CellView(cell, tuple(trials), (best,), ())
+    return CellResult(cell=cell, trials=trials, champions=(best,))
 
 
 def said(*views):
@@ -76,7 +77,7 @@ def test_a_pinned_model_serves_one_size_whatever_its_flags():
 
 
 def test_a_size_without_a_champion_is_not_answered_for():
-    broken = CellView(Cell(model="m[n=9]", family="m", target="cpu", error="No."), (), (), ())
+    broken = CellResult(cell=Cell(model="m[n=9]", family="m", target="cpu", error="No."), trials=())
     assert said(view(1, A, {A: 0.5}), view(8, A, {A: 0.5}), broken)[0] == APART
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from sweep.check import retry
 from sweep.check.candidate import Rejection
-from sweep.check.origin import Origin
-from sweep.check.status import Status
+from sweep.check.status import Origin, Status
 from sweep.knowledge.store import read_layer
 from sweep.workspace import Workspace
 from tests.runner import rig

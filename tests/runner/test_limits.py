@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from sweep.cell.task import CellResult
 from sweep.knowledge.store import read_layer
+from sweep.results.cells import CellResult
 from sweep.runner import remote
 from sweep.runner.request import Request, make_order
 from tests.runner import rig
@@ -56,9 +56,9 @@ def test_a_worker_without_the_files_measures_the_same_accuracy(
     asked = {"samples": files[1], "accuracy": "error=0.1"}
     here = cpu.run(tmp_path, files[0], flags="precision=w8a8", **asked)
     request = Request(
-        None, files[:1], ["cpu"], flags=["precision=w8a8"], protocol={"iterations": 20}, **asked
+        "run", None, files[:1], ["cpu"], (), ["precision=w8a8"], iterations=20, **asked
     )
-    packed = remote.pack(*make_order("run", request, space).tasks)
+    packed = remote.pack(*make_order(request).tasks)
     for file in files:
         file.unlink()
     monkeypatch.setenv("SWEEP_CACHE_DIR", str(tmp_path / "another machine"))

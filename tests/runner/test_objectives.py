@@ -24,6 +24,7 @@ def test_each_objective_reads_its_own_figure_once_a_round():
 def test_a_gain_in_size_is_confirmed_and_speaks_of_no_other_objective(tmp_path):
     model = rig.dense(tmp_path / "m.onnx", width=256)
     asked = {"hypotheses": "h_int8_dynamic", "baseline": "threads=1", "workspace": tmp_path}
+    asked["samples"] = rig.samples(tmp_path / "samples.npz", width=256)
     results = sweep.tune(model, accuracy="cosine=0.9", objective="Size", **asked)
     exact, best = results.champions
     assert best.recommended

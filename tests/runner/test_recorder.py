@@ -2,9 +2,9 @@
 
 import pytest
 
-from sweep.cell.task import CellResult
 from sweep.knowledge import store
 from sweep.protocol import Protocol
+from sweep.results.cells import CellResult
 from sweep.results.store import read_results
 from sweep.runner import recorder
 from tests.knowledge.made import own

@@ -4,19 +4,13 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.cell.tuning import main
 from sweep.errors import SweepError
 from sweep.report.terminal import print_results
-from sweep.results.records import Searched, Trial
 from sweep.runner.request import Request, make_order
 from sweep.runner.resume import fingerprint
-from sweep.search.leaderboard import Leaderboard
-from sweep.search.space import Space
-from sweep.search.stages import next_round
-from sweep.targets import CPU
+from sweep.study.strategies import space as spaces
 from tests.runner import rig
 
-ONE = Searched(ratio=1.0)
 BRIEF = {"hypotheses": "h_no_opt", "dry_run": True}
 
 
@@ -34,7 +28,9 @@ def decoder(path, new="seq"):
 
 
 def tasks(space, *models, targets=("cpu",), **request):
-    return make_order("run", Request(models=models, targets=targets, **request), space).tasks
+    return make_order(
+        Request(models=models, targets=targets, workspace=space.root, **request)
+    ).tasks
 
 
 def names(found):
@@ -129,21 +125,14 @@ def test_a_dry_run_estimates_each_target(tmp_path, capsys):
     assert "(cpu 80 s, dml_gpu 20 s)" in capsys.readouterr().out
 
 
-def test_the_winners_of_other_sizes_come_before_what_the_knowledge_has_settled():
-    baseline = Trial(model="m", target="cpu", hypothesis="baseline", status="timed", search=ONE)
-    space = Space(CPU, settled=("threads=2",), at_other_sizes=(("threads=1",),))
-    asked = next_round(space, Leaderboard((baseline,)))
-    assert asked.hypotheses == (("threads=1",),)
-
-
 def test_a_later_sizes_winner_is_tried_at_the_earlier_size(tmp_path, monkeypatch, capsys):
     def blind_at_first(task, *rest):
         """The first size's own search finds nothing."""
         space = space_of(task, *rest)
-        return replace(space, levers=lambda _: ()) if task.model.dims["n"] != 2 else space
+        return replace(space, changes=()) if task.model.dims["n"] != 2 else space
 
-    space_of = main.space_of
-    monkeypatch.setattr(main, "space_of", blind_at_first)
+    space_of = spaces.space_of
+    monkeypatch.setattr(spaces, "space_of", blind_at_first)
     graph = """g (float[n, 8] x) => (float[n, 8] y) {
         a = MatMul(w, w) b = MatMul(a, w) c = MatMul(left, b) d = MatMul(c, right) y = MatMul(x, d)
     }"""

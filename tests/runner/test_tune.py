@@ -9,18 +9,14 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.cell.champion import confirm
-from sweep.check.candidate import Candidate, Hypothesis
-from sweep.check.setup import Setup
 from sweep.errors import ModelError
 from sweep.graph.hashing import content_hash
 from sweep.knowledge.store import read_findings
-from sweep.protocol import Protocol
-from sweep.report.progress import Progress
-from sweep.search.levers import settled
-from sweep.stats import Judgement
+from sweep.study.strategies.changes import settled
+from sweep.study.task import Progress
 from sweep.targets.device import State
-from sweep.timing.measurement import Measurement
+from sweep.timing.meter import with_confirmation
+from sweep.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.workspace import Workspace
 from tests.runner import rig
 
@@ -122,14 +118,14 @@ class Impatient(Progress):
 
 
 def test_an_interrupted_search_gives_its_best_and_resumes(job, monkeypatch):
-    job |= {"accuracy": "cosine=0.99", "hypotheses": [LOSSY, "h_no_spinning"]}
+    job |= {"accuracy": "cosine=0.99", "hypotheses": [LOSSY, "h_mem_arena=0"]}
     first = sweep.tune(**job, _progress=Impatient())
     assert (first.run.complete, first.cells[0].search) == (False, "interrupted")
     assert (job["workspace"] / "results" / first.run.id / recommended(first).path).is_file()
     assert "precision=w8a8" in recommended(first).flags
 
     with monkeypatch.context() as patch:
-        patch.setattr("sweep.cell.main.set_up", Mock(side_effect=ModelError("It is gone.")))
+        patch.setattr("sweep.study.cell.set_up", Mock(side_effect=ModelError("It is gone.")))
         failed = sweep.tune(**job, resume=True)
     assert (failed.champions, failed.cells[0].error) == (first.champions, "It is gone.")
 
@@ -184,24 +180,18 @@ def test_it_needs_a_model(cli):
 
 
 @pytest.mark.parametrize(("ratio", "crowned"), [(0.45, True), (0.5, False), (0.8, False)])
-def test_a_new_champion_must_gain_on_the_old_one(monkeypatch, ratio, crowned):
-    baseline, old, new = (
-        Candidate(Hypothesis(name), None, None, None, None) for name in ("baseline", "old", "new")
-    )
-    judged = {
-        n: Judgement(r, (r - 0.01, r + 0.01), None, "faster")
-        for n, r in (("old", 0.5), ("new", ratio))
+def test_a_new_champion_must_gain_on_the_old_one(ratio, crowned):
+    readings = {
+        name: Reading(Figures("timed", ratio_ci=(r - 0.01, r + 0.01)), Cost(0, r))
+        for name, r in (("old", 0.5), ("new", ratio))
     }
-    monkeypatch.setattr(
-        "sweep.cell.champion.time_candidates", lambda *_, **__: Measurement(judgements=judged)
-    )
-    setup = Setup(None, None, (), Protocol(), None)
-    assert confirm(setup, baseline, new, old)[0] is crowned
+    found = with_confirmation(Measurement(readings), "new", "old", 0.03)
+    assert found.readings["new"].gains is crowned
 
 
 def test_a_finished_search_settles_the_next_one_with_the_same_samples(job, monkeypatch):
-    monkeypatch.setattr("sweep.cell.tuning.space._levers", lambda *_: [("opt_level=basic",)])
-    monkeypatch.setattr("sweep.plan.recipes_for", lambda *_: [])
+    monkeypatch.setattr("sweep.study.observer.small_changes", lambda *_: (("opt_level=basic",),))
+    monkeypatch.setattr("sweep.study.plan.recipes_for", lambda *_: [])
     (first, second) = (sweep.tune(**job) for _ in range(2))
     assert recommended(second).flags == recommended(first).flags == ("opt_level=basic",)
     findings = read_findings(Workspace.at(job["workspace"]), "cpu")

@@ -13,7 +13,6 @@ from sweep.targets import TARGETS, detect, targets_for
 from sweep.targets.device import Adapter, Offer
 from sweep.worker import system
 from sweep.worker.runtimes import DEFAULT
-from sweep.workspace import Workspace
 
 USUAL = ["qnn_npu", "qnn_gpu", "dml_gpu", "cpu"]
 SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
@@ -26,7 +25,7 @@ def seen(target, *adapters):
 @pytest.mark.parametrize("installed, more", [("", []), ("onnxruntime_ep_webgpu", ["webgpu"])])
 def test_an_extra_is_tried_unasked_only_once_installed(tmp_path, monkeypatch, installed, more):
     monkeypatch.setattr(sweep.targets, "find_spec", lambda name: name == installed)
-    order = make_order("run", Request(models=["zoo:resnet-18"]), Workspace(tmp_path))
+    order = make_order(Request(models=["zoo:resnet-18"], workspace=tmp_path))
     assert [task.target for task in order.tasks] == USUAL + more
     assert [target.name for target in targets_for(None, "gpu")] == ["qnn_gpu", "dml_gpu", *more]
     assert [target.name for target in targets_for("OpenVINO", "npu")] == ["openvino_npu"]

@@ -1,15 +1,16 @@
 """`iterations = "auto"`, from the request to real workers."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.cell.estimate import cell_s
 from sweep.errors import SweepError
 from sweep.protocol import Protocol
 from sweep.stats import is_precise
+from sweep.timing.meter import Stopwatch
 from tests.runner import rig
 
 AUTO = Protocol(iterations="auto")
@@ -36,7 +37,8 @@ def test_noise_that_hides_a_small_change_does_not_hide_a_large_one():
 
 @pytest.mark.parametrize("run_ms", [30, 300, 3000])
 def test_the_estimate_knows_that_auto_is_shorter(run_ms):
-    assert cell_s(AUTO, run_ms, 10, False) < cell_s(Protocol(), run_ms, 10, False) / 5
+    auto, fixed = (Stopwatch(SimpleNamespace(protocol=each)) for each in (AUTO, Protocol()))
+    assert auto.cell_s(run_ms, 10) < fixed.cell_s(run_ms, 10) / 5
 
 
 @pytest.mark.parametrize("iterations", ["soon", 0, True, 2.5])

@@ -28,15 +28,16 @@ def summarize(
     origin: Provenance,
     held_out: bool,
     seeded_weights: bool,
+    doubt: str | None = None,
 ) -> Accuracy | None:
-    """None where nothing could be compared."""
+    """None where nothing could be compared. `doubt` says why no limit can be shown to be met."""
     own = [limit.metric for limit in limits if limit.function]
     values = {m: found[1] for m in (*METRICS, *own) if (found := _worst(scores, m))}
     if not values:
         return None
     means = {metric: float(each.mean()) for metric, each in values.items()}
-    misses = [*missed(scores, limits), *inapplicable(scores, limits)]
-    misses = misses or list(too_few(scores, limits, origin, held_out))
+    misses = list(missed(scores, limits))
+    lacking = None if misses or not limits else _lacking(scores, limits, held_out, doubt)
     compared = {name for row in scores.rows for metric, name in row if metric != POINTS}
     ruin = _ruin(scores, by_answers=origin is not Provenance.GENERATED and not seeded_weights)
     return Accuracy(
@@ -48,11 +49,11 @@ def summarize(
         intervals={m: _interval(m, each) for m, each in values.items() if len(each) > 1},
         samples=sum(map(bool, scores.rows)),
         held_out=held_out,
-        meets=not misses if limits else None,
+        meets=not misses if limits and not lacking else None,
         origin=origin,
         seeded_weights=seeded_weights,
         ruined=ruin is not None,
-        reason=" ".join(filter(None, (ruin, *misses))) or None,
+        reason=" ".join(filter(None, (ruin, *misses, lacking))) or None,
         notes=tuple(
             f"The output '{name}' has another size on {len(changes)} of {len(scores)} samples, by "
             f"up to {max(changes, key=abs):+.0f} values. That counts as a loss."
@@ -65,6 +66,18 @@ def summarize(
         | dict.fromkeys(scores.left_out, "not compared, since it differs from run to run"),
         left_out=scores.left_out,
     )
+
+
+def _lacking(
+    scores: Scores, limits: Sequence[Limit], held_out: bool, doubt: str | None
+) -> str | None:
+    """Why figures within the limits do not show that they are met."""
+    random = (
+        f"The output '{n}' differs from run to run, so it cannot be compared."
+        for n in scores.left_out
+    )
+    reasons = *inapplicable(scores, limits), doubt, *random, *too_few(scores, limits, held_out)
+    return next(filter(None, reasons), None)
 
 
 def margin(scores: Scores, limits: Sequence[Limit]) -> float:
@@ -156,38 +169,33 @@ def is_only_rounding(scores: Scores) -> bool:
 
 def samples_needed(scores: Scores, limits: Sequence[Limit]) -> int:
     measured = (limit for limit in limits if _applies(scores, limit.metric))
-    return max((_needed(scores, limit, Provenance.SAMPLES) for limit in measured), default=1)
+    return max((_needed(scores, limit) for limit in measured), default=1)
 
 
-def too_few(
-    scores: Scores, limits: Sequence[Limit], origin: Provenance, held_out: bool
-) -> Iterator[str]:
+def too_few(scores: Scores, limits: Sequence[Limit], held_out: bool) -> Iterator[str]:
     """A sentence, if the samples are too few to support the limits."""
     limits = [limit for limit in limits if _applies(scores, limit.metric)]
     if not limits or is_only_rounding(scores):
         return
-    needed, limit = max(((_needed(scores, m, origin), m) for m in limits), key=lambda n: n[0])
+    needed, limit = max(((_needed(scores, m), m) for m in limits), key=lambda n: n[0])
     if (count := sum(map(bool, scores.rows))) < needed:
         kind = "held-out samples" if held_out or count == 1 else "samples"
-        more = f"Give at least {math.ceil(needed / HELD_OUT_SHARE)} with --samples."
         yield (
             f"Too few samples to support {limit}: it takes {needed} {kind}, and {count} "
             f"{'was' if count == 1 else 'were'} measured. "
-            f"{'The time allowed no more.' if scores.out_of_time else more}"
+            f"Give at least {math.ceil(needed / HELD_OUT_SHARE)} with --samples."
         )
 
 
-def _needed(scores: Scores, limit: Limit, origin: Provenance) -> int:
+def _needed(scores: Scores, limit: Limit) -> int:
     """So many that a model just under the limit would err on an answer or pair, 19 times in 20."""
-    is_one_enough = origin is Provenance.GENERATED and not scores.stored(NUMBER)
-    fewest = 1 if is_one_enough else FEWEST_SAMPLES
     if limit.metric not in (TOP1, RANK) or limit.bound <= 0:
-        return fewest
+        return FEWEST_SAMPLES
     answers = math.log(0.05) / math.log(min(limit.bound, _STRICTEST_SHARE))
     if limit.metric == RANK:
         return max(_FEWEST_TO_RANK, math.ceil(math.sqrt(2 * answers)) + 1)
     each = min(float(counts.mean()) for counts in scores.by_output(ANSWERS).values())
-    return max(fewest, math.ceil(answers / each))
+    return max(FEWEST_SAMPLES, math.ceil(answers / each))
 
 
 def _ruin(scores: Scores, *, by_answers: bool) -> str | None:

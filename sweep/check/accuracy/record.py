@@ -35,7 +35,7 @@ class Accuracy(Record):
     held_out: bool
     """The samples neither calibrated the model nor chose anything."""
     meets: bool | None = None
-    """Null without a limit."""
+    """Null without a limit, and where it is neither missed nor shown to be met."""
     origin: Provenance
     seeded_weights: bool = False
     ruined: bool = False

@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -38,8 +37,6 @@ _VERSION = version("onnxruntime")
 class Scores:
     rows: tuple[Mapping[tuple[str, str], Any], ...] = ()
     """For each sample, its figures by metric and output. A user's metric has the output ""."""
-    out_of_time: bool = False
-    """There were more samples, but no time for them."""
     taken_for: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
     """The outputs that differ from run to run."""
@@ -51,7 +48,6 @@ class Scores:
         }
         return Scores(
             self.rows + other.rows,
-            self.out_of_time or other.out_of_time,
             {**self.taken_for, **fuller},
             tuple(dict.fromkeys(self.left_out + other.left_out)),
         )
@@ -96,14 +92,13 @@ def score(
     limits: Sequence[Limit],
     *,
     ignore: Collection[str] = (),
-    time_limit_s: float = math.inf,
     stop: Callable[[Scores], bool] | None = None,
 ) -> Scores:
-    """Score `job` on the files, until the time is up or `stop` says so; on one at least.
+    """Score `job` on the files, until `stop` says so; on one at least.
 
     Raises WorkerFault where `job` fails, and ModelError where the original refuses a sample.
     """
-    scores, deadline = Scores(), time.monotonic() + time_limit_s
+    scores = Scores()
     with (
         closing(_original_outputs(inspector, original, files)) as wanted,
         closing(inspector.outputs_on(job, files)) as outputs,
@@ -113,8 +108,6 @@ def score(
             scores += score_outputs(original, feed, want, got, limits, ignore, labels)
             if stop and stop(scores):
                 break
-            if time.monotonic() > deadline:
-                return replace(scores, out_of_time=len(scores) < len(files))
     return scores
 
 
@@ -138,7 +131,7 @@ def score_outputs(
     paired = {name: got[name] for name in want if name in got}
     sample = {**feed, **(labels or {})}
     own = {(m.metric, ""): _own_figure(m, sample, want, paired) for m in limits if m.function}
-    return Scores((row | own,), False, taken_for, tuple(name for name in want if name in ignore))
+    return Scores((row | own,), taken_for, tuple(name for name in want if name in ignore))
 
 
 def _own_figure(limit: Limit, feed: Outputs, want: Outputs, got: Outputs) -> float:

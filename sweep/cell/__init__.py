@@ -1,1 +1,0 @@
-"""One cell's stages in order, its champion and the export."""

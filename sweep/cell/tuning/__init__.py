@@ -1,1 +1,0 @@
-"""A cell whose hypotheses come from a search."""

@@ -1,0 +1,62 @@
+"""A configuration's gain and its price in a few words."""
+
+from collections.abc import Sequence
+
+from sweep.check.accuracy.record import Accuracy
+from sweep.flags.parse import folded
+from sweep.objective import Objective
+from sweep.results.records import Trial
+from sweep.results.wording.accuracy import brief_accuracy
+from sweep.results.wording.text import duration
+
+_DISAGREE = 1.3
+
+
+def speed_up(ratio: float) -> str:
+    return f"{1 / ratio:.2f}x" if ratio > 0.1 else f"{1 / ratio:.1f}x"
+
+
+def gain_text(ratio: float, objective: Objective) -> str:
+    words = {Objective.LATENCY: "as fast", Objective.SIZE: "smaller"}
+    return f"{speed_up(ratio)} {words.get(objective, f'less {objective.noun}')}"
+
+
+def amount(trial: Trial, objective: Objective) -> float | None:
+    """How much of the objective it takes, in ms, MB or mJ."""
+    return {
+        Objective.LATENCY: trial.median_ms,
+        Objective.CPU: trial.cpu_ms,
+        Objective.MEMORY: trial.peak_memory_mb,
+        Objective.STARTUP: trial.create_ms,
+        Objective.SIZE: trial.size_mb,
+        Objective.ENERGY: trial.energy_mj,
+    }[objective]
+
+
+def processor_price(trial: Trial, baseline: Trial) -> str | None:
+    """Where processor time tells another story than latency, as it does when threads spin."""
+    if not (trial.cpu_ms and trial.median_ms and baseline.cpu_ms and baseline.median_ms):
+        return None
+    busy, slow = trial.cpu_ms / baseline.cpu_ms, trial.median_ms / baseline.median_ms
+    if 1 / _DISAGREE < busy / slow < _DISAGREE:
+        return None
+    return (
+        f"Processor time is {duration(trial.cpu_ms)} a run, instead of {duration(baseline.cpu_ms)}."
+    )
+
+
+def size_text(size_mb: float) -> str:
+    if size_mb < 0.1:
+        return f"{size_mb * 1000:.3g} kB"
+    return f"{size_mb:.0f} MB" if size_mb >= 100 else f"{size_mb:.3g} MB"
+
+
+def short_flags(flags: Sequence[str]) -> str:
+    return " ".join(folded(flags))
+
+
+def best_so_far(
+    flags: Sequence[str], ratio: float | None, accuracy: Accuracy | None, objective: Objective
+) -> str:
+    gain = gain_text(ratio, objective) if ratio else short_flags(flags)
+    return f"{gain} at {brief_accuracy(accuracy)}" if accuracy else gain

@@ -1,1 +1,0 @@
-"""The search of `sweep tune`: past trials in, next hypotheses out. Pure."""

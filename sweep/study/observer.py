@@ -1,0 +1,170 @@
+"""Carrying out a strategy's requests, with the cell's workers and its device."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from sweep import cache
+from sweep.build.variant import Layer
+from sweep.check.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
+from sweep.check.checks import check, settled
+from sweep.check.expectation import with_reference
+from sweep.check.scoring import Scored, score_candidate
+from sweep.check.setup import Setup, Workers
+from sweep.check.status import Origin, Status
+from sweep.errors import ModelError, UncheckableLimit
+from sweep.flags.parse import combine
+from sweep.study.journal import Journal
+from sweep.study.observations import (
+    Check,
+    Confirm,
+    ListChanges,
+    Race,
+    RankLayers,
+    Request,
+    Score,
+    Time,
+)
+from sweep.study.plan import Configuration, Flags
+from sweep.study.prepare import set_up_rival
+from sweep.study.strategies.space import small_changes
+from sweep.study.task import CellTask
+from sweep.timing.meter import meter_for
+from sweep.worker.supervisor import WorkerFault
+
+_BRIEF_SCORING_S = 30.0
+
+
+class Observer:
+    def __init__(self, task: CellTask, setup: Setup, workers: Workers) -> None:
+        self.setup, self.workers, self.meter = setup, workers, meter_for(setup)
+        self._rivals = {rival.name: rival for rival in task.rivals}
+        self._setups: dict[str, Setup] = {}
+
+    def observe(self, request: Request, journal: Journal, tick: Callable[[], None]) -> Any:
+        """`tick` hears that a long observation is getting on."""
+        match request:
+            case Check(configuration):
+                return self._check(configuration, journal)
+            case Score():
+                return self._score(request, journal)
+            case Time(names, brief):
+                baseline, *others = self._to_time(names, journal)
+                return self.meter.compare(baseline, others, brief, tick)
+            case Race(leader, names, ties):
+                baseline, first, *others = self._to_time((leader, *names), journal)
+                return self.meter.race(baseline, first, others, ties)
+            case Confirm(name, rival):
+                baseline, own, *others = self._to_time((name, *filter(None, [rival])), journal)
+                return self.meter.confirm(baseline, own, next(iter(others), None), tick)
+            case ListChanges(flags):
+                return small_changes(self.setup, self.workers, flags)
+            case RankLayers(flags):
+                return self._layers(flags)
+
+    def seconds(self, requests: Sequence[Request], journal: Journal) -> float:
+        """About how long they take, which is the time to keep back for them."""
+        if not (journal.baseline and (baseline := journal.baseline.candidate)):
+            return 0.0
+        # Each sample is run by the original too, with all optimization off.
+        scoring_s = 3 * len(self.setup.model.samples.reported) * baseline.run_ms / 1000
+
+        def one(request: Request) -> float:
+            match request:
+                case Score():
+                    return baseline.check_s + min(scoring_s, _BRIEF_SCORING_S)
+                case Time(names):
+                    return self.meter.seconds(baseline, 2 + len(names))
+                case Confirm(_, rival):
+                    return self.meter.seconds(baseline, 3 + bool(rival))
+                case Race():
+                    return self.meter.seconds(baseline, 1) / self.setup.protocol.sessions
+            return baseline.check_s
+
+        return sum(map(one, requests))
+
+    def restored(self, candidate: Candidate) -> Candidate:
+        """The cache may have lost its files since it was checked. They come back under one name."""
+        try:
+            cache.require_whole(candidate.job.model, candidate.portable.model)
+        except cache.CacheLost:
+            check(self._setup_of(candidate.name), self.workers, candidate.hypothesis)
+        return candidate
+
+    def _candidate(self, name: str, journal: Journal) -> Candidate:
+        candidate = journal.entries[name].candidate
+        assert candidate
+        return self.restored(candidate)
+
+    def _to_time(self, names: Sequence[str], journal: Journal) -> list[Candidate]:
+        """The baseline and these, with nothing else of ours left running."""
+        assert journal.baseline
+        found = [self._candidate(name, journal) for name in (journal.baseline.name, *names)]
+        self.workers.close()
+        return found
+
+    def _setup_of(self, name: str) -> Setup:
+        if name in self._rivals and name not in self._setups:
+            own = set_up_rival(self.setup, self._rivals[name])
+            self._setups[name] = with_reference(own, self.workers)
+        return self._setups.get(name, self.setup)
+
+    def _check(self, configuration: Configuration, journal: Journal) -> Candidate | Rejection:
+        name, facts = configuration.name, Facts(self.setup.emulated)
+        if configuration.skip:
+            return Rejection(Status.SKIPPED, configuration.skip, facts)
+        if name not in self._rivals:
+            passed = [entry.candidate for entry in journal.passed if entry.candidate]
+            hypothesis = Hypothesis(name, combine(journal.held_off, configuration.flags))
+            return check(self.setup, self.workers, hypothesis, next(iter(passed), None), passed[1:])
+        try:
+            own = self._setup_of(name)
+        except ModelError as error:
+            return Rejection(Status.FAILED, str(error), facts, Origin.MODEL)
+        # Against its own reference, and never as a no-op.
+        outcome = check(own, self.workers, Hypothesis(name, configuration.flags))
+        if own.model.inputs.shapes == self.setup.model.inputs.shapes:
+            return outcome
+        warning = f"{name} takes other inputs than the baseline."
+        return replace(outcome, warnings=(*outcome.warnings, warning))
+
+    def _score(self, request: Score, journal: Journal) -> Scored | Rejection:
+        assert journal.baseline
+        setup, candidate = self._setup_of(request.name), self._candidate(request.name, journal)
+        is_baseline = request.name == journal.baseline.name
+
+        def attempt() -> Scored | Rejection:
+            inspector, part = self.workers.inspector, request.part
+            try:
+                return score_candidate(
+                    setup, inspector, candidate, part, request.brief, request.refusals
+                )
+            except WorkerFault as fault:
+                return faulted(fault, candidate.facts)
+
+        if isinstance(outcome := attempt(), Rejection):
+            witness = None if is_baseline else journal.baseline.candidate
+            outcome, _ = settled(self.setup, self.workers, outcome, attempt, witness)
+        if is_baseline and isinstance(outcome, Scored):
+            _require_checkable(setup, outcome)
+        return outcome
+
+    def _layers(self, flags: Flags) -> tuple[Layer, ...]:
+        setup = self.setup
+        with suppress(WorkerFault):  # Without a ranking, the recipe is left as it is.
+            whole = combine(setup.baseline_flags, flags)
+            return tuple(self.workers.rank(setup.model, whole, setup.target))
+        return ()
+
+
+def _require_checkable(setup: Setup, scored: Scored) -> None:
+    accuracy = scored.accuracy
+    for limit in setup.limits:
+        if accuracy is None or accuracy.mean(limit.metric) is None:
+            cause = (
+                f"{limit.metric} applies to none of the outputs. Choose another metric"
+                if accuracy
+                else "none of its outputs can be compared with the original's. Leave it out"
+            )
+            raise UncheckableLimit(f"{limit} cannot be checked on {setup.model.source}: {cause}.")

@@ -1,0 +1,213 @@
+"""Which hypotheses of a cell to try, in what order, and why not the others. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from sweep.analysis.records import Analysis, Risk
+from sweep.flags.advice import recipes_for
+from sweep.flags.parse import changes_graph, suits
+from sweep.flags.quant import PRECISION, PRECISIONS
+from sweep.flags.recipe import recipe_of
+from sweep.flags.registry import CLAMP, GRAPH_FLAGS, OFF
+from sweep.graph.traits import Traits
+from sweep.knowledge.matching import decide, relevant
+from sweep.knowledge.records import Finding
+from sweep.results.records import Cell
+from sweep.targets import TARGETS, Target
+
+Flags = tuple[str, ...]
+
+NAMED_HYPOTHESES = {
+    "h_highdimRTR": ("highdimRTR_lowdimRTR",),
+    "h_conv_fusions": ("conv_bn_fusion", "conv_add_fusion", "conv_activation_fusion"),
+    "h_gelu": ("gelu_fusion",),
+    "h_matmul_add": ("matmul_add_fusion",),
+    "h_skip_layer_norm": ("skip_layer_norm_fusion",),
+    "h_transpose_to_reshape": ("transpose_to_reshape",),
+    "h_no_gelu": ("no_gelu_fusion",),
+    "h_no_matmul_add": ("no_matmul_add_fusion",),
+    "h_no_nchwc": ("no_nchwc_transformer",),
+    "h_no_skip_layer_norm": ("no_skip_layer_norm_fusion",),
+    "h_opset21": ("opset=21",),
+    "h_opset21_matmul_transpose": ("opset=21", "matmul_transpose_fusion"),
+    "h_no_opt": ("opt_level=disable",),
+    "h_one_thread": ("threads=1",),
+    "h_no_spinning": ("session.intra_op.allow_spinning=0",),
+    "h_pin_shapes": ("pin_shapes=1",),
+    "h_no_metacommands": ("ep.disable_metacommands=true",),
+    "h_quick_finalization": ("ep.htp_graph_finalization_optimization_mode=1",),
+    "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
+    **{name: flags for t in TARGETS.values() for name, flags in t.default_hypotheses.items()},
+    **{f"h_{precision}": (f"{PRECISION.name}={precision}",) for precision in PRECISIONS},
+    "h_int8_dynamic_fused": (
+        "gelu_approximation",
+        "no_skip_layer_norm_fusion",
+        "self_attention_fusion",
+        "precision=int8_dynamic",
+    ),
+}
+"""Names that `--hypothesis` always knows: every one that a packaged catalog has or had."""
+_SHORT_NAMES = {"highdimRTR_lowdimRTR": "h_highdimRTR"}
+
+_MAY_BACKFIRE = frozenset(
+    {
+        "attention_fusion",
+        "matmul_add_fusion",
+        "matmul_transpose_fusion",
+        "nchwc_transformer",
+        "nhwc_transformer",
+        "qdq_fusion",
+        "qdq_s8_to_u8",
+        "skip_layer_norm_fusion",
+        "transpose_optimizer",
+    }
+)
+"""They trade one kernel or layout for another, which can be slower. The rest only save work."""
+
+
+class Priority(IntEnum):
+    RETEST = 0
+    KNOWN_GAIN = 1
+    PROMISING = 2
+    ORDINARY = 3
+    FORCED = 4
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """A model with flags, and what the plan says of it."""
+
+    name: str
+    flags: Flags = ()
+    skip: str | None = None
+    """The reason not to try it."""
+    pruned_by: str | None = None
+    forced: bool = False
+    priority: Priority = Priority.ORDINARY
+    note: str | None = None
+    proposed: bool = False
+    """A strategy came up with it, where a hypothesis is one that was listed."""
+
+
+def default_hypotheses(
+    target: Target,
+    analysis: Analysis,
+    applicable: Sequence[str],
+    traits: Traits,
+    baseline: Sequence[str] = (),
+) -> dict[str, tuple[str, ...]]:
+    """The precision recipes, the flags that could make the model faster, and the target's own."""
+    spoken_of = [
+        found.flag
+        for found in analysis.candidates
+        if found.flag and found.risk is not Risk.MEDIUM and target.name in found.targets
+    ]
+    flags = (*spoken_of, *(flag for flag in applicable if can_matter(flag, target)))
+    singles = {_SHORT_NAMES.get(flag, f"h_{flag}"): (flag,) for flag in flags}
+    return {**_recipes(target, traits, baseline), **singles, **target.default_hypotheses}
+
+
+def can_matter(flag: str, target: Target) -> bool:
+    """Whether a flag that changes the graph could also make it faster."""
+    if flag.startswith(OFF):
+        return flag.removeprefix(OFF) in _MAY_BACKFIRE
+    if flag == CLAMP.name:
+        return target.accelerator  # It keeps half precision from overflowing, and saves no work.
+    return GRAPH_FLAGS[flag].category != "cleanup"  # Every session cleans up by itself.
+
+
+def _recipes(target: Target, traits: Traits, baseline: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    if traits.quantized or traits.precompiled:
+        return {}
+    present = {recipe.precision} if (recipe := recipe_of(baseline)) else set()
+    present |= {"fp16"} if traits.half_precision else set()
+    return {
+        f"h_{recipe.precision}{'_fused' * (len(flags) > 1)}": flags
+        for flags in recipes_for(target, traits.operators, traits.convolutional)
+        if (recipe := recipe_of(flags)) and recipe.precision not in present
+    }
+
+
+def plan(
+    cell: Cell,
+    target: Target,
+    hypotheses: Mapping[str, tuple[str, ...]],
+    analysis: Analysis,
+    findings: Sequence[Finding],
+    *,
+    force: bool | frozenset[str] = False,
+    precompiled: bool = False,
+) -> list[Configuration]:
+    """The most promising first. `force` is for all hypotheses, or for the named ones."""
+    known = relevant(findings, cell)
+    planned = []
+    for name, flags in _with_opsets_alone(hypotheses).items():
+        forced = name in force if isinstance(force, frozenset) else force
+        if reason := _impossible(flags, target, precompiled):
+            planned.append(Configuration(name, flags, skip=reason))
+        else:
+            planned.append(_planned(name, flags, cell, analysis, known, forced))
+    return sorted(planned, key=lambda each: each.priority)
+
+
+def opset_alone(flags: Sequence[str]) -> tuple[str, ...] | None:
+    """The opset flag of a hypothesis that has others too."""
+    opsets = tuple(flag for flag in flags if flag.startswith("opset="))
+    return opsets if opsets and len(flags) > 1 else None
+
+
+def _with_opsets_alone(hypotheses: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """A new opset changes a graph by itself, which must not be put down to the other flags."""
+    complete, present = dict(hypotheses), set(hypotheses.values())
+    for flags in hypotheses.values():
+        if (alone := opset_alone(flags)) and alone not in present:
+            complete.setdefault(f"h_{alone[0].replace('=', '')}_alone", alone)
+    return complete
+
+
+def _impossible(flags: Sequence[str], target: Target, precompiled: bool) -> str | None:
+    for flag in flags:
+        if not suits(flag, target):
+            return f"{flag} is not an option of {target.name}."
+        key = flag.partition("=")[0]
+        compiled_in = key.startswith("ep.") and key[3:] not in target.load_time_options
+        if precompiled and (changes_graph(flag) or compiled_in):
+            return f"The model is precompiled, so {flag} cannot act on it. Sweep its source."
+    return None
+
+
+def _planned(
+    name: str,
+    flags: tuple[str, ...],
+    cell: Cell,
+    analysis: Analysis,
+    findings: Sequence[Finding],
+    force: bool,
+) -> Configuration:
+    skip_set = analysis.skip_sets.get(cell.target, {})
+    risky = [flag for flag in flags if flag in skip_set]
+    said = decide(findings, cell, flags, risky)
+    if said.skip and said.finding:
+        reason, source = said.reason, said.finding.id
+    elif risky and not said.lifts_analyzer and not said.retest:
+        reason = skip_set[risky[0]]
+        source = next(
+            c.tag for c in analysis.candidates if c.flag == risky[0] and c.risk is Risk.HIGH
+        )
+    elif said.retest:
+        return Configuration(name, flags, priority=Priority.RETEST, note=said.reason)
+    elif said.try_first:
+        return Configuration(name, flags, priority=Priority.KNOWN_GAIN, note=said.reason)
+    else:
+        liked = {
+            c.flag for c in analysis.candidates if c.risk is Risk.LOW and cell.target in c.targets
+        }
+        return Configuration(
+            name, flags, priority=Priority.PROMISING if liked & {*flags} else Priority.ORDINARY
+        )
+    if force:
+        return Configuration(
+            name, flags, pruned_by=source, forced=True, priority=Priority.FORCED, note=reason
+        )
+    return Configuration(name, flags, skip=reason, pruned_by=source)

@@ -1,0 +1,105 @@
+"""A cell's fixed facts, from its task."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sweep import cache
+from sweep.catalog import ModelEntry
+from sweep.check.setup import Model, Setup, connect
+from sweep.errors import ModelError
+from sweep.flags.parse import changes_graph, is_of_recipe
+from sweep.flags.registry import PINNED
+from sweep.graph.load import read_graph
+from sweep.graph.traits import Traits, traits
+from sweep.models.inputs import make_inputs
+from sweep.models.npz import digest
+from sweep.models.samples import load_samples
+from sweep.models.snapshot import snapshot
+from sweep.models.sources import fetch
+from sweep.objective import Objective
+from sweep.results.store import LOGS_FOLDER
+from sweep.study.task import CellTask, Rival
+from sweep.targets import TARGETS, Target
+from sweep.targets.detect import Connection
+from sweep.targets.device import State
+
+
+def connection_of(task: CellTask) -> Connection:
+    return connect(TARGETS[task.target], task.baseline, task.options.ep_library)
+
+
+def logs_of(task: CellTask, folder: Path) -> Path:
+    return folder / LOGS_FOLDER / task.file_name
+
+
+def set_up(task: CellTask, folder: Path) -> Setup:
+    """All but the reference, which takes a worker."""
+    model, connection = model_of(task), connection_of(task)
+    preflight = connection.device.state is State.EMULATED and not task.options.time_emulated
+    untimed = {"objective": Objective.LATENCY, "pace_ms": None} if preflight else {}
+    return Setup(
+        model,
+        connection,
+        _baseline_for(model.traits, task.baseline),
+        task.options.protocol.replace(**untimed),
+        logs_of(task, folder),
+        limits=task.model.limits,
+        preflight=preflight,
+        force=task.force is True,
+        ep_library=task.options.ep_library,
+    )
+
+
+def set_up_rival(setup: Setup, rival: Rival) -> Setup:
+    target = TARGETS[rival.target] if rival.target else setup.target
+    model = prepare_model(rival.model, rival.model.source_on(target.name), target)
+    connection = connect(target, rival.flags, setup.ep_library) if rival.target else None
+    return replace(setup, model=model, connection=connection or setup.connection, baseline_flags=())
+
+
+def model_of(task: CellTask) -> Model:
+    return prepare_model(task.model, task.source, TARGETS[task.target], PINNED in task.baseline)
+
+
+def prepare_model(entry: ModelEntry, source: str, target: Target, pinned: bool = False) -> Model:
+    file = fetch(source)
+    file = replace(file, path=entry.copy or file.path)
+    read_graph(file.path)  # So that what is wrong with it is said of the user's file.
+    copy = snapshot(file.path)
+    graph = read_graph(copy.path)
+    inputs, samples = load_samples(
+        graph,
+        file,
+        dims=entry.dims,
+        inputs=entry.inputs,
+        samples=entry.samples,
+        preprocessor=entry.preprocessor,
+        one_size=pinned or target.needs_static_shapes,
+    )
+    if entry.phase_dims:
+        inputs = make_inputs(graph, {**entry.dims, **entry.phase_dims})
+    for library in entry.op_libraries:
+        if not Path(library).is_file():
+            raise ModelError(f"Cannot find the operator library {library}. Check the path.")
+    key = digest(inputs.arrays)
+    saved = cache.entry("inputs", key, lambda folder: inputs.save(folder / "inputs.npz"))
+    return Model(
+        copy.path,
+        file.source,
+        copy.content,
+        file.seeded,
+        traits(graph),
+        len(graph.graph.output),
+        inputs,
+        saved / "inputs.npz",
+        key,
+        samples,
+        entry.op_libraries,
+    )
+
+
+def _baseline_for(model: Traits, flags: tuple[str, ...]) -> tuple[str, ...]:
+    """A quantized model is never quantized again, and a precompiled one has no graph to change."""
+    if model.precompiled:
+        return tuple(flag for flag in flags if not changes_graph(flag))
+    return tuple(flag for flag in flags if not (model.quantized and is_of_recipe(flag)))

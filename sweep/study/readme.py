@@ -1,0 +1,107 @@
+"""What a champion's README says of it. Its folder is shipped, so it names no folder of its user."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sweep import cache
+from sweep.check.setup import Setup
+from sweep.errors import printable
+from sweep.flags.parse import changes_graph, combine
+from sweep.flags.recipe import spelled_out
+from sweep.privacy import anonymous
+from sweep.results.records import Champion
+from sweep.results.wording.accuracy import accuracy_text
+from sweep.results.wording.gain import gain_text, size_text, speed_up
+from sweep.results.wording.text import command_line, duration
+from sweep.study.task import CellTask
+
+
+def facts(task: CellTask, setup: Setup, champion: Champion) -> list[tuple[str, str]]:
+    found = ("Model", _source(task)), *_facts(setup, champion)
+    return [(label, _one_line(without_folders(text, task))) for label, text in found]
+
+
+def unmet_limit(task: CellTask, setup: Setup, champion: Champion) -> str | None:
+    """The limits, and why they are not shown to be met. None where they are, or there is none."""
+    accuracy = champion.accuracy
+    if not setup.limits or (accuracy and accuracy.meets):
+        return None
+    reason = accuracy.reason if accuracy else "No output could be compared."
+    limits = " and ".join(map(str, setup.limits))
+    return _one_line(without_folders(f"The limit is {limits}. {reason or ''}".strip(), task))
+
+
+def _facts(setup: Setup, champion: Champion) -> Iterator[tuple[str, str]]:
+    device = setup.connection.device
+    yield "Target", ", ".join(filter(None, (champion.target, device.name)))
+    yield "Versions", ", ".join(map(" ".join, device.versions.items()))
+    if champion.median_ms and not champion.emulated:
+        yield "Latency", duration(champion.median_ms)
+        if champion.ratio and champion.ratio_ci:
+            low, high = map(speed_up, reversed(champion.ratio_ci))
+            gain = gain_text(champion.ratio, setup.protocol.objective)
+            yield "Gain", f"{gain}, against the baseline (95% interval {low} to {high})"
+    yield "Accuracy", accuracy_text(champion.accuracy)
+    if setup.limits:
+        met = "met" if champion.accuracy and champion.accuracy.meets else "not shown to be met"
+        yield "Limit", f"{' and '.join(map(str, setup.limits))}: {met}"
+    if champion.size_mb:
+        yield "Size", size_text(champion.size_mb)
+
+
+def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
+    flags = spelled_out(combine(setup.baseline_flags, champion.flags), setup.target)
+    if not flags:
+        return "It is the model as given."
+    entry, words = task.model, ["sweep", "optimize", _source(task), "--target", task.target]
+    words += [word for flag in flags for word in ("--flag", plain_flag(flag))]
+    dims = {**entry.dims, **entry.phase_dims} if champion.pinned else {}  # --dim would pin it.
+    words += [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
+    files = {
+        "--samples": entry.samples,
+        "--inputs": entry.inputs,
+        "--preprocessor": entry.preprocessor,
+    }
+    for option, file in files.items():
+        words += [option, _name(file) if isinstance(file, Path) else "SAMPLES"] if file else []
+    words += [word for file in entry.op_libraries for word in ("--op-library", _name(file))]
+    return _one_line(command_line(words))
+
+
+def without_folders(value: Any, task: CellTask) -> Any:
+    """Messages, or JSON data that holds some, with each path cut to its last part."""
+    entry = task.model
+    code = [limit.function.file for limit in entry.limits if limit.function]
+    files = task.source, entry.samples, entry.inputs, entry.preprocessor, *entry.op_libraries, *code
+    paths = [Path(file) for file in files if isinstance(file, str | Path)]
+    folders = Path.home(), Path.cwd(), cache.root(), Path(sys.prefix), *(p.parent for p in paths)
+    return anonymous(value, [str(folder) for folder in folders if folder.is_absolute()], ())
+
+
+def plain_flag(flag: str) -> str:
+    """A graph flag's value may be a node's name, which looks like a path."""
+    name, equals, value = flag.partition("=")
+    return flag if changes_graph(flag) else f"{name}{equals}{plain_value(value)}"
+
+
+def plain_value(value: str) -> str:
+    """An option's value. Of a path on this machine, the last part."""
+    path = Path(value)
+    is_here = path.is_absolute() and any(map(os.path.isdir, path.parents[:-1]))
+    return _name(path) if is_here else value
+
+
+def _source(task: CellTask) -> str:
+    return _name(task.source) if Path(task.source).is_absolute() else task.source
+
+
+def _name(file: str | Path) -> str:
+    return "HOME" if Path(file) == Path.home() else Path(file).name
+
+
+def _one_line(text: str) -> str:
+    """So that it cannot end its code block."""
+    return printable(text).replace("\n", "\\n")

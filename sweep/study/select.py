@@ -1,0 +1,204 @@
+"""The one rule for a champion: what may ship, which is best, and what it still needs. Pure."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sweep.check.accuracy.limits import COSINE, ERROR, TOP1, Limit
+from sweep.check.accuracy.record import Accuracy
+from sweep.check.scoring import Part
+from sweep.flags.parse import is_lossy, is_of_recipe, keeps_layer
+from sweep.study.journal import Entry, Setback
+from sweep.study.observations import Confirm, Request, Score
+from sweep.timing.readings import Cost
+
+_SAFETY = 0.25
+"""The share of its 95% interval by which a mean must clear its limit: half a standard error.
+
+The fastest of many trials that just meet a limit is likely to be one that met it by luck.
+"""
+_ALIKE = 1.1
+"""Losses within this factor are as one: the samples cannot tell them apart."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    limits: tuple[Limit, ...] = ()
+    threshold: float = 0.03
+    has_evidence: bool = True
+    """The weights and the samples can show that a limit is met."""
+
+
+def trades_accuracy(flags: Iterable[str]) -> bool:
+    return any(is_lossy(flag) or is_of_recipe(flag) for flag in flags)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    entries: Sequence[Entry]
+    """Those that passed their check, the baseline first."""
+    rules: Rules = Rules()
+
+    @property
+    def baseline(self) -> Entry:
+        return self.entries[0]
+
+    @cached_property
+    def ran(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.ran]
+
+    def trades(self, entry: Entry) -> bool:
+        """Whether it may be less accurate than the baseline."""
+        own, usual = entry.candidate, self.baseline.candidate
+        assert own and usual
+        if trades_accuracy(set(entry.flags) - set(self.baseline.flags)):
+            return True
+        # A fusion can make a quantized baseline lose more, which is a trade too.
+        loss, usual_loss = (each.facts.precision_loss or 0.0 for each in (own, usual))
+        return (usual.exact and not own.exact) or loss > 2 * usual_loss + 0.01
+
+    @cached_property
+    def may_trade(self) -> bool:
+        """Whether there is a limit, and it has not turned out that the samples cannot show it."""
+        scored = (e.held_out for e in self.entries if e.held_out and self.trades(e))
+        shown = all(s.misses or (s.accuracy and s.accuracy.meets) for s in scored)
+        return bool(self.rules.limits) and self.rules.has_evidence and shown
+
+    def is_accurate(self, entry: Entry) -> bool:
+        """For all that is known."""
+        if entry.held_out or entry is self.baseline:
+            return not (entry.held_out and entry.held_out.misses)
+        if not self.trades(entry):
+            return self.is_accurate(self.baseline)
+        accuracy = entry.accuracy
+        if accuracy is None or accuracy.ruined:
+            return False
+        return all(_clears(accuracy, limit) for limit in self.rules.limits)
+
+    def may_ship(self, entry: Entry) -> bool:
+        if not entry.ran or entry.setback or not self.is_accurate(entry):
+            return False
+        return self.may_trade or _meets(entry) or not self.trades(entry)
+
+    def beats(self, entry: Entry, other: Entry, by: float | None = None) -> bool:
+        by = self.rules.threshold if by is None else by
+        return entry.ran and other.ran and _cost(entry).beats(_cost(other), by)
+
+    @cached_property
+    def leader(self) -> Entry:
+        """The best that may ship, or else the best that keeps the baseline's accuracy."""
+        return self._best([each for each in self.ran if self.may_ship(each)]) or self.exact_leader
+
+    @cached_property
+    def exact_leader(self) -> Entry:
+        """The best that keeps the baseline's accuracy."""
+        excused = not self.is_accurate(self.baseline)
+        able = (e for e in self.ran if not e.setback and (excused or self.is_accurate(e)))
+        return self._best([each for each in able if not self.trades(each)]) or self.baseline
+
+    @cached_property
+    def inexact_leader(self) -> Entry:
+        """The best that is not known to miss a limit, though nothing shows that it meets one."""
+        able = [each for each in self.ran if not each.setback and self.is_accurate(each)]
+        best = self._best(able) or self.leader
+        return best if self.beats(best, self.leader) else self.leader
+
+    def would_lead(self, entry: Entry) -> bool:
+        """Whether it is fast enough to take the lead, were it accurate enough."""
+        return entry.ran and (self.beats(entry, self.leader) or not self.may_ship(self.leader))
+
+    def has_surplus(self, entry: Entry, among: Iterable[Entry]) -> bool:
+        """Whether it is no worse with some of its flags left out."""
+        shorter = (other for other in among if set(other.flags) < set(entry.flags))
+        return any(not self.beats(entry, other, self.rules.threshold / 2) for other in shorter)
+
+    def _best(self, able: Sequence[Entry]) -> Entry | None:
+        """Of those about as fast as any: one that is confirmed, or else has the fewest flags."""
+        if not able:
+            return None
+        fastest = min(able, key=_cost)
+        near = [each for each in able if not self.beats(fastest, each)]
+
+        def preference(entry: Entry) -> tuple[bool, bool, int, Cost]:
+            is_new = entry is not self.baseline and not entry.confirmed
+            count = sum(not keeps_layer(flag) for flag in entry.flags)
+            return self.has_surplus(entry, near), is_new, count, _cost(entry)
+
+        return min(near, key=preference)
+
+    @cached_property
+    def confirmed(self) -> "Ranking":
+        """Of the baseline, and of what fresh sessions and the held-out samples have borne out."""
+        sure = (each for each in self.entries[1:] if each.confirmed and each.held_out)
+        return replace(self, entries=[self.baseline, *sure])
+
+    @property
+    def champions(self) -> list[Entry]:
+        """The one that keeps the baseline's accuracy, then any that does better by trading it."""
+        sure = self.confirmed
+        first = sure.exact_leader
+        second = sure.leader if sure.leader is not first else sure.inexact_leader
+        return [first] if second is first else [first, second]
+
+    @property
+    def recommended(self) -> Entry | None:
+        """With a limit, only a model that is exact needs no samples to show that it meets it."""
+        best = self.confirmed.leader
+        assert best.candidate
+        is_shown = not self.rules.limits or best.candidate.exact or _meets(best)
+        return best if is_shown and self.is_accurate(best) else None
+
+    def to_confirm(self, entry: Entry) -> tuple[Request, ...]:
+        """What must still be observed before it can be a champion."""
+        refusals = sum(bool(e.choosing and e.held_out and e.held_out.misses) for e in self.entries)
+        scoring = () if entry.held_out else (Score(entry.name, Part.HELD_OUT, True, refusals),)
+        if entry is self.baseline or entry.confirmation:
+            return scoring
+        sure, trades = self.confirmed, self.trades(entry)
+        best = sure.leader if trades else sure.exact_leader
+        is_shorter = set(entry.flags) < set(best.flags)  # A race has found it no worse.
+        stands = sure.may_ship(best) or not trades
+        rival = best.name if stands and best is not self.baseline and not is_shorter else None
+        return (*scoring, Confirm(entry.name, rival, must_gain=stands))
+
+    @property
+    def frontier(self) -> list[Entry]:
+        """What a looser limit would buy: those that no other beats in both speed and accuracy.
+
+        The slowest is first. The baseline and the champions are always among them.
+        """
+        limit = next(iter(self.rules.limits), None)
+        kept = [self.baseline, *self.champions]
+        scored = (e for e in self.ran if e.accuracy and not e.accuracy.ruined and self.trades(e))
+        for entry in sorted((e for e in scored if e.setback is not Setback.UNCONFIRMED), key=_cost):
+            as_accurate = (e for e in kept if _loss(e, limit) <= _loss(entry, limit) * _ALIKE)
+            if all(self.beats(entry, each) for each in as_accurate):
+                kept.append(entry)
+        return sorted({each.name: each for each in kept}.values(), key=_cost, reverse=True)
+
+
+def _cost(entry: Entry) -> Cost:
+    assert entry.cost
+    return entry.cost
+
+
+def _meets(entry: Entry) -> bool:
+    return bool(entry.held_out and entry.held_out.accuracy and entry.held_out.accuracy.meets)
+
+
+def _clears(accuracy: Accuracy, limit: Limit) -> bool:
+    if (mean := accuracy.mean(limit.metric)) is None:
+        return False
+    low, high = accuracy.intervals.get(limit.metric, (mean, mean))
+    flawless = mean in (1, math.inf) and limit.is_floor
+    doubt = 0 if flawless else mean - low if limit.is_floor else high - mean
+    return limit.room(mean) >= _SAFETY * doubt
+
+
+def _loss(entry: Entry, limit: Limit | None) -> float:
+    """By the first limit's metric, or else by the first that applies. Less is better."""
+    for metric in (limit.metric,) if limit else (COSINE, TOP1, ERROR):
+        if entry.accuracy and (mean := entry.accuracy.mean(metric)) is not None:
+            return mean if metric == ERROR else 1 - mean
+    return 0.0

@@ -1,0 +1,1 @@
+"""What each command observes next: pure functions of a journal."""

@@ -1,0 +1,107 @@
+"""Winning back the accuracy of a fast recipe: by its options first, then layer by layer."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from sweep.build.variant import Layer
+from sweep.check.accuracy.limits import COSINE, Limit
+from sweep.check.accuracy.record import Accuracy
+from sweep.flags.advice import refinements
+from sweep.flags.parse import combine
+from sweep.flags.recipe import keeping
+from sweep.study.journal import Entry
+from sweep.study.observations import RankLayers
+from sweep.study.plan import Flags
+from sweep.study.select import Ranking
+from sweep.study.strategies.steps import Rounds, Wish
+from sweep.targets import Target
+
+_LEAST_IMPROVEMENT = 0.05
+_MOST_SLOWDOWN = 0.1
+_MOST_PROBES = 7
+_AIM = 0.85
+"""The first probe leaves this share of the harm that the limits seem to allow."""
+_OVERHEAD = 0.003
+"""What keeping any layer costs in conversions, as a share of the model's arithmetic."""
+
+
+def repair(rounds: Rounds, entry: Entry, target: Target, baseline_flags: Flags) -> Iterator[Wish]:
+    purpose = f"repairing {entry.name}"
+    for change in refinements(combine(baseline_flags, entry.flags), target):
+        found = yield from rounds.attempt(purpose, [combine(entry.flags, change)])
+        ranking = rounds.ranking
+        entry = next((each for each in found if _is_better(ranking, each, entry)), entry)
+        if ranking.is_accurate(entry) or not ranking.may_trade:
+            return
+    if option := keeping(combine(baseline_flags, entry.flags), target):
+        if (layers := rounds.journal.outcome(RankLayers(entry.flags))) is None:
+            yield purpose, RankLayers(entry.flags)
+        yield from _keep_layers(rounds, entry, option, by_worth(layers), purpose)
+
+
+def _is_better(ranking: Ranking, refined: Entry, entry: Entry) -> bool:
+    """By its error, which moves long before a count of right answers does."""
+    if not refined.accuracy or ranking.beats(entry, refined, _MOST_SLOWDOWN):
+        return False
+    ours, theirs = refined.accuracy.error, entry.accuracy.error if entry.accuracy else None
+    closer = ours is not None and theirs is not None and ours < theirs * (1 - _LEAST_IMPROVEMENT)
+    return closer or ranking.is_accurate(refined)
+
+
+def _keep_layers(
+    rounds: Rounds, entry: Entry, option: str, layers: Sequence[Layer], purpose: str
+) -> Iterator[Wish]:
+    """Bisect for the fewest layers to keep in higher precision, most harm for their time first."""
+    rules = rounds.choices.rules
+    spent = list(accumulate((_time(layer) for layer in layers), initial=0.0))
+    too_few, enough = 0, len(layers)
+    count = _first_guess(layers, _allowed_share(entry.accuracy, rules.limits))
+    for _ in range(_MOST_PROBES):
+        if enough - too_few < 2 or spent[enough] - spent[too_few] < rules.threshold:
+            return
+        count = min(max(count, too_few + 1), enough - 1)
+        flags = combine(entry.flags, [f"{option}={layer.name}" for layer in layers[:count]])
+        before = rounds.ranking
+        found = yield from rounds.attempt(purpose, [flags])
+        if not (ranking := rounds.ranking).may_trade:
+            return
+        hopeful = (
+            probe for probe in found if before.would_lead(probe) and not _splits(probe, entry)
+        )
+        if any(not ranking.is_accurate(probe) for probe in hopeful):
+            too_few = count
+        else:
+            enough = count  # Or else too slow already, which more layers cannot cure.
+        count = bisect_left(spent, (spent[too_few] + spent[enough]) / 2)
+
+
+def by_worth(layers: Sequence[Layer]) -> list[Layer]:
+    return sorted(layers, key=lambda layer: -layer.harm / _time(layer))
+
+
+def _time(layer: Layer) -> float:
+    return layer.cost + _OVERHEAD
+
+
+def _splits(probe: Entry, entry: Entry) -> bool:
+    ours, theirs = (e.candidate.facts.placement if e.candidate else None for e in (probe, entry))
+    return bool(ours and theirs and ours.partitions > theirs.partitions)
+
+
+def _first_guess(layers: Sequence[Layer], allowed_share: float) -> int:
+    removed = list(accumulate((layer.harm for layer in layers), initial=0.0))
+    return bisect_left(removed, 1 - _AIM * allowed_share)
+
+
+def _allowed_share(accuracy: Accuracy | None, limits: Sequence[Limit]) -> float:
+    """How much of the outputs' squared error may stay."""
+    shares = [1.0]
+    for limit in limits:
+        if accuracy and not limit.function and (mean := accuracy.mean(limit.metric)) is not None:
+            allowed, lost = (1 - limit.bound, 1 - mean) if limit.is_floor else (limit.bound, mean)
+            # 1 - cosine grows with the squared error, and the other metrics with the error itself.
+            power = 1 if limit.metric == COSINE else 2
+            shares.append(min(1, allowed / lost) ** power if lost > 0 else math.inf)
+    return min(shares)

@@ -1,0 +1,146 @@
+"""The search of `tune`: a first look at each recipe, their repair, then small changes."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sweep.check.status import BASELINE
+from sweep.flags.fixes import fixes_for
+from sweep.flags.parse import combine, is_precision, keeps_layer
+from sweep.study.journal import Entry, Journal
+from sweep.study.loop import Next
+from sweep.study.observations import ListChanges, Race
+from sweep.study.plan import Configuration, Flags
+from sweep.study.select import Ranking, trades_accuracy
+from sweep.study.strategies.repair import repair
+from sweep.study.strategies.steps import Choices, Rounds, Wish, opening
+from sweep.targets import Target
+
+_CHANGES_A_ROUND = 4
+_WORTH_CONFIRMING_AT_ONCE = 0.15
+"""A gain over the confirmed best that should not wait for the end of the search."""
+_SMALL_CHANGES = "small changes"
+
+
+@dataclass(frozen=True)
+class Space:
+    """What a search may try on one model and one target."""
+
+    target: Target
+    choices: Choices = field(default_factory=Choices)
+    operators: frozenset[str] = frozenset()
+    """Of the model as given."""
+    baseline_flags: Flags = ()
+    at_other_sizes: Sequence[Flags] = ()
+    """What has won there in this run. The answer needs each one's figure at this size."""
+    settled: Flags | None = None
+    """What a whole search of this graph has found under the same limits."""
+    won_here: Sequence[Flags] = ()
+    won_on_others: Sequence[Flags] = ()
+    recipes: Sequence[Flags] = ()
+    """The best expected gain first."""
+    changes: Sequence[Flags] = ()
+    """The small changes that the plan has."""
+    confined: bool = False
+    """No other small changes are looked for."""
+
+
+def search(space: Space, journal: Journal) -> Next:
+    recipes = [flags for flags in space.recipes if not _was_tried(flags, space, journal)]
+    stand_ins = [space.choices.configure(flags, journal) for flags in recipes]
+    first = Configuration(BASELINE, proposed=True)
+    if asked := opening(journal, first, stand_ins, brief=True):
+        return asked
+    ranking = Ranking(journal.passed, space.choices.rules)
+    leader, baseline = ranking.leader, ranking.baseline
+    owed = ranking.to_confirm(leader)
+    wish = next(_stages(space, Rounds(journal, space.choices)), None)
+    untried = [
+        *([f"confirming {leader.name}"] if owed else []),
+        *(" + ".join(flags) for flags in recipes if wish),
+        *([wish[0]] if wish else []),
+        *([_SMALL_CHANGES] if wish and recipes and not space.confined else []),
+    ]
+    if owed and ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE):
+        wish = None
+    owed = owed or (() if baseline.timed else (Race(baseline.name),))
+    return Next(wish and wish[1], owed, untried=list(dict.fromkeys(untried)))
+
+
+def _was_tried(recipe: Flags, space: Space, journal: Journal) -> bool:
+    wanted = set(space.choices.acting(recipe))
+    return any(wanted <= set(each.configuration.flags) for each in journal.entries.values())
+
+
+def _stages(space: Space, rounds: Rounds) -> Iterator[Wish]:
+    yield from rounds.attempt("what won at another size", space.at_other_sizes)
+    if not (yield from _settled(space, rounds)):
+        for flags in space.won_here:
+            yield from rounds.attempt("what won here before", [flags])
+        placed = yield from _fixes(space, rounds)
+        yield from _recipes(space, rounds, placed)
+        yield from _small_changes(space, rounds)
+    yield from rounds.crown(lambda ranking: ranking.leader)
+    yield from rounds.score_whole([rounds.ranking.leader])
+    yield from rounds.crown(lambda ranking: ranking.exact_leader)
+    if space.choices.rules.limits and not space.choices.rules.has_evidence:
+        yield from rounds.crown(lambda ranking: ranking.inexact_leader)  # Its speed is real.
+
+
+def _settled(space: Space, rounds: Rounds) -> Generator[Wish, None, bool]:
+    """Whether what an earlier search has settled still leads."""
+    if space.settled is None:
+        return False
+    # The weights may be other ones now, and need no layer kept.
+    plain = tuple(flag for flag in space.settled if not keeps_layer(flag))
+    found = yield from rounds.attempt("what won here before", [space.settled])
+    found += yield from rounds.attempt("what won here before", [plain])
+    return any(entry is rounds.ranking.leader for entry in found)
+
+
+def _fixes(space: Space, rounds: Rounds) -> Generator[Wish, None, Entry]:
+    """Nodes that fall back cost more than any precision gains. Returns the best placed entry."""
+    best = rounds.ranking.baseline
+    assert best.candidate
+    placement = best.candidate.facts.placement
+    for fix in fixes_for(placement.fallback_ops if placement else {}, space.operators):
+        flags = combine(best.flags, fix)
+        found = yield from rounds.attempt("keeping nodes on the device", [flags], best)
+        best = next((each for each in found if rounds.ranking.beats(each, best, by=0)), best)
+    return best
+
+
+def _recipes(space: Space, rounds: Rounds, placed: Entry) -> Iterator[Wish]:
+    """Each gets a look before any is repaired. Of each precision, the fastest is repaired."""
+    looked_at = []
+    for recipe in space.recipes:
+        flags = combine(placed.flags, recipe)
+        looked_at += yield from rounds.attempt(" + ".join(recipe), [flags])
+    for flags in space.won_on_others:
+        yield from rounds.attempt("what won on similar models", [flags])
+    repaired: set[Flags] = set()
+    # An NPU's baseline is quantized already.
+    for entry in sorted([*looked_at, placed], key=lambda each: each.cost or ()):
+        precision = tuple(filter(is_precision, entry.flags))
+        if precision not in repaired and _needs_repair(rounds.ranking, entry):
+            repaired.add(precision)
+            yield from repair(rounds, entry, space.target, space.baseline_flags)
+
+
+def _needs_repair(ranking: Ranking, entry: Entry) -> bool:
+    inaccurate = ranking.may_trade and entry.accuracy and not ranking.is_accurate(entry)
+    return bool(inaccurate) and ranking.would_lead(entry)
+
+
+def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:
+    """Each on top of the leader, since they interact with it; then those that gained, together."""
+    base, may_trade = rounds.ranking.leader, rounds.ranking.may_trade
+    listed = () if space.confined else rounds.journal.outcome(ListChanges(base.flags))
+    if listed is None:
+        yield _SMALL_CHANGES, ListChanges(base.flags)
+    changes = (each for each in (*listed, *space.changes) if may_trade or not trades_accuracy(each))
+    tries = list(dict.fromkeys(combine(base.flags, change) for change in changes))
+    found = []
+    for start in range(0, len(tries), _CHANGES_A_ROUND):
+        some = tries[start : start + _CHANGES_A_ROUND]
+        found += yield from rounds.attempt(_SMALL_CHANGES, some, base)
+    yield from rounds.together(base, rounds.gains(base, found))

@@ -1,0 +1,103 @@
+"""What a cell's strategy may try, from its plan, its knowledge and its graph."""
+
+import platform
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+import psutil
+
+from sweep.check.scoring import lacks_evidence
+from sweep.check.setup import Setup, Workers
+from sweep.explanation.profile import time_by_operator
+from sweep.flags.futile import futile_flags
+from sweep.flags.parse import combine, folded, is_precision
+from sweep.flags.recipe import idle_options
+from sweep.graph.load import read_graph
+from sweep.graph.traits import traits
+from sweep.study.journal import Journal
+from sweep.study.loop import Strategy
+from sweep.study.plan import Configuration, Flags, can_matter
+from sweep.study.planning import Plan, flags_that_apply
+from sweep.study.select import Rules
+from sweep.study.strategies import changes
+from sweep.study.strategies.listed import baseline_alone, checked, compared, planned
+from sweep.study.strategies.search import Space, search
+from sweep.study.strategies.steps import Choices
+from sweep.study.task import Aim, CellTask
+from sweep.timing.meter import meter_for
+from sweep.worker.supervisor import WorkerFault
+
+
+def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Strategy:
+    match task.aim:
+        case Aim.LIST:
+            return partial(planned, plan.configurations, choices)
+        case Aim.SEARCH:
+            return partial(search, space_of(task, setup, plan, choices))
+        case Aim.BASELINE:
+            return baseline_alone
+        case Aim.COMPARE:
+            return partial(compared, plan.configurations)
+        case Aim.CHECK:
+            return partial(checked, plan.configurations)
+
+
+def choices_of(setup: Setup, plan: Plan) -> Choices:
+    names = {each.flags: each.name for each in plan.configurations}
+
+    def configure(flags: Flags, journal: Journal) -> Configuration:
+        plain = names.get(flags) or " + ".join(folded(flags))
+        numbered = (plain if number == 1 else f"{plain} ({number})" for number in count(1))
+        name = next(each for each in numbered if each not in journal.entries)
+        found = next(each for each in plan.prune({name: flags}) if each.name == name)
+        return replace(found, proposed=True)
+
+    rules = Rules(setup.limits, setup.protocol.threshold, lacks_evidence(setup) is None)
+    return Choices(rules, configure, partial(acting, setup))
+
+
+def acting(setup: Setup, flags: Flags) -> Flags:
+    """An option of another recipe does nothing, nor one of the thread pool with one thread."""
+    whole, meter = combine(setup.baseline_flags, flags), meter_for(setup)
+    idle = {*idle_options(whole), *futile_flags(whole, setup.connection)}
+    return tuple(flag for flag in flags if flag not in idle and not meter.is_blind_to(flag))
+
+
+def space_of(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Space:
+    listed = [each.flags for each in plan.configurations if not each.skip]
+    recipes = [flags for flags in listed if any(map(is_precision, flags))]
+    known = () if task.confined else task.findings
+    return Space(
+        setup.target,
+        choices,
+        frozenset() if task.confined else setup.model.traits.operators,
+        setup.baseline_flags,
+        task.winners,
+        None if task.force else changes.settled(known, plan.cell),
+        changes.wins_here(known, plan.cell),
+        changes.wins_on_others(known, plan.cell),
+        recipes,
+        [flags for flags in listed if flags not in recipes],
+        task.confined,
+    )
+
+
+def small_changes(setup: Setup, workers: Workers, flags: Flags) -> tuple[Flags, ...]:
+    """What a worker fails to find out only leaves the list shorter, or in another order."""
+    model, target = setup.model, setup.target
+    operators, applicable, shares = model.traits.operators, list[str](), dict[str, float]()
+    with suppress(WorkerFault):
+        applicable = [flag for flag in flags_that_apply(setup, workers) if can_matter(flag, target)]
+    with suppress(WorkerFault):
+        variant = workers.build(model, combine(setup.baseline_flags, flags), target).path
+        operators |= traits(read_graph(variant)).operators
+        if not target.bakes_fusions:
+            job = setup.connection.job(variant, model.inputs_file)
+            job = replace(job, op_libraries=model.op_libraries)
+            shares = time_by_operator(workers.inspector, job)
+    family = "arm" if platform.machine().lower() in ("arm64", "aarch64") else "x86"
+    processor = changes.Processor(psutil.cpu_count(False) or 1, family)
+    listed = changes.registry_changes(target, operators, processor)
+    return tuple(changes.by_time([*((flag,) for flag in applicable), *listed], shares))

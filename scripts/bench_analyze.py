@@ -18,7 +18,7 @@ from onnx import TensorProto, helper
 
 from sweep.analysis.analyze import analyze_graph
 from sweep.graph.load import read_graph
-from sweep.models.sources import fetch
+from sweep.workload.sources import fetch
 
 REAL = ("resnet-18", "mobilevit-small", "all-MiniLM-L6-v2")
 NODE_COUNTS = (1_000, 10_000, 100_000)

@@ -81,7 +81,7 @@ def run_s(cells: int, findings: int, teaches: bool) -> float:
             fill(workspace, findings)
         known = len(read_findings(workspace, "cpu"))
         start = time.process_time()
-        with mock.patch("sweep.runner.local.run_cell", run_cell):
+        with mock.patch("sweep.lab.local.run_cell", run_cell):
             results = sweep.run(catalog, workspace=folder)
         seconds = time.process_time() - start
         assert len(results.cells) == cells

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from bench_tools import Cost, measure, venv_program, with_bytecode
 
-from sweep.models.sources import fetch
+from sweep.workload.sources import fetch
 
 SPEEDUP_GOALS = {"resnet-18": 5.0, "mobilevit-small": 3.0, "all-MiniLM-L6-v2": 5.0}
 MEMORY_GOAL = 0.5

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psutil
 
-from sweep.models import zoo
+from sweep.workload import zoo
 
 
 def peak_mb(process: psutil.Popen) -> float:

@@ -16,8 +16,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from sweep.check.placement import Placement
-from sweep.check.status import BASELINE, CONTROL, Status
+from sweep.evaluate.placement import Placement
+from sweep.evaluate.status import BASELINE, CONTROL, Status
 from sweep.results.records import Cell, Champion, Results, Run, Trial
 from sweep.results.store import write_results
 from sweep.stats import Verdict

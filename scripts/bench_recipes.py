@@ -21,17 +21,17 @@ import numpy as np
 import onnxruntime as ort
 import psutil
 
-from sweep.build.variant import build_variant
-from sweep.flags.advice import recipes_for
-from sweep.flags.optimizers import OPTIMIZERS
-from sweep.flags.parse import parse_flags
-from sweep.flags.registry import OFF
+from sweep.device.calls import Caller
 from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
-from sweep.models.samples import load_samples
-from sweep.models.sources import fetch
 from sweep.targets import CPU
-from sweep.worker.calls import Caller
+from sweep.transform.flags.advice import recipes_for
+from sweep.transform.flags.optimizers import OPTIMIZERS
+from sweep.transform.flags.parse import parse_flags
+from sweep.transform.flags.registry import OFF
+from sweep.transform.variant import build_variant
+from sweep.workload.samples import load_samples
+from sweep.workload.sources import fetch
 
 ROUNDS = 30
 BUILD_TIMEOUT_S = 3600

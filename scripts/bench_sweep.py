@@ -19,9 +19,9 @@ import onnx
 import onnxruntime
 from bench_tools import measure, venv_program, with_bytecode
 
-from sweep.models.sources import fetch
 from sweep.results.records import Results
 from sweep.results.store import read_results
+from sweep.workload.sources import fetch
 
 LEVELS = {"disable": 0, "basic": 1, "extended": 2, "all": 99}
 THREADS = (1, 2)

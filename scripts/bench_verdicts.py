@@ -23,17 +23,17 @@ from statistics import median
 import numpy as np
 import onnx
 
-from sweep.check.candidate import Candidate, Hypothesis
-from sweep.check.status import BASELINE, CONTROL
-from sweep.models.inputs import make_inputs
-from sweep.protocol import Protocol
+from sweep.device.job import Job
+from sweep.evaluate.candidate import Candidate, Hypothesis
+from sweep.evaluate.protocol import Protocol
+from sweep.evaluate.status import BASELINE, CONTROL
+from sweep.evaluate.timing.session import interleave
+from sweep.evaluate.timing.timer import Timer
+from sweep.evaluate.timing.verdicts import measure
 from sweep.stats import DIFFERENT, Judgement, Verdict, is_beyond
 from sweep.targets import CPU
 from sweep.targets.detect import detect
-from sweep.timing.session import interleave
-from sweep.timing.timer import Timer
-from sweep.timing.verdicts import measure
-from sweep.worker.job import Job
+from sweep.workload.inputs import make_inputs
 
 FIXED, AUTO = Protocol(), Protocol(iterations="auto")
 TWINS, SLOWED = 5, 2

@@ -18,17 +18,17 @@ import numpy as np
 import onnxruntime as ort
 
 from sweep.analysis.check_optim import check_optim
-from sweep.build.variant import build_variant
-from sweep.check.outputs import arithmetic_of
-from sweep.check.reference import Reference
-from sweep.check.rows import Outputs
 from sweep.errors import ModelError
-from sweep.flags.parse import is_precision, parse_flags
-from sweep.flags.registry import GRAPH_FLAGS
+from sweep.evaluate.outputs import arithmetic_of
+from sweep.evaluate.reference import Reference
+from sweep.evaluate.rows import Outputs
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
-from sweep.models.inputs import make_inputs
-from sweep.models.sources import expand, fetch
+from sweep.transform.flags.parse import is_precision, parse_flags
+from sweep.transform.flags.registry import GRAPH_FLAGS
+from sweep.transform.variant import build_variant
+from sweep.workload.inputs import make_inputs
+from sweep.workload.sources import expand, fetch
 
 FLAGS = (
     *GRAPH_FLAGS,

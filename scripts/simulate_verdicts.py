@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweep.check.status import BASELINE, CONTROL
-from sweep.protocol import Protocol, lead_in
+from sweep.evaluate.protocol import Protocol, lead_in
+from sweep.evaluate.status import BASELINE, CONTROL
+from sweep.evaluate.timing.meter import PROCESS_S
+from sweep.evaluate.timing.session import Session, Timing, has_enough
+from sweep.evaluate.timing.verdicts import Verdicts, measure
 from sweep.stats import DIFFERENT, FAMILY_ALPHA, Verdict
-from sweep.timing.meter import PROCESS_S
-from sweep.timing.session import Session, Timing, has_enough
-from sweep.timing.verdicts import Verdicts, measure
 
 PROTOCOLS = {"3 x 500": Protocol(), "auto": Protocol(iterations="auto")}
 TWINS = {f"twin{index}": 1.0 for index in range(10)}

@@ -17,12 +17,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Imported on first use, so that `sweep --help` loads none of the heavy packages.
 _HOMES = {
     "analyze": "sweep.analysis.analyze",
-    "compare": "sweep.runner.api",
-    "explain": "sweep.runner.explain",
+    "compare": "sweep.lab.api",
+    "explain": "sweep.lab.explain",
     "load_results": "sweep.results.history",
-    "optimize": "sweep.runner.optimize",
-    "run": "sweep.runner.api",
-    "tune": "sweep.runner.api",
+    "optimize": "sweep.lab.optimize",
+    "run": "sweep.lab.api",
+    "tune": "sweep.lab.api",
 }
 
 

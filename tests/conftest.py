@@ -51,4 +51,4 @@ def space(tmp_path):
 @pytest.fixture(autouse=True)
 def no_outside_load(monkeypatch):
     """Tests run side by side, and each would take the others for a reason to learn nothing."""
-    monkeypatch.setattr("sweep.timing.caveats.OUTSIDE_LOAD", float("inf"))
+    monkeypatch.setattr("sweep.evaluate.timing.caveats.OUTSIDE_LOAD", float("inf"))

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import typer
 
-from sweep.catalog import read_catalog
 from sweep.cli import app
-from tests.models.samples.reading import WORDS, write_tokenizer
-from tests.runner import rig
-from tests.runner.snapdragon import Snapdragon, is_quantized
+from sweep.study.catalog import read_catalog
+from tests.lab import rig
+from tests.lab.snapdragon import Snapdragon, is_quantized
+from tests.workload.samples.reading import WORDS, write_tokenizer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

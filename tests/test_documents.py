@@ -3,10 +3,9 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from sweep.catalog import read_catalog
-from sweep.check.status import Status
 from sweep.documents import read_json
 from sweep.errors import SweepError
+from sweep.evaluate.status import Status
 from sweep.files import read_text
 from sweep.report.html import write_report
 from sweep.results.digest import read_digest
@@ -14,6 +13,7 @@ from sweep.results.history import load_results
 from sweep.results.merging import merge_runs
 from sweep.results.records import Trial
 from sweep.results.store import read_results, write_results
+from sweep.study.catalog import read_catalog
 from tests.results.sample import cell, run, store, timed
 
 

@@ -10,11 +10,11 @@ import pytest
 
 import sweep
 from sweep import cache
+from sweep.device import runtimes
 from sweep.results.merging import copy_run
-from sweep.worker import runtimes
-from tests.flags.graphs import CONV_RELU, run, save
+from tests.lab import rig
 from tests.results import sample
-from tests.runner import rig
+from tests.transform.flags.graphs import CONV_RELU, run, save
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX modes and pipes")
 

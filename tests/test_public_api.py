@@ -9,8 +9,14 @@ import typer
 
 import sweep
 from sweep.cli import app
-from sweep.flags.registry import GRAPH_FLAGS, OPTIONS, RUN_KEYS, SESSION_KEYS, session_flag_name
 from sweep.targets import TARGETS
+from sweep.transform.flags.registry import (
+    GRAPH_FLAGS,
+    OPTIONS,
+    RUN_KEYS,
+    SESSION_KEYS,
+    session_flag_name,
+)
 
 RELEASED = Path(__file__).parent / "formats" / "public-api.txt"
 WITHDRAWN = {"sweep explain --workspace"}  # It did nothing. CHANGELOG.md has the upgrade step.

@@ -10,8 +10,8 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, numpy_helper
 
-from sweep.models import zoo
-from sweep.models.inputs import make_inputs
+from sweep.workload import zoo
+from sweep.workload.inputs import make_inputs
 
 MAX_BYTES = 300_000
 _SMALL_ELEMENTS = 64

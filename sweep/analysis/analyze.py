@@ -13,9 +13,9 @@ from sweep.graph.hashing import fingerprint
 from sweep.graph.load import read_graph
 from sweep.graph.operators import CONVOLUTIONS, Architecture
 from sweep.graph.shapes import Scope
-from sweep.models import sources
-from sweep.models.dims import one_size
 from sweep.targets import TARGETS, get_target, installed_targets
+from sweep.workload import sources
+from sweep.workload.dims import one_size
 
 # Fewer are a transformer's patch embedding or stem.
 _CONVOLUTIONS_OF_A_HYBRID = 3

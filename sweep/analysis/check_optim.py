@@ -10,17 +10,17 @@ from typing import Any
 from sweep import cache
 from sweep.analysis.optimization import Counts, Names, Optimization
 from sweep.analysis.support import NodeSpecimens
-from sweep.build.bake import Baker, Edit, run_optimizers
-from sweep.build.draft import Draft
-from sweep.build.exact import pin
-from sweep.build.rewrite import rewrite
 from sweep.errors import ModelError
-from sweep.flags.flag import GraphFlag, Rewrite
-from sweep.flags.optimizers import FOLD, OPTIMIZERS
-from sweep.flags.registry import GRAPH_FLAGS, OFF, REWRITES
 from sweep.graph.diff import Changes, Diff
-from sweep.models.shapes import input_shapes
 from sweep.targets import Target
+from sweep.transform.bake import Baker, Edit, run_optimizers
+from sweep.transform.draft import Draft
+from sweep.transform.exact import pin
+from sweep.transform.flags.flag import GraphFlag, Rewrite
+from sweep.transform.flags.optimizers import FOLD, OPTIMIZERS
+from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, REWRITES
+from sweep.transform.rewrite import rewrite
+from sweep.workload.shapes import input_shapes
 
 _log = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from sweep.check.accuracy.record import Accuracy
 from sweep.documents import Record, Word
 from sweep.errors import MISSED_LIMIT, SweepError
+from sweep.evaluate.accuracy.record import Accuracy
 
 
 class Support(Word):

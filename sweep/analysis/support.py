@@ -15,14 +15,14 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto
 
 from sweep import cache
 from sweep.analysis.optimization import Support
-from sweep.build import runtime
-from sweep.build.draft import Draft
 from sweep.errors import ModelError
 from sweep.graph import walk
 from sweep.graph.diff import Diff
 from sweep.graph.index import Index
 from sweep.graph.operators import DQ, Q
 from sweep.targets import Target
+from sweep.transform import runtime
+from sweep.transform.draft import Draft
 
 _SAMPLE = re.compile(r"sample(\d+)\.node")  # A provider may add to a name, but keeps it.
 
@@ -75,7 +75,7 @@ class NodeSpecimens:
 
     def _compile(self, target: Target, numbers: Sequence[int]) -> dict[int | None, bool]:
         """Whether the target takes each sample; nothing where it cannot be asked."""
-        from sweep.check.placement import ask_provider
+        from sweep.evaluate.placement import ask_provider
 
         if not numbers:
             return {}

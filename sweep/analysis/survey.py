@@ -11,9 +11,9 @@ from sweep.graph.operators import CONVOLUTIONS
 from sweep.graph.shapes import Scope
 from sweep.graph.traits import is_dynamic
 from sweep.graph.unfold import count_unfold_blocks, has_private_layout
-from sweep.models.axes import axes_of
-from sweep.models.shapes import choose_sizes
-from sweep.models.uses import Uses
+from sweep.workload.axes import axes_of
+from sweep.workload.shapes import choose_sizes
+from sweep.workload.uses import Uses
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Time models against each other, by default on the CPU."""
-    from sweep.flags.parse import flags_from_switches
+    from sweep.transform.flags.parse import flags_from_switches
 
     switches = [word for word in files or () if word.startswith("--")]
     models = [word for word in (*(files or ()), *(models or ())) if word not in switches]

@@ -10,7 +10,7 @@ import typer
 from sweep.cli import options
 
 if TYPE_CHECKING:
-    from sweep.selftest.records import Check
+    from sweep.lab.selftest.records import Check
     from sweep.workspace import Workspace
 
 _REPORT = "sweep-self-test.json"
@@ -68,8 +68,8 @@ def command(
 def _self_test(workspace: "Workspace", output: Path | None, as_json: bool) -> int:
     """Returns the exit status."""
     from sweep.files import write_atomic, writing
-    from sweep.selftest.main import self_test, shareable
-    from sweep.selftest.records import Outcome
+    from sweep.lab.selftest.main import self_test, shareable
+    from sweep.lab.selftest.records import Outcome
     from sweep.targets.setup import diagnose
 
     def show(check: "Check") -> None:

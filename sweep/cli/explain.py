@@ -54,10 +54,10 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Show where the time goes, why nodes leave the target, and where the answers part."""
-    from sweep.flags.parse import flags_from_switches
+    from sweep.lab.explain import explain
     from sweep.report.explanation import print_explanation
     from sweep.report.progress import Stages
-    from sweep.runner.explain import explain
+    from sweep.transform.flags.parse import flags_from_switches
 
     switches = [word for word in arguments or () if word.startswith("--")]
     wanted = [*(flags or ()), *flags_from_switches(switches)]

@@ -202,7 +202,7 @@ def import_files(
     as_json: JsonOption = False,
 ) -> None:
     """Take in the knowledge files of winml-cli's autoconfig tool, as `reported`."""
-    from sweep.autoconfig.knowledge import import_knowledge
+    from sweep.lab.autoconfig.knowledge import import_knowledge
 
     _print_merged(import_knowledge(Workspace.at(workspace), path, target), as_json)
 

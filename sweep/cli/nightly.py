@@ -46,8 +46,8 @@ def command(
     given = dict(locals())
     from sweep.errors import printable
     from sweep.files import writing
-    from sweep.nightly.alarms import exit_status
-    from sweep.nightly.night import nightly
+    from sweep.lab.nightly.alarms import exit_status
+    from sweep.lab.nightly.night import nightly
     from sweep.report.markdown import summary
     from sweep.report.progress import Log
 
@@ -86,7 +86,7 @@ def accept(
 ) -> None:
     """Make the latest night the standard that later nights are compared with."""
     from sweep.errors import printable
-    from sweep.nightly.accept import accept_latest
+    from sweep.lab.nightly.accept import accept_latest
     from sweep.workspace import Workspace
 
     def say(line: str) -> None:

@@ -67,9 +67,9 @@ def command(
     if list_flags:
         return _list_flags(as_json)
     from sweep.analysis.optimization import LimitMissed
-    from sweep.flags.parse import flags_from_switches
+    from sweep.lab.optimize import optimize, preview
     from sweep.report import optimizations as report
-    from sweep.runner.optimize import optimize, preview
+    from sweep.transform.flags.parse import flags_from_switches
 
     named = [text for text in arguments or () if not text.startswith("-")][:1]
     switches = list(arguments or ())
@@ -113,7 +113,7 @@ def _one_target(names: list[str]) -> str | None:
 
 
 def _list_flags(as_json: bool) -> None:
-    from sweep.flags.listing import list_flags
     from sweep.report.optimizations import print_flags
+    from sweep.transform.flags.listing import list_flags
 
     return print_json(list_flags()) if as_json else print_flags(list_flags())

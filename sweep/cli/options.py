@@ -197,7 +197,7 @@ def parse_size_lists(texts: Sequence[str] | None) -> dict[str, list[int]]:
 
 def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
     """For a command that takes one size."""
-    from sweep.models.dims import one_size
+    from sweep.workload.dims import one_size
 
     return one_size(parse_size_lists(texts))
 

@@ -12,13 +12,13 @@ from sweep.cli.options import baseline_flags, parse_size_lists, print_json, targ
 from sweep.errors import INTERRUPTED, MISSED_LIMIT, printable
 
 if TYPE_CHECKING:
+    from sweep.lab.request import Request
     from sweep.results.records import Results
-    from sweep.runner.request import Request
 
 
 def request_of(kind: str, given: Mapping[str, Any]) -> "Request":
     """From a command's parameters, which have the names of the request's own."""
-    from sweep.runner.request import Request
+    from sweep.lab.request import Request
 
     spelled = {
         "targets": target_names(given["targets"], given["ep"], given["device"]),
@@ -30,10 +30,10 @@ def request_of(kind: str, given: Mapping[str, Any]) -> "Request":
 
 
 def sweep_and_print(kind: str, given: Mapping[str, Any]) -> None:
+    from sweep.lab.loop import execute
+    from sweep.lab.request import make_order
     from sweep.report.progress import Bar
     from sweep.report.terminal import print_results
-    from sweep.runner.loop import execute
-    from sweep.runner.request import make_order
     from sweep.workspace import Workspace
 
     with closing(Bar()) as bar:

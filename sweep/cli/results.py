@@ -141,7 +141,7 @@ def import_files(
     as_json: JsonOption = False,
 ) -> None:
     """Store a results file of winml-cli's autoconfig tool, or a folder of them, as a run."""
-    from sweep.autoconfig.results import import_results
+    from sweep.lab.autoconfig.results import import_results
 
     _print_stored(*import_results(Workspace.at(workspace), path, target), as_json)
 

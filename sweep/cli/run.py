@@ -65,7 +65,7 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Sweep a catalog or some models. Alone, it runs the demo."""
-    from sweep.flags.parse import flags_from_switches
+    from sweep.transform.flags.parse import flags_from_switches
 
     flags = [*(flags or ()), *flags_from_switches(context.args)]
     try:

@@ -39,9 +39,9 @@ def add(
 @app.command("list")
 def list_(as_json: options.JsonOption = False) -> None:
     """List the runtimes, with their versions."""
+    from sweep.device.runtimes import list_runtimes
     from sweep.errors import printable
     from sweep.targets.setup import runtime_version
-    from sweep.worker.runtimes import list_runtimes
 
     rows = []
     for runtime in list_runtimes():
@@ -62,7 +62,7 @@ def list_(as_json: options.JsonOption = False) -> None:
 @app.command()
 def remove(name: Name) -> None:
     """Forget a runtime, and delete its environment if sweep built it."""
-    from sweep.worker.runtimes import remove_runtime
+    from sweep.device.runtimes import remove_runtime
 
     remove_runtime(name)
     print(f"Removed {name}.")

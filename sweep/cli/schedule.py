@@ -39,7 +39,7 @@ def install(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Add the workspace's nightly job, or replace it, and try `sweep doctor` as that job."""
-    from sweep.nightly import schedule
+    from sweep.lab.nightly import schedule
 
     space, scheduler = Workspace.at(workspace), schedule.get_scheduler(kind)
     job = schedule.nightly_job(space, at, catalog=catalog, budget=budget, logged_on=logged_on)
@@ -60,7 +60,7 @@ def install(
 @app.command()
 def show(workspace: WorkspaceOption = None) -> None:
     """Show what the scheduler says of the workspace's job, and the end of its log."""
-    from sweep.nightly import schedule
+    from sweep.lab.nightly import schedule
 
     space = Workspace.at(workspace)
     _say(schedule.status(schedule.get_scheduler(), space).strip(), "")
@@ -70,7 +70,7 @@ def show(workspace: WorkspaceOption = None) -> None:
 @app.command()
 def remove(workspace: WorkspaceOption = None) -> None:
     """Remove the workspace's job. Its results and knowledge stay."""
-    from sweep.nightly import schedule
+    from sweep.lab.nightly import schedule
 
     space = Workspace.at(workspace)
     schedule.remove(schedule.get_scheduler(), space)

@@ -39,8 +39,8 @@ def command(
 ) -> None:
     """Explain every skip for a model, down to the evidence."""
     from sweep.knowledge.why import explain
+    from sweep.lab.api import run
     from sweep.report.knowledge import print_why
-    from sweep.runner.api import run
     from sweep.targets import installed_targets
 
     plan = run(

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from onnx import GraphProto
 
-from sweep.build.draft import Draft
-from sweep.build.variant import Variant
-from sweep.check.checks import job_for
-from sweep.check.outputs import arithmetic_of
-from sweep.check.setup import Setup, Workers, connect
+from sweep.device.job import Job
+from sweep.evaluate.checks import job_for
+from sweep.evaluate.outputs import arithmetic_of
+from sweep.evaluate.setup import Setup, Workers, connect
 from sweep.explanation.bisection import first_parting
 from sweep.explanation.changes import Form, find_changes, touched
 from sweep.explanation.error import (
@@ -28,9 +27,10 @@ from sweep.explanation.profile import Profile
 from sweep.explanation.records import Change, Comparison, Divergence, Loss
 from sweep.explanation.shares import by_node
 from sweep.explanation.subject import Lineage, label, working_copy
-from sweep.flags.parse import is_precision
 from sweep.graph.load import read_graph
-from sweep.worker.job import Job
+from sweep.transform.draft import Draft
+from sweep.transform.flags.parse import is_precision
+from sweep.transform.variant import Variant
 
 
 @dataclass(frozen=True)

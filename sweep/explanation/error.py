@@ -8,30 +8,30 @@ from pathlib import Path
 from onnx import GraphProto
 
 from sweep import cache, files
-from sweep.build.output import write_model
-from sweep.build.variant import Variant
-from sweep.check.blame import blame
-from sweep.check.candidate import Rejection
-from sweep.check.compare import Difference
-from sweep.check.compiled import before_compiling
-from sweep.check.expectation import expectation
-from sweep.check.inspector import Inspector, repeatable
-from sweep.check.outputs import FLOAT16, Reference, arithmetic_of
-from sweep.check.reference import spelled
-from sweep.check.rows import Outputs
-from sweep.check.setup import Setup
-from sweep.check.status import Origin, Status
 from sweep.destinations import remember
+from sweep.device.job import Job
+from sweep.device.supervisor import WorkerFault
+from sweep.evaluate.blame import blame
+from sweep.evaluate.candidate import Rejection
+from sweep.evaluate.compare import Difference
+from sweep.evaluate.compiled import before_compiling
+from sweep.evaluate.expectation import expectation
+from sweep.evaluate.inspector import Inspector, repeatable
+from sweep.evaluate.outputs import FLOAT16, Reference, arithmetic_of
+from sweep.evaluate.reference import spelled
+from sweep.evaluate.rows import Outputs
+from sweep.evaluate.setup import Setup
+from sweep.evaluate.status import Origin, Status
 from sweep.explanation.bisection import Parting, smallest_piece
 from sweep.explanation.pieces import Pair, PieceResult, Side
 from sweep.explanation.records import Divergence
 from sweep.explanation.subject import label, working_copy
-from sweep.flags.parse import is_lossy
-from sweep.flags.recipe import recipe_of
 from sweep.graph.index import Index
-from sweep.models import npz
-from sweep.worker.job import Job
-from sweep.worker.supervisor import WorkerFault
+from sweep.transform.flags.parse import is_lossy
+from sweep.transform.flags.recipe import recipe_of
+from sweep.transform.output import write_model
+from sweep.transform.variant import Variant
+from sweep.workload import npz
 
 _SESSIONS = ("session", "device")
 

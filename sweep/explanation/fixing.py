@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from sweep.check.setup import Setup, Workers
+from sweep.device.supervisor import WorkerFault
+from sweep.evaluate.setup import Setup, Workers
 from sweep.explanation.answers import Configuration
 from sweep.explanation.causes import find_causes, stretches
 from sweep.explanation.error import Suspect, as_written, examine
 from sweep.explanation.placement import Placed, place
 from sweep.explanation.records import Fix, Placing
-from sweep.flags.fixes import fixes_for
-from sweep.flags.parse import combine, is_precision
-from sweep.flags.quant import PRECISION
-from sweep.worker.supervisor import WorkerFault
+from sweep.transform.flags.fixes import fixes_for
+from sweep.transform.flags.parse import combine, is_precision
+from sweep.transform.flags.quant import PRECISION
 
 Flags = tuple[str, ...]
 Tried = tuple[Fix, Placed | None]

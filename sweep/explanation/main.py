@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from onnx import GraphProto
 
-from sweep.check.setup import Setup, Workers
+from sweep.device.supervisor import WorkerFault
+from sweep.evaluate.setup import Setup, Workers
 from sweep.explanation import shares
 from sweep.explanation.answers import Configuration, Errors, compare, find_errors
 from sweep.explanation.fixing import cures, placing, try_fixes
@@ -17,7 +18,6 @@ from sweep.explanation.profile import Profile, profile
 from sweep.explanation.records import Explanation, Node
 from sweep.explanation.subject import Lineage, working_copy
 from sweep.graph.load import read_graph
-from sweep.worker.supervisor import WorkerFault
 
 T = TypeVar("T")
 _PROFILE_S = 2.0

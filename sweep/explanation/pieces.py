@@ -12,15 +12,15 @@ from functools import cached_property
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from sweep.check.compare import Difference, compare
-from sweep.check.inspector import Inspector
-from sweep.check.rows import Array, Outputs
+from sweep.device.job import CPU_PROVIDER, Job
+from sweep.device.supervisor import WorkerFault
+from sweep.evaluate.compare import Difference, compare
+from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.rows import Array, Outputs
 from sweep.graph import walk
 from sweep.graph.load import read_graph
 from sweep.graph.shapes import Scope, infer
-from sweep.models import npz
-from sweep.worker.job import CPU_PROVIDER, Job
-from sweep.worker.supervisor import WorkerFault
+from sweep.workload import npz
 
 _NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap")
 _READS_A_TENSOR_OUT = ("SequenceAt", "SequenceLength")

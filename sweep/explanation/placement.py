@@ -8,15 +8,15 @@ from tempfile import mkdtemp
 
 from onnx import GraphProto
 
-from sweep.check.inspector import Inspector
-from sweep.check.placement import Part, Placement, summarize
+from sweep.device.job import Job
 from sweep.errors import SweepError
+from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.placement import Part, Placement, summarize
 from sweep.explanation.subject import Lineage, before_placing
 from sweep.graph import walk
 from sweep.graph.lineage import stems
 from sweep.graph.operators import DQ, Q
 from sweep.targets import Target
-from sweep.worker.job import Job
 
 NO_REASON = "The provider gives no reason."
 _AT_THE_EDGE = "It converts an input or an output of the model, which is normal on the CPU."

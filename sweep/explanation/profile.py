@@ -13,12 +13,12 @@ from typing import Any
 from onnx import GraphProto
 
 from sweep import cache
-from sweep.check.inspector import Inspector
+from sweep.device.job import Job
+from sweep.device.supervisor import Worker
+from sweep.evaluate.inspector import Inspector
 from sweep.explanation.subject import Lineage, before_placing
 from sweep.graph.load import read_graph
 from sweep.targets import Target
-from sweep.worker.job import Job
-from sweep.worker.supervisor import Worker
 
 WARMUP_RUNS = 1
 _RUNS_A_TURN = 2

@@ -9,15 +9,15 @@ from tempfile import mkdtemp
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from sweep.build.draft import Draft
-from sweep.check.compiled import before_compiling
-from sweep.check.inspector import Inspector
+from sweep.device.job import Job
+from sweep.evaluate.compiled import before_compiling
+from sweep.evaluate.inspector import Inspector
 from sweep.graph import walk
 from sweep.graph.align import rename, renamings
 from sweep.graph.index import Index
 from sweep.graph.lineage import Family, families, principals, stems
 from sweep.graph.load import read_graph
-from sweep.worker.job import Job
+from sweep.transform.draft import Draft
 
 
 def label(node: NodeProto) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
-from sweep.flags.parse import parse_flags
 from sweep.knowledge.records import (
     Action,
     Effect,
@@ -19,6 +18,7 @@ from sweep.knowledge.records import (
 )
 from sweep.knowledge.store import new_id, now, read_file, read_findings, read_layer, update
 from sweep.targets import TARGETS, get_target
+from sweep.transform.flags.parse import parse_flags
 from sweep.workspace import Workspace
 
 _UNUSED = "{} is not used: this release does not know its {}. Correct it, or upgrade sweep."

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import spelling
-from sweep.flags import registry
-from sweep.flags.parse import is_precision
 from sweep.knowledge.index import Findings
 from sweep.knowledge.records import RECIPES, Binding, Effect, Finding, ModelScope, Standing
 from sweep.objective import Objective
 from sweep.results.records import Cell
 from sweep.targets.device import Device, State
+from sweep.transform.flags import registry
+from sweep.transform.flags.parse import is_precision
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sweep.check.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
-from sweep.flags.parse import is_lossy
+from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
 from sweep.knowledge.records import Effect
 from sweep.objective import Objective
 from sweep.results.records import Cell, Interval, Trial
 from sweep.stats import Verdict, is_beyond
 from sweep.targets.device import State
+from sweep.transform.flags.parse import is_lossy
 
 THRESHOLD = 0.03
 """The smallest change that is learned, whatever a run's `--threshold` calls a verdict."""

@@ -10,11 +10,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from sweep.documents import Record, Word
 from sweep.errors import SweepError, spelling
-from sweep.flags.parse import parse_flags
-from sweep.flags.quant import FULL_RANGE
 from sweep.graph.operators import Architecture
 from sweep.objective import Objective
 from sweep.results.records import Interval, TargetName
+from sweep.transform.flags.parse import parse_flags
+from sweep.transform.flags.quant import FULL_RANGE
 
 FORMAT = 1
 RECIPES = "precision_recipes"

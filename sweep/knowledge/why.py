@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sweep.check.status import Status
 from sweep.documents import Record
+from sweep.evaluate.status import Status
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding, Standing
 from sweep.knowledge.store import read_findings

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from sweep.check.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
+from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
 from sweep.results.cells import NOT_RUN, CellResult
 from sweep.results.records import VOID, Alarm, Interval, Trial
 from sweep.results.wording.gain import short_flags

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.status import CONTROL, Status
-from sweep.flags.parse import is_lossy
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.status import CONTROL, Status
 from sweep.report.answer import is_raced, outcome
 from sweep.results.cells import CellResult
 from sweep.results.records import Champion, Interval, Trial
+from sweep.transform.flags.parse import is_lossy
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from sweep.check.status import BASELINE, FAULTS, Status
-from sweep.protocol import AUTO
+from sweep.evaluate.protocol import AUTO
+from sweep.evaluate.status import BASELINE, FAULTS, Status
 from sweep.report.answer import REFERENCES
 from sweep.report.shipping import NO_ANSWER_YET, Answer, Line, answers, unfinished
 from sweep.results.cells import CellResult, cell_results, threshold_of

@@ -13,7 +13,6 @@ from sweep.destinations import require_own
 from sweep.documents import parse, read_json
 from sweep.errors import SweepError, printable
 from sweep.files import safe_name, write_atomic
-from sweep.flags.parse import folded
 from sweep.knowledge.promotion import Proposal, proposals
 from sweep.report import answer, choices, html_figures
 from sweep.report.conclusion import for_every_model
@@ -27,6 +26,7 @@ from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders
 from sweep.results.trends import trends
 from sweep.results.wording import accuracy, gain
 from sweep.results.wording.text import change, change_parts, duration
+from sweep.transform.flags.parse import folded
 from sweep.workspace import Workspace
 
 REPORT_FILE = "report.html"

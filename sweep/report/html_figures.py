@@ -12,8 +12,8 @@ from itertools import cycle, pairwise
 from statistics import median
 from typing import Any
 
-from sweep.check.status import BASELINE, CONTROL, FAULTS, Status
 from sweep.errors import printable
+from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, Status
 from sweep.report.answer import REFERENCES, outcome, plain_word, trial_name
 from sweep.results.cells import CellResult
 from sweep.results.records import Trial

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.objective import Objective
 from sweep.report.choices import CellChoices, Choice
 from sweep.report.html_figures import Figure, hover, label, line, titled

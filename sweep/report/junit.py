@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from sweep.check.status import Status
 from sweep.errors import printable
+from sweep.evaluate.status import Status
 from sweep.report.answer import outcome
 from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Results

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from sweep.analysis.optimization import Names, Optimization, Optimized
 from sweep.errors import printable
-from sweep.flags.listing import ListedFlag, Listing
-from sweep.flags.optimizers import FOLD
 from sweep.report.screen import console
 from sweep.results.wording.accuracy import accuracy_text, taken_for
+from sweep.transform.flags.listing import ListedFlag, Listing
+from sweep.transform.flags.optimizers import FOLD
 
 _SAMPLE = 2
 _KINDS = ("removed", "added", "modified")

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath, PurePosixPath
 
-from sweep.check.accuracy.limits import COSINE, ERROR, TOP1
-from sweep.check.accuracy.record import Accuracy
-from sweep.flags.parse import changes_graph
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.evaluate.accuracy.record import Accuracy
 from sweep.objective import Objective
 from sweep.report.answer import REFERENCES
 from sweep.report.families import elsewhere, everywhere, size_of, tokens_text
@@ -24,6 +23,7 @@ from sweep.results.wording.gain import (
 from sweep.results.wording.text import change, duration
 from sweep.stats import DIFFERENT, Verdict
 from sweep.study.across import Pick, Won, picks
+from sweep.transform.flags.parse import changes_graph
 
 Line = tuple[str, str]
 _WORTH_MENTIONING = 0.9

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sweep.check.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
 from sweep.errors import printable
+from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
 from sweep.objective import Objective
 from sweep.report import tradeoffs
 from sweep.report.answer import bound

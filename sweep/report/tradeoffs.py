@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
-from sweep.check.status import CONTROL, FAULTS, Status
 from sweep.errors import printable
+from sweep.evaluate.status import CONTROL, FAULTS, Status
 from sweep.objective import Objective
 from sweep.report.screen import new_table, span
 from sweep.results.cells import CellResult

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
-from sweep.check.placement import Placement
-from sweep.check.status import BASELINE, CONTROL, FAULTS, Status
 from sweep.documents import Record
+from sweep.evaluate.placement import Placement
+from sweep.evaluate.protocol import Protocol
+from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, Status
 from sweep.objective import Objective
-from sweep.protocol import Protocol
 from sweep.results.records import Alarm, Cell, Champion, Results, Trial
 from sweep.targets.device import State
 

@@ -7,8 +7,8 @@ from typing import Literal, NotRequired
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
-from sweep.check.status import FAULTS, Status
 from sweep.documents import STORED
+from sweep.evaluate.status import FAULTS, Status
 from sweep.files import read_text
 from sweep.results.history import read_each
 from sweep.results.records import Alarm, Interval, Results, Run

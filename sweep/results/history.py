@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from sweep.check.accuracy.limits import METRICS
 from sweep.documents import in_bulk
 from sweep.errors import SweepError, unknown
+from sweep.evaluate.accuracy.limits import METRICS
 from sweep.results.records import Results, Trial
 from sweep.results.store import RESULTS_FILE, read_results, run_folders
 from sweep.workspace import PathLike, Workspace

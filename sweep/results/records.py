@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.placement import Placement
-from sweep.check.status import Origin, Status
 from sweep.documents import Record, Word
 from sweep.errors import spelling
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.placement import Placement
+from sweep.evaluate.status import Origin, Status
 from sweep.explanation.records import Placing, Time
 from sweep.objective import Objective
 from sweep.stats import Verdict

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sweep.check.status import BASELINE, SAFE_BASELINE
+from sweep.evaluate.status import BASELINE, SAFE_BASELINE
 from sweep.results.digest import CellDigest, Digest
 from sweep.results.upgrade import current_name
 

@@ -6,9 +6,9 @@ from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 from sweep import cache
-from sweep.check.accuracy.record import Accuracy
-from sweep.models.provenance import Provenance
+from sweep.evaluate.accuracy.record import Accuracy
 from sweep.results.records import Cell, Champion, Results, Trial
+from sweep.workload.provenance import Provenance
 
 Row = TypeVar("Row", Trial, Champion)
 _RUINOUS_LOSS = 0.25

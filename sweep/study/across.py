@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from sweep.check.status import BASELINE, SAFE_BASELINE, Status
+from sweep.evaluate.status import BASELINE, SAFE_BASELINE, Status
 from sweep.objective import Objective
 from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Champion, Trial

@@ -8,17 +8,18 @@ from pathlib import Path
 from onnx import GraphProto
 
 from sweep import cache
-from sweep.check.expectation import with_reference
-from sweep.check.setup import Setup, Workers
-from sweep.check.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
+from sweep.device.deadline import OutOfTime, time_limit
+from sweep.device.supervisor import WorkerFault
 from sweep.errors import ModelError
+from sweep.evaluate.expectation import with_reference
+from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
 from sweep.explanation import brief
 from sweep.explanation.answers import Configuration, compare, first_divergence
 from sweep.explanation.fixing import placing
 from sweep.explanation.placement import Placed, place
 from sweep.explanation.profile import Profile, profile
 from sweep.explanation.shares import summary
-from sweep.flags.parse import combine
 from sweep.graph.load import read_graph
 from sweep.objective import Objective
 from sweep.results.cells import CellResult
@@ -27,8 +28,7 @@ from sweep.results.wording.text import command_line
 from sweep.stats import Verdict
 from sweep.study.prepare import set_up_rival
 from sweep.study.task import Aim, CellTask
-from sweep.worker.deadline import OutOfTime, time_limit
-from sweep.worker.supervisor import WorkerFault
+from sweep.transform.flags.parse import combine
 
 _SHARE_OF_THE_CELL, _AT_LEAST_S = 0.15, 45.0
 _PROFILE_S = 0.3

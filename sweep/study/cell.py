@@ -7,13 +7,13 @@ from pathlib import Path
 
 import sweep
 from sweep import cache
-from sweep.build.variant import builder_key
-from sweep.check.expectation import with_reference
-from sweep.check.setup import Setup, Workers
-from sweep.check.status import Status
+from sweep.device.deadline import OutOfTime, time_left_s, time_limit
+from sweep.device.supervisor import tidy_logs
 from sweep.errors import MachineError, SweepError
+from sweep.evaluate.expectation import with_reference
+from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.status import Status
 from sweep.files import require_space
-from sweep.models.snapshot import model_bytes
 from sweep.results.cells import CellResult
 from sweep.results.store import journal_of
 from sweep.results.wording.gain import best_so_far
@@ -29,8 +29,8 @@ from sweep.study.result import left_by_budget, not_run, only_planned, result_of,
 from sweep.study.select import Ranking
 from sweep.study.strategies.space import choices_of, strategy_for
 from sweep.study.task import Aim, CellTask, Progress
-from sweep.worker.deadline import OutOfTime, time_left_s, time_limit
-from sweep.worker.supervisor import tidy_logs
+from sweep.transform.variant import builder_key
+from sweep.workload.snapshot import model_bytes
 
 _COPIES_AT_ONCE = 3
 _MOST_STARTS = 4

@@ -11,18 +11,14 @@ from typing import Any
 import jinja2
 
 from sweep import cache
-from sweep.check.candidate import Candidate
-from sweep.check.setup import Setup, is_pinned
+from sweep.device.job import CPU_PROVIDER, Job
 from sweep.errors import ModelError
+from sweep.evaluate.candidate import Candidate
+from sweep.evaluate.setup import Setup, is_pinned
+from sweep.evaluate.timing.readings import rounded
 from sweep.files import write_atomic, writing
-from sweep.flags.parse import combine
-from sweep.flags.recipe import spelled_out
-from sweep.flags.registry import PINNED
-from sweep.flags.settings import with_settings
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
-from sweep.models.inputs import make_inputs
-from sweep.models.snapshot import copy_model
 from sweep.results.champions import (
     CHAMPIONS_FOLDER,
     MODEL_FOLDER,
@@ -44,8 +40,12 @@ from sweep.study.readme import (
 from sweep.study.task import CellTask
 from sweep.study.trials import Account
 from sweep.targets.cpu import processor_features
-from sweep.timing.readings import rounded
-from sweep.worker.job import CPU_PROVIDER, Job
+from sweep.transform.flags.parse import combine
+from sweep.transform.flags.recipe import spelled_out
+from sweep.transform.flags.registry import PINNED
+from sweep.transform.flags.settings import with_settings
+from sweep.workload.inputs import make_inputs
+from sweep.workload.snapshot import copy_model
 
 _SEED = 60_221  # Not a common one, from which a user's own samples might have been drawn.
 _SNIPPETS = ("run.py", "Run.cs", "run.cpp", "README.md")

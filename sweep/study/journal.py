@@ -6,14 +6,14 @@ from enum import Enum, auto
 from functools import reduce
 from typing import Any
 
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.candidate import Candidate, Rejection
-from sweep.check.scoring import Part, Scored
-from sweep.check.status import SAFE_BASELINE, Origin, Status
-from sweep.flags.parse import concerns_threads
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.candidate import Candidate, Rejection
+from sweep.evaluate.scoring import Part, Scored
+from sweep.evaluate.status import SAFE_BASELINE, Origin, Status
+from sweep.evaluate.timing.readings import Cost, Measurement, Reading
 from sweep.study.observations import Check, Confirm, Observation, Race, Request, Score, Time
 from sweep.study.plan import Configuration, Flags
-from sweep.timing.readings import Cost, Measurement, Reading
+from sweep.transform.flags.parse import concerns_threads
 
 DEVICE_FAULTS = (Status.CRASHED, Status.TIMEOUT)
 _MOST_FAULTS_IN_A_ROW = 3

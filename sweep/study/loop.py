@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sweep.device.deadline import OutOfTime, time_limit
 from sweep.study.journal import Journal
 from sweep.study.observations import Observation, Request
-from sweep.worker.deadline import OutOfTime, time_limit
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.build.variant import Layer
-from sweep.check.candidate import Candidate, Rejection
-from sweep.check.scoring import Part, Scored
+from sweep.evaluate.candidate import Candidate, Rejection
+from sweep.evaluate.scoring import Part, Scored
+from sweep.evaluate.timing.readings import Measurement
 from sweep.study.plan import Configuration, Flags
-from sweep.timing.readings import Measurement
+from sweep.transform.variant import Layer
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from sweep import cache
-from sweep.build.variant import Layer
-from sweep.check.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
-from sweep.check.checks import check, settled
-from sweep.check.expectation import with_reference
-from sweep.check.scoring import Scored, score_candidate
-from sweep.check.setup import Setup, Workers
-from sweep.check.status import Origin, Status
+from sweep.device.supervisor import WorkerFault
 from sweep.errors import ModelError, UncheckableLimit
-from sweep.flags.parse import combine
+from sweep.evaluate.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
+from sweep.evaluate.checks import check, settled
+from sweep.evaluate.expectation import with_reference
+from sweep.evaluate.scoring import Scored, score_candidate
+from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.status import Origin, Status
+from sweep.evaluate.timing.meter import meter_for
 from sweep.study.journal import Journal
 from sweep.study.observations import (
     Check,
@@ -30,8 +30,8 @@ from sweep.study.plan import Configuration, Flags
 from sweep.study.prepare import set_up_rival
 from sweep.study.strategies.space import small_changes
 from sweep.study.task import CellTask
-from sweep.timing.meter import meter_for
-from sweep.worker.supervisor import WorkerFault
+from sweep.transform.flags.parse import combine
+from sweep.transform.variant import Layer
 
 _BRIEF_SCORING_S = 30.0
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from sweep.analysis.records import Analysis, Risk
-from sweep.flags.advice import recipes_for
-from sweep.flags.parse import changes_graph, suits
-from sweep.flags.quant import PRECISION, PRECISIONS
-from sweep.flags.recipe import recipe_of
-from sweep.flags.registry import CLAMP, GRAPH_FLAGS, OFF
 from sweep.graph.traits import Traits
 from sweep.knowledge.matching import decide, relevant
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
 from sweep.targets import TARGETS, Target
+from sweep.transform.flags.advice import recipes_for
+from sweep.transform.flags.parse import changes_graph, suits
+from sweep.transform.flags.quant import PRECISION, PRECISIONS
+from sweep.transform.flags.recipe import recipe_of
+from sweep.transform.flags.registry import CLAMP, GRAPH_FLAGS, OFF
 
 Flags = tuple[str, ...]
 

@@ -9,15 +9,15 @@ from sweep import cache
 from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import applicable_flags
 from sweep.analysis.records import Analysis
-from sweep.build.variant import builder_key
-from sweep.check.setup import Setup, Workers
+from sweep.device.supervisor import WorkerFault
 from sweep.documents import read_json
+from sweep.evaluate.setup import Setup, Workers
 from sweep.files import write_atomic
 from sweep.results.records import Cell
 from sweep.study.plan import Configuration, Flags, default_hypotheses, plan
 from sweep.study.task import Aim, CellTask
 from sweep.targets import TARGETS
-from sweep.worker.supervisor import WorkerFault
+from sweep.transform.variant import builder_key
 
 
 @dataclass(frozen=True)

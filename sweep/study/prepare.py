@@ -4,24 +4,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweep import cache
-from sweep.catalog import ModelEntry
-from sweep.check.setup import Model, Setup, connect
 from sweep.errors import ModelError
-from sweep.flags.parse import changes_graph, is_of_recipe
-from sweep.flags.registry import PINNED
+from sweep.evaluate.setup import Model, Setup, connect
 from sweep.graph.load import read_graph
 from sweep.graph.traits import Traits, traits
-from sweep.models.inputs import make_inputs
-from sweep.models.npz import digest
-from sweep.models.samples import load_samples
-from sweep.models.snapshot import snapshot
-from sweep.models.sources import fetch
 from sweep.objective import Objective
 from sweep.results.store import LOGS_FOLDER
+from sweep.study.catalog import ModelEntry
 from sweep.study.task import CellTask, Rival
 from sweep.targets import TARGETS, Target
 from sweep.targets.detect import Connection
 from sweep.targets.device import State
+from sweep.transform.flags.parse import changes_graph, is_of_recipe
+from sweep.transform.flags.registry import PINNED
+from sweep.workload.inputs import make_inputs
+from sweep.workload.npz import digest
+from sweep.workload.samples import load_samples
+from sweep.workload.snapshot import snapshot
+from sweep.workload.sources import fetch
 
 
 def connection_of(task: CellTask) -> Connection:

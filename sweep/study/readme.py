@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from sweep import cache
-from sweep.check.setup import Setup
 from sweep.errors import printable
-from sweep.flags.parse import changes_graph, combine
-from sweep.flags.recipe import spelled_out
+from sweep.evaluate.setup import Setup
 from sweep.privacy import anonymous
 from sweep.results.records import Champion
 from sweep.results.wording.accuracy import accuracy_text
 from sweep.results.wording.gain import gain_text, size_text, speed_up
 from sweep.results.wording.text import command_line, duration
 from sweep.study.task import CellTask
+from sweep.transform.flags.parse import changes_graph, combine
+from sweep.transform.flags.recipe import spelled_out
 
 
 def facts(task: CellTask, setup: Setup, champion: Champion) -> list[tuple[str, str]]:

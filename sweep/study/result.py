@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sweep.check.expectation import with_reference
-from sweep.check.setup import Setup, Workers
-from sweep.check.status import BASELINE, CONTROL, Origin, Status
 from sweep.errors import ModelError, SweepError
+from sweep.evaluate.expectation import with_reference
+from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.status import BASELINE, CONTROL, Origin, Status
+from sweep.evaluate.timing.meter import meter_for
 from sweep.files import write_atomic
 from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Ending, Trial
@@ -23,7 +24,6 @@ from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
 from sweep.study.trials import LEFT_BY_BUDGET, Account, record
 from sweep.targets.device import Device, State
-from sweep.timing.meter import meter_for
 
 _NOTABLE_ERROR = 0.1
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sweep.check.accuracy.limits import COSINE, ERROR, TOP1, Limit
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.scoring import Part
-from sweep.flags.parse import is_lossy, is_of_recipe, keeps_layer
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, TOP1, Limit
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.scoring import Part
+from sweep.evaluate.timing.readings import Cost
 from sweep.study.journal import Entry, Setback
 from sweep.study.observations import Confirm, Request, Score
-from sweep.timing.readings import Cost
+from sweep.transform.flags.parse import is_lossy, is_of_recipe, keeps_layer
 
 _SAFETY = 0.25
 """The share of its 95% interval by which a mean must clear its limit: half a standard error.

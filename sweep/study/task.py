@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from sweep.catalog import ModelEntry
+from sweep.device.deadline import time_left_s
+from sweep.evaluate.protocol import Protocol
 from sweep.files import safe_name
 from sweep.knowledge.records import Finding
-from sweep.protocol import Protocol
 from sweep.results.records import Cell
+from sweep.study.catalog import ModelEntry
 from sweep.study.plan import Flags
-from sweep.worker.deadline import time_left_s
 
 
 class Aim(Enum):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sweep.check.candidate import Facts, Rejection
-from sweep.check.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
+from sweep.evaluate.candidate import Facts, Rejection
+from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
+from sweep.evaluate.timing.readings import Measurement, rounded
 from sweep.results.records import VOID, Cell, Searched, Trial
 from sweep.stats import Verdict, is_beyond
 from sweep.study.journal import Entry, Journal, Setback
@@ -14,7 +15,6 @@ from sweep.study.observations import Confirm, Time
 from sweep.study.plan import Configuration, opset_alone
 from sweep.study.select import Ranking
 from sweep.study.strategies.steps import Choices, with_one_left_out
-from sweep.timing.readings import Measurement, rounded
 
 Fields = dict[str, Any]
 LEFT_BY_BUDGET = "Left by the time budget."

@@ -3,10 +3,10 @@
 import importlib
 from collections.abc import Mapping
 
+from sweep.device import system
+from sweep.device.job import CPU_PROVIDER
 from sweep.targets.device import Offer, Sighting, State
 from sweep.targets.target import Arithmetic, Target
-from sweep.worker import system
-from sweep.worker.job import CPU_PROVIDER
 
 
 def _identify(_offer: Offer, _options: Mapping[str, str]) -> Sighting:

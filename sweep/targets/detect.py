@@ -12,14 +12,14 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
 from sweep import cache
+from sweep.device import system
+from sweep.device.job import CPU_PROVIDER, Job
+from sweep.device.runtimes import DEFAULT, Runtime, find_runtime, get_runtime
+from sweep.device.supervisor import FaultKind, Worker, WorkerFault
 from sweep.files import write_atomic
 from sweep.targets import get_target
 from sweep.targets.device import Device, Offer, Sighting, State
 from sweep.targets.target import Target
-from sweep.worker import system
-from sweep.worker.job import CPU_PROVIDER, Job
-from sweep.worker.runtimes import DEFAULT, Runtime, find_runtime, get_runtime
-from sweep.worker.supervisor import FaultKind, Worker, WorkerFault
 
 _PROBE_TIMEOUT_S = 120.0
 _DOWNLOAD_TIMEOUT_S = 900.0  # Windows ML fetches a provider on first use.
@@ -204,7 +204,7 @@ def _takes(connection: Connection, graph: str) -> bool:
     import onnx.parser
 
     from sweep.graph.traits import traits
-    from sweep.models import npz
+    from sweep.workload import npz
 
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
     if connection.target.hazard(traits(model)):

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from sweep.device import system
 from sweep.targets.device import Adapter, Offer, Sighting, State
 from sweep.targets.target import Futile, Target
-from sweep.worker import system
 
 _PROVIDER = "DmlExecutionProvider"
 _HOW_TO_GET = "On Windows, run `sweep runtime add dml`."

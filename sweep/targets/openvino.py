@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
+from sweep.device import system
 from sweep.targets.device import Offer, Sighting, State
 from sweep.targets.target import Arithmetic, Target
-from sweep.worker import system
 
 
 def _identify(device: str, offer: Offer, _options: Mapping[str, str]) -> Sighting:

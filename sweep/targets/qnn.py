@@ -4,9 +4,9 @@ import csv
 import json
 from pathlib import Path
 
+from sweep.device import system
 from sweep.targets.device import Adapter, Offer, Sighting, State
 from sweep.targets.target import Futile, Tracer
-from sweep.worker import system
 
 PROVIDER = "QNNExecutionProvider"
 PACKAGE = "onnxruntime_qnn"

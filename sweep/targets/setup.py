@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from sweep import cache
+from sweep.device import host, runtimes, system
+from sweep.device.job import CPU_PROVIDER
+from sweep.device.runtimes import Runtime
 from sweep.documents import Record
 from sweep.errors import SweepError, spelling
 from sweep.targets import installed_targets
 from sweep.targets.detect import NoAnswer, ask_runtime, detect
 from sweep.targets.device import Device
-from sweep.worker import host, runtimes, system
-from sweep.worker.job import CPU_PROVIDER
-from sweep.worker.runtimes import Runtime
 from sweep.workspace import Workspace
 
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 
+from sweep.device import system
 from sweep.targets.device import Offer, Sighting, State
 from sweep.targets.target import Arithmetic, Target
-from sweep.worker import system
 
 _ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 # AMD, Apple, Arm, Intel, NVIDIA, and Qualcomm on PCI and on ACPI. Behind the display adapter

@@ -12,7 +12,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import sweep
 from sweep.analysis.analyze import analyze_graph
 from sweep.graph.load import read_graph
-from sweep.models.sources import fetch
+from sweep.workload.sources import fetch
 from tests.graph.build import mobilevit, parse, run, save, scrambled, weightless
 
 RISKY, FLAG = "highdimRTR_risky", "highdimRTR_lowdimRTR"

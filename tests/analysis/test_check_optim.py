@@ -3,10 +3,10 @@ import pytest
 from sweep.analysis import check_optim as module
 from sweep.analysis.check_optim import applicable_flags, check_optim
 from sweep.analysis.optimization import Counts
-from sweep.check import placement
 from sweep.errors import ModelError
+from sweep.evaluate import placement
 from sweep.targets import CPU, TARGETS
-from tests.flags.graphs import CONV_RELU, GELU, GRAPHS, save
+from tests.transform.flags.graphs import CONV_RELU, GELU, GRAPHS, save
 
 QNN_NPU = TARGETS["qnn_npu"]
 

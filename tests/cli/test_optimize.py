@@ -9,11 +9,11 @@ import onnxruntime
 import pytest
 
 import sweep
-from sweep.models.npz import load_saved
-from sweep.models.samples import load_samples
-from sweep.models.sources import fetch
-from tests.flags.graphs import CONV_RELU, GRAPHS, operators, run, save
-from tests.runner import rig
+from sweep.workload.npz import load_saved
+from sweep.workload.samples import load_samples
+from sweep.workload.sources import fetch
+from tests.lab import rig
+from tests.transform.flags.graphs import CONV_RELU, GRAPHS, operators, run, save
 
 
 def test_winmls_spellings_write_a_checked_model(cli, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sweep.report.progress import Log
-from tests.runner.rig import QUICK_TOML, dense
+from tests.lab.rig import QUICK_TOML, dense
 
 FULL = Path("/dev/full")
 LINUX = sys.platform == "linux"

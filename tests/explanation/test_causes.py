@@ -9,7 +9,7 @@ from sweep.explanation import brief
 from sweep.explanation.records import Share, Time
 from sweep.report.html import write_report
 from tests.explanation import made
-from tests.runner import rig
+from tests.lab import rig
 
 
 def test_a_slower_trial_names_its_nodes_and_its_finding_keeps_them(tmp_path, cli):

@@ -5,16 +5,16 @@ import pytest
 
 import sweep
 from sweep import cache
-from sweep.check.inspector import Inspector
+from sweep.evaluate.inspector import Inspector
 from sweep.explanation import shares
 from sweep.explanation.profile import profile
 from sweep.explanation.subject import working_copy
 from sweep.graph.load import read_graph
-from sweep.models import npz
 from sweep.report.explanation import print_explanation
 from sweep.targets import get_target
 from sweep.targets.detect import detect
 from sweep.targets.device import State
+from sweep.workload import npz
 from tests.graph.build import parse, save
 
 NPU = get_target("qnn_npu")

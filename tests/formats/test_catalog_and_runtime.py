@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from sweep.catalog import read_catalog
-from sweep.worker.runtimes import get_runtime
+from sweep.device.runtimes import get_runtime
+from sweep.study.catalog import read_catalog
 
 HERE = Path(__file__).parent
 

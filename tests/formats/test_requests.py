@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sweep.flags.parse import parse_flags
-from sweep.runner.request import Request, make_order
-from sweep.runner.resume import fingerprint
+from sweep.lab.request import Request, make_order
+from sweep.lab.resume import fingerprint
+from sweep.transform.flags.parse import parse_flags
 
 RELEASED = json.loads((Path(__file__).parent / "hypotheses-1.json").read_text("utf-8"))
 MODELS = ["zoo:resnet-demo"]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from sweep.catalog import read_catalog
 from sweep.knowledge.store import read_file
-from sweep.nightly.standards import read_standards
+from sweep.lab.nightly.standards import read_standards
 from sweep.report.html import write_report
 from sweep.results.history import load_results
 from sweep.results.store import read_results
+from sweep.study.catalog import read_catalog
 
 HERE = Path(__file__).parent
 RESULTS, KNOWLEDGE = HERE / "results-1-tune.json", HERE / "knowledge-1-tune.json"

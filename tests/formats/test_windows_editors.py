@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sweep.catalog import read_catalog
 from sweep.errors import SweepError
 from sweep.knowledge.store import read_file
-from sweep.usercode import UserFunction, user_workers
-from tests.models.samples.reading import FLOAT, INT64, STRING, read, write_tokenizer
+from sweep.study.catalog import read_catalog
+from sweep.workload.usercode import UserFunction, user_workers
+from tests.workload.samples.reading import FLOAT, INT64, STRING, read, write_tokenizer
 
 HERE = Path(__file__).parent
 MARKS = {

@@ -3,7 +3,7 @@ import pytest
 
 from sweep.graph.diff import diff
 from sweep.graph.load import read_graph
-from tests.flags.graphs import CONV_RELU, model, save
+from tests.transform.flags.graphs import CONV_RELU, model, save
 
 
 def summary(old, new, folder):

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from sweep.analysis.analyze import analyze_graph
-from sweep.build.draft import Draft
-from sweep.build.rewrite import rewrite
 from sweep.errors import ModelError
-from sweep.flags.registry import CLAMP
 from sweep.graph import external, limits, walk
 from sweep.graph.hashing import computation_hash
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.wire import _delimited
+from sweep.transform.draft import Draft
+from sweep.transform.flags.registry import CLAMP
+from sweep.transform.rewrite import rewrite
 from tests.graph.build import mobilevit, parse, run, save
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:abc\nsize 12\n"
@@ -183,7 +183,7 @@ def test_a_damaged_file_is_analyzed_or_refused(tmp_path_factory, data):
 
 @pytest.mark.parametrize("large", [False, True])
 def test_saving_keeps_the_weights(tmp_path, monkeypatch, large):
-    monkeypatch.setattr("sweep.build.draft.EMBED_UP_TO_BYTES", 100 if large else 10**6)
+    monkeypatch.setattr("sweep.transform.draft.EMBED_UP_TO_BYTES", 100 if large else 10**6)
     original = save(dense(), tmp_path / "m.onnx")
     (tmp_path / "out").mkdir()
     Draft.read(original).save(saved := tmp_path / "out" / "m.onnx")

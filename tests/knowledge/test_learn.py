@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sweep.check.placement import Placement
+from sweep.evaluate.placement import Placement
 from sweep.knowledge.learn import mark_stale
 from sweep.knowledge.store import read_findings
 from sweep.workspace import Workspace

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.flags import registry
 from sweep.knowledge.learn import mark_stale
 from sweep.knowledge.observations import reading
 from sweep.knowledge.promotion import proposals
@@ -14,6 +13,7 @@ from sweep.knowledge.records import RECIPES
 from sweep.results.records import Results, Run
 from sweep.results.upgrade import upgraded
 from sweep.stats import Spread, judge
+from sweep.transform.flags import registry
 from tests.knowledge.made import ask, learn, own, teach, write
 from tests.results.sample import DEVICE, cell, timed, trial
 

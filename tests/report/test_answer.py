@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sweep.check.accuracy.record import Accuracy
+from sweep.device.supervisor import tidy_logs
+from sweep.evaluate.accuracy.record import Accuracy
 from sweep.report.choices import across_targets, trade_off
 from sweep.report.conclusion import conclusions
 from sweep.report.html import write_report
@@ -24,7 +25,6 @@ from sweep.results.records import Champion, Results, Run
 from sweep.results.tables import to_csv
 from sweep.results.upgrade import upgraded
 from sweep.results.wording.text import change_text
-from sweep.worker.supervisor import tidy_logs
 from tests.results.sample import cell, run, store, timed, troubled
 
 INT8, W4 = ("precision=int8_dynamic",), ("precision=w4",)

@@ -4,8 +4,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.status import BASELINE, Status
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.status import BASELINE, Status
 from sweep.report.html import write_report
 from sweep.report.html_sizes import by_size
 from sweep.report.shipping import answers

@@ -3,7 +3,7 @@
 import json
 import random
 
-from sweep.check.placement import Placement
+from sweep.evaluate.placement import Placement
 from sweep.files import safe_name
 from sweep.results.records import Alarm, Cell, Champion, KnowledgeChange, Results, Run, Trial
 from sweep.results.store import write_results

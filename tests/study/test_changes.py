@@ -1,9 +1,9 @@
-from sweep.flags.parse import parse_flags
-from sweep.flags.registry import LEVERS
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
 from sweep.study.strategies.changes import Processor, by_time, registry_changes, wins_here
 from sweep.targets import CPU, TARGETS
+from sweep.transform.flags.parse import parse_flags
+from sweep.transform.flags.registry import SETTINGS_TO_TRY
 
 
 def flags_of(target, operators, processor):
@@ -11,7 +11,7 @@ def flags_of(target, operators, processor):
 
 
 def test_every_change_is_a_flag_in_its_one_spelling():
-    assert all(parse_flags([lever.flag]) == (lever.flag,) for lever in LEVERS)
+    assert all(parse_flags([change.flag]) == (change.flag,) for change in SETTINGS_TO_TRY)
     for target in TARGETS.values():
         for flag in flags_of(target, {"Erf", "Cast", "LSTM"}, Processor(12, "arm")):
             assert parse_flags([flag], target) == (flag,)

@@ -19,7 +19,7 @@ def kept(trial):
     return {flag.partition("=")[2] for flag in trial.flags if flag.startswith("quant.keep_")}
 
 
-def test_the_fastest_recipe_within_the_limit_leads_and_small_levers_go_on_top():
+def test_the_fastest_recipe_within_the_limit_leads_and_small_changes_go_on_top():
     ratios = {DYNAMIC: 0.5, W8A8: 0.4, "precision=w4": 0.9, ONE: 0.9, NO_SPIN: 0.93, "opset=21": 1}
     losses = {DYNAMIC: 0.005, W8A8: 0.3, "precision=w4": 0.05}
     board = World(ratios, losses, limit="cosine=0.99").play()

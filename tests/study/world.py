@@ -8,14 +8,16 @@ from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
-from sweep.build.variant import Layer
-from sweep.check.accuracy.limits import parse_limits
-from sweep.check.accuracy.record import Accuracy
-from sweep.check.candidate import Candidate, Facts, Hypothesis
-from sweep.check.placement import Placement
-from sweep.check.scoring import Part, Scored
-from sweep.check.status import Status
-from sweep.protocol import Protocol
+from sweep.device.job import Job
+from sweep.evaluate.accuracy.limits import parse_limits
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.candidate import Candidate, Facts, Hypothesis
+from sweep.evaluate.placement import Placement
+from sweep.evaluate.protocol import Protocol
+from sweep.evaluate.scoring import Part, Scored
+from sweep.evaluate.status import Status
+from sweep.evaluate.timing.meter import Estimator
+from sweep.evaluate.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.study import observations as ask
 from sweep.study.journal import Journal
 from sweep.study.loop import study
@@ -25,9 +27,7 @@ from sweep.study.strategies.steps import Choices
 from sweep.targets import CPU
 from sweep.targets.detect import Connection
 from sweep.targets.device import Device
-from sweep.timing.meter import Estimator
-from sweep.timing.readings import Cost, Figures, Measurement, Reading
-from sweep.worker.job import Job
+from sweep.transform.variant import Layer
 
 W8A8, DYNAMIC = "precision=w8a8", "precision=int8_dynamic"
 _JOB, _CONNECTION = Job(Path("m.onnx")), Connection(CPU, Device(state="real"))

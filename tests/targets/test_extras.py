@@ -8,11 +8,11 @@ import sys
 import pytest
 
 import sweep.targets
-from sweep.runner.request import Request, make_order
+from sweep.device import system
+from sweep.device.runtimes import DEFAULT
+from sweep.lab.request import Request, make_order
 from sweep.targets import TARGETS, detect, targets_for
 from sweep.targets.device import Adapter, Offer
-from sweep.worker import system
-from sweep.worker.runtimes import DEFAULT
 
 USUAL = ["qnn_npu", "qnn_gpu", "dml_gpu", "cpu"]
 SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from sweep.device import system
 from sweep.targets import TARGETS, detect, targets_for
 from sweep.targets.device import Adapter, Offer
-from sweep.worker import system
-from tests.runner import rig
+from tests.lab import rig
 
 
 def offer(*adapters):

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from sweep.check.accuracy.limits import COSINE, ERROR, RANK, TOP1
-from sweep.check.accuracy.record import Accuracy
-from sweep.models.provenance import Provenance
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.workload.provenance import Provenance
 
 _MOST_NAMED = 3
 

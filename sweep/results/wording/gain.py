@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from sweep.check.accuracy.record import Accuracy
-from sweep.flags.parse import folded
+from sweep.evaluate.accuracy.record import Accuracy
 from sweep.objective import Objective
 from sweep.results.records import Trial
 from sweep.results.wording.accuracy import brief_accuracy
 from sweep.results.wording.text import duration
+from sweep.transform.flags.parse import folded
 
 _DISAGREE = 1.3
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from sweep.flags.parse import RAW, is_lossy, keeps_layer, suits
-from sweep.flags.registry import GRAPH_FLAGS, LEVERS, OFF
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding
 from sweep.objective import Objective
 from sweep.results.records import Cell
 from sweep.study.plan import Flags
 from sweep.targets import Target
+from sweep.transform.flags.parse import RAW, is_lossy, keeps_layer, suits
+from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, SETTINGS_TO_TRY
 
 _MOST_KNOWN = 2
 _SHARE_OF_AN_OPTION = 0.1
@@ -31,7 +31,7 @@ def registry_changes(target: Target, operators: Set[str], processor: Processor) 
     ]
     options = [
         row.flag
-        for row in LEVERS
+        for row in SETTINGS_TO_TRY
         if row.may_match(operators) and row.machines in ("", processor.family)
         if (row.on_accelerators or not target.accelerator) and suits(row.flag, target)
     ]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from sweep.check.scoring import Part
-from sweep.check.status import BASELINE
+from sweep.evaluate.scoring import Part
+from sweep.evaluate.status import BASELINE
 from sweep.study.journal import Journal
 from sweep.study.loop import Next
 from sweep.study.observations import Check, Request, Score, Time

@@ -5,18 +5,18 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from sweep.build.variant import Layer
-from sweep.check.accuracy.limits import COSINE, Limit
-from sweep.check.accuracy.record import Accuracy
-from sweep.flags.advice import refinements
-from sweep.flags.parse import combine
-from sweep.flags.recipe import keeping
+from sweep.evaluate.accuracy.limits import COSINE, Limit
+from sweep.evaluate.accuracy.record import Accuracy
 from sweep.study.journal import Entry
 from sweep.study.observations import RankLayers
 from sweep.study.plan import Flags
 from sweep.study.select import Ranking
 from sweep.study.strategies.steps import Rounds, Wish
 from sweep.targets import Target
+from sweep.transform.flags.advice import refinements
+from sweep.transform.flags.parse import combine
+from sweep.transform.flags.recipe import keeping
+from sweep.transform.variant import Layer
 
 _LEAST_IMPROVEMENT = 0.05
 _MOST_SLOWDOWN = 0.1

@@ -3,9 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sweep.check.status import BASELINE
-from sweep.flags.fixes import fixes_for
-from sweep.flags.parse import combine, is_precision, keeps_layer
+from sweep.evaluate.status import BASELINE
 from sweep.study.journal import Entry, Journal
 from sweep.study.loop import Next
 from sweep.study.observations import ListChanges, Race
@@ -14,6 +12,8 @@ from sweep.study.select import Ranking, trades_accuracy
 from sweep.study.strategies.repair import repair
 from sweep.study.strategies.steps import Choices, Rounds, Wish, opening
 from sweep.targets import Target
+from sweep.transform.flags.fixes import fixes_for
+from sweep.transform.flags.parse import combine, is_precision, keeps_layer
 
 _CHANGES_A_ROUND = 4
 _WORTH_CONFIRMING_AT_ONCE = 0.15

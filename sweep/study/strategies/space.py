@@ -8,12 +8,11 @@ from itertools import count
 
 import psutil
 
-from sweep.check.scoring import lacks_evidence
-from sweep.check.setup import Setup, Workers
+from sweep.device.supervisor import WorkerFault
+from sweep.evaluate.scoring import lacks_evidence
+from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.timing.meter import meter_for
 from sweep.explanation.profile import time_by_operator
-from sweep.flags.futile import futile_flags
-from sweep.flags.parse import combine, folded, is_precision
-from sweep.flags.recipe import idle_options
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.study.journal import Journal
@@ -26,8 +25,9 @@ from sweep.study.strategies.listed import baseline_alone, checked, compared, pla
 from sweep.study.strategies.search import Space, search
 from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
-from sweep.timing.meter import meter_for
-from sweep.worker.supervisor import WorkerFault
+from sweep.transform.flags.futile import futile_flags
+from sweep.transform.flags.parse import combine, folded, is_precision
+from sweep.transform.flags.recipe import idle_options
 
 
 def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Strategy:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from sweep.check.scoring import Part
-from sweep.check.status import BASELINE, SAFE_BASELINE
-from sweep.flags.parse import combine, keeps_layer
+from sweep.evaluate.scoring import Part
+from sweep.evaluate.status import BASELINE, SAFE_BASELINE
 from sweep.study.journal import Entry, Journal
 from sweep.study.loop import Next
 from sweep.study.observations import Check, Race, Request, Score
 from sweep.study.plan import Configuration, Flags
 from sweep.study.select import Ranking, Rules
+from sweep.transform.flags.parse import combine, keeps_layer
 
 _MOST_LEFT_OUT = 8
 

@@ -1,1 +1,0 @@
-"""From flags to a variant: the model file that a hypothesis describes."""

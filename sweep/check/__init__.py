@@ -1,1 +1,0 @@
-"""Whether a configuration may be timed: its outputs, accuracy and placement."""

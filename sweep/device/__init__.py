@@ -1,0 +1,1 @@
+"""Workers, runtimes, and the calls that differ by system."""

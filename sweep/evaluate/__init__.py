@@ -1,0 +1,1 @@
+"""What a configuration does: its outputs, accuracy, placement and time."""

@@ -1,0 +1,132 @@
+"""What a trial's outputs should be."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import onnxruntime
+
+from sweep import cache
+from sweep.device.job import Job
+from sweep.device.supervisor import FaultKind, WorkerFault
+from sweep.errors import ModelError
+from sweep.evaluate import retry
+from sweep.evaluate.candidate import Facts, Rejection, faulted
+from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
+from sweep.evaluate.setup import Model, Original, Setup, Workers
+from sweep.evaluate.status import Origin
+from sweep.graph.hashing import content_hash
+from sweep.targets import CPU
+from sweep.targets.detect import detect, device_works
+from sweep.transform.flags.parse import changes_graph, is_lossy, is_precision
+from sweep.transform.variant import Variant
+
+_ANY_FINITE_ERROR = 1e30
+_LOSS_MARGIN = 1.5
+_ADVICE = {
+    "is not a registered function/op": (
+        "It has a custom operator: give its library with --op-library FILE."
+    ),
+    "Unsupported model IR version": (
+        "It is newer than this ONNX Runtime: upgrade that, or export with a lower IR version."
+    ),
+    "under development": (
+        "Its opset is newer than this ONNX Runtime: upgrade that, or export with a lower opset."
+    ),
+    "Failed to allocate": "It does not fit in memory: choose smaller sizes with --dim.",
+}
+
+
+@dataclass(frozen=True)
+class Expectation:
+    reference: Reference
+    precision_loss: float | None = None
+
+
+def with_reference(setup: Setup, workers: Workers) -> Setup:
+    """In a comparison the setup has an original already, which stays."""
+    if setup.model.traits.precompiled:
+        return replace(setup, reference=None)
+    own = _original(workers, setup.model)
+    return replace(setup, reference=own.reference, original=setup.original or own)
+
+
+def _original(workers: Workers, model: Model) -> Original:
+    """The outputs of the model as given. Raises ModelError, with what it lacks, if it has none."""
+
+    def attempt() -> Original | Rejection:
+        try:
+            path = workers.build(model, (), CPU).path
+            job = Job(path, op_libraries=model.op_libraries)
+            return Original(model, job, _reference(workers.inspector, model, path))
+        except WorkerFault as fault:
+            workers.close()
+            cache.require_whole(model.path, model.inputs_file)
+            reason = f"{_advice(model, fault)} ONNX Runtime says: {fault.reason}"
+            return replace(faulted(fault, Facts()), reason=reason)
+
+    outcome = attempt()
+    if isinstance(outcome, Rejection):
+        witness = partial(device_works, detect(CPU))
+        outcome, _ = retry.settle(outcome, attempt, witness, Origin.MODEL, CPU.recovery_s)
+    if isinstance(outcome, Original):
+        return outcome
+    if not outcome.confirmed:
+        said = outcome.reason.partition("ONNX Runtime says: ")[2]
+        raise ModelError(f"Sessions keep failing on this machine: {said} Check `sweep doctor`.")
+    raise ModelError(f"{model.source} does not run on the CPU, even unoptimized. {outcome.reason}")
+
+
+def _advice(model: Model, fault: WorkerFault) -> str:
+    known = next((fix for sign, fix in _ADVICE.items() if sign in fault.reason), None)
+    runs = fault.kind is FaultKind.FAILED and not fault.loading
+    return known or (runs and model.inputs.advice()) or "Check it with onnx.checker."
+
+
+def expectation(
+    inspector: Inspector,
+    setup: Setup,
+    variant: Variant,
+    flags: Sequence[str],
+    lossless: Path | None = None,
+) -> Expectation | Difference:
+    """A loss that a flag asks for is measured, not judged: such a graph is its own reference.
+
+    A Difference says that the variant's file is wrong already, in any session. `lossless` is
+    the file that its exact flags make by themselves.
+    """
+    model, original = setup.model, setup.reference
+    assert original
+    approximates = any(is_lossy(flag) and not is_precision(flag) for flag in variant.matched)
+    expected = Expectation(original)
+    if approximates or variant.path != variant.exact_path:
+        exact_path = lossless or (None if approximates else variant.exact_path)
+        if exact_path and exact_path != model.path:
+            # Or a wrong fusion would become part of the reference.
+            exact = _reference(inspector, model, exact_path)
+            if found := original.violation(exact.outputs):
+                return found
+        own = _reference(inspector, model, variant.path)
+        loss = original.difference(own.outputs)
+        if math.isinf(loss.error):
+            return loss
+        # Kernels that round in other places differ by about as much as the rounding itself loses.
+        # In a ruined graph they differ by anything, which is no optimizer's fault.
+        room = _LOSS_MARGIN * loss.error
+        tolerance = max(own.tolerance, room) if room < MAX_TOLERANCE else _ANY_FINITE_ERROR
+        expected = Expectation(replace(own, tolerance=tolerance), original.error(own.outputs))
+    if any(is_lossy(flag) and not changes_graph(flag) for flag in flags):
+        # What a session approximates is in no file that could be its reference.
+        loose = replace(expected.reference, tolerance=_ANY_FINITE_ERROR)
+        return replace(expected, reference=loose)
+    return expected
+
+
+def _reference(inspector: Inspector, model: Model, path: Path) -> Reference:
+    content = model.content if path == model.path else content_hash(path)
+    key = cache.key(content, model.inputs_key, model.op_libraries, onnxruntime.__version__)
+    job = Job(path, model.inputs_file, op_libraries=model.op_libraries)
+    return make_reference(inspector, job, key)

@@ -1,0 +1,163 @@
+"""Loading a configuration once, untimed, to see its graph, its placement and its outputs."""
+
+import shutil
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from sweep import cache
+from sweep.device.job import CPU_PROVIDER, Job
+from sweep.device.runtimes import Runtime
+from sweep.device.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
+from sweep.errors import ModelError
+from sweep.evaluate.placement import Part, read_parts
+from sweep.files import require_space, writing
+from sweep.graph import walk
+from sweep.graph.hashing import content_hash
+from sweep.graph.limits import GraphError
+from sweep.graph.load import model_files, read_graph
+
+NOISE_VERSION = 1
+"""In the key of all that is cached from fixed noise. Raise it when the noise changes."""
+_MIN_FREE_BYTES = 16 * 2**20
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    parts: list[Part] | None
+    """None where the runtime is too old to tell."""
+    outputs: list[dict[str, NDArray[Any]]]
+    run_ms: float
+    memory_bytes: int
+
+
+class Inspector:
+    """Shares one worker a runtime among CPU sessions. Close it before anything is timed."""
+
+    def __init__(self, log: Path, timeout_s: float = TIMEOUT_S) -> None:
+        self.log, self.timeout_s = log, timeout_s
+        self._shared: dict[Runtime, Worker] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._shared:
+            self._shared.popitem()[1].close()
+
+    def inspect(
+        self, job: Job, jitters: Sequence[float] = (0.0,), exact: Sequence[str] = ()
+    ) -> Inspection:
+        """Load the job, and run it once for each jitter of its inputs, but for the `exact` ones."""
+        if not jitters or (fixed := repeatable(job)) is job:
+            return self._inspect(job, jitters, exact)
+        # Only the values come from the copy. The model itself must load and run, and is placed.
+        real = self._inspect(job, (0.0,), ())
+        return replace(real, outputs=self._inspect(fixed, jitters, exact).outputs)
+
+    def _inspect(self, job: Job, jitters: Sequence[float], exact: Sequence[str]) -> Inspection:
+        outputs, runs_ms, memory = [], [], 0
+        with cache.scratch() as folder, self._worker(job) as worker:
+            parts = worker.ask("load", self.timeout_s, job=job.to_json())["parts"]
+            for jitter in jitters:
+                file = folder / "outputs.npz"
+                run_ms = worker.ask(
+                    "save_outputs", self.timeout_s, path=str(file), jitter=jitter, exact=list(exact)
+                )
+                runs_ms.append(run_ms)
+                outputs.append(read_outputs(file))
+            with suppress(psutil.Error):
+                memory = worker.ready().memory_info().rss
+        placed = None if parts is None else read_parts(parts, job.provider)
+        return Inspection(placed, outputs, min(runs_ms, default=0), memory)
+
+    def outputs_on(self, job: Job, samples: Iterable[Path]) -> Generator[dict[str, NDArray[Any]]]:
+        """The outputs for each saved sample, from one session. Close it to stop early."""
+        job = repeatable(job)
+        with cache.scratch() as folder, self._worker(job) as worker:
+            worker.ask("load", self.timeout_s, job=job.to_json())
+            file = folder / "outputs.npz"
+            for sample in samples:
+                worker.ask("save_outputs", self.timeout_s, path=str(file), inputs=str(sample))
+                worker.suspend()  # Or its idle threads spin on the cores that score its outputs.
+                try:
+                    yield read_outputs(file)
+                finally:
+                    worker.resume()
+
+    @contextmanager
+    def _worker(self, job: Job) -> Iterator[Worker]:
+        # An accelerator's provider keeps memory and state for as long as its process lives, and
+        # some session options, such as flushing denormals, act only in a process's first session.
+        keep = job.provider == CPU_PROVIDER and not job.config
+        worker = self._shared.pop(job.runtime, None) if keep else None
+        worker = worker or Worker(job.runtime, self.log)
+        healthy = False
+        try:
+            yield worker
+            healthy = True
+        except GeneratorExit:
+            healthy = True
+            raise
+        except WorkerFault as fault:
+            healthy = fault.kind is FaultKind.FAILED
+            require_space(cache.root(), _MIN_FREE_BYTES)  # A full disk is no fault of the model.
+            raise
+        finally:
+            if keep and healthy:
+                self._shared[job.runtime] = worker
+            else:
+                worker.close()
+
+
+def repeatable(job: Job) -> Job:
+    """The job itself, or if its model draws random numbers, that on a copy with fixed noise."""
+    source = job.compiled_from or job.model
+    try:
+        status = source.stat()
+        found = _fixed(source, (status.st_size, status.st_mtime_ns))
+    except (OSError, ModelError, GraphError):  # The session will say if it cannot run either.
+        return job
+    if found is None:
+        return job
+    key, graph = found
+    name = f"{key}.onnx"
+
+    def make(folder: Path) -> None:
+        with writing(folder):
+            for file in model_files(source):  # The graph refers to the weights in them.
+                copy = folder / file.relative_to(source.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            (folder / name).write_bytes(graph)
+
+    config = {entry: value for entry, value in job.config.items() if entry != _NO_FALLBACK}
+    model = cache.entry("noise", key, make) / name
+    return replace(job, model=model, compiled_from=None, config=config)
+
+
+@lru_cache(maxsize=16)
+def _fixed(model: Path, _stamp: object) -> tuple[str, bytes] | None:
+    if not any(map(walk.may_draw, walk.all_nodes(light := read_graph(model)))):
+        return None
+    from sweep.transform import noise  # onnx-ir is slow to import.
+
+    if (fixed := noise.with_fixed_noise(light)) is None:
+        return None
+    return cache.key(content_hash(model), model.name, NOISE_VERSION), fixed.SerializeToString()
+
+
+def read_outputs(file: Path) -> dict[str, NDArray[Any]]:
+    with np.load(file, allow_pickle=False) as saved:
+        return {str(name): saved[f"arr_{index}"] for index, name in enumerate(saved["names"])}

@@ -1,0 +1,154 @@
+"""A candidate's accuracy on its device: on which samples, for how long, and what it may claim."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sweep.device.job import Job
+from sweep.evaluate.accuracy.judging import is_only_rounding, margin, samples_needed, summarize
+from sweep.evaluate.accuracy.limits import Limit
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.accuracy.running import Scores, score, score_outputs
+from sweep.evaluate.candidate import Candidate
+from sweep.evaluate.compiled import before_compiling
+from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.setup import Model, Original, Setup
+
+_FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
+_BRIEF_S, _PATIENT_S = 3.0, 30.0
+_CLEARLY_MISSES, _CLEARLY_MEETS, _CAUTION = -4.0, 6.0, 0.5
+"""In standard errors."""
+_TOO_CLOSE = (
+    "The held-out samples refused an earlier choice, and this one is too close to the limit to "
+    "have passed by more than luck."
+)
+
+
+class Part(StrEnum):
+    """Of the samples."""
+
+    CHOOSING = "choosing"
+    HELD_OUT = "held_out"
+
+
+@dataclass(frozen=True)
+class Scored:
+    accuracy: Accuracy | None = None
+    """None where nothing can be compared."""
+    misses: bool = False
+    """It is ruined, beyond a limit, or too close to one."""
+    whole: bool = True
+    """No samples were left for later."""
+
+
+def score_candidate(
+    setup: Setup,
+    inspector: Inspector,
+    candidate: Candidate,
+    part: Part,
+    brief: bool = False,
+    refusals: int = 0,
+) -> Scored:
+    """`brief` ends once the limits are decided. Raises WorkerFault where the candidate fails.
+
+    Each of the choices that the held-out samples have refused raises the bar for the next.
+    """
+    if (original := setup.original) is None or not _takes_the_same(setup.model, original.model):
+        return Scored()
+    model, limits = original.model, setup.limits
+    # An emulator takes seconds a sample, and the CPU computes a quantized graph almost alike.
+    simulated = setup.preflight and part is Part.CHOOSING
+    job = before_compiling(candidate.portable) if simulated else candidate.job
+    on_emulator = setup.emulated and not simulated
+    samples = model.samples
+    is_one_set = not (samples.held_out and (model.own_inputs or limits))
+    held_out = part is Part.HELD_OUT and not is_one_set
+    files = samples.held_out if held_out else (*samples.search, *samples.calibration)
+    if is_one_set and setup.model.inputs_key == model.inputs_key:
+        scores, files = _on_the_timed_inputs(inspector, job, original, limits), ()
+    else:
+        stop = _when_to_stop(limits, part, brief, on_emulator)
+        ignore = original.reference.random
+        scores = score(inspector, job, original.job, files, limits, ignore=ignore, stop=stop)
+    if original.reference.checks_nothing and len(scores) == 1:
+        return Scored()
+    too_close = refusals > 0 and 0 <= margin(scores, limits) < _CAUTION * refusals
+    accuracy = summarize(
+        scores,
+        limits,
+        origin=samples.origin,
+        held_out=held_out,
+        seeded_weights=model.seeded,
+        doubt=_TOO_CLOSE if too_close else _doubt(setup, part, scores),
+    )
+    misses = too_close or (accuracy is not None and (accuracy.ruined or accuracy.meets is False))
+    return Scored(accuracy, misses, whole=on_emulator or len(scores) >= len(files))
+
+
+def lacks_evidence(setup: Setup) -> str | None:
+    """Why no model can be shown to meet a limit in this cell, and what would show it."""
+    model = (setup.original or setup).model
+    if model.seeded:
+        return "The zoo's weights are seeded, so no limit is met on them. Give the trained model."
+    if not model.own_inputs:
+        return "Generated inputs cannot show that a limit is met. Give real ones with --samples."
+    if target := setup.stands_in_for:
+        return f"It was not run on {target}, whose arithmetic differs. Run this where {target} is."
+    return model.samples.doubt
+
+
+def _doubt(setup: Setup, part: Part, scores: Scores) -> str | None:
+    assert setup.original
+    if missing := lacks_evidence(setup):
+        return missing
+    if part is Part.CHOOSING:
+        return "These samples guided the choice, so they cannot show that the limit is met."
+    if not (setup.original.model.samples.held_out or is_only_rounding(scores)):
+        return "One set of inputs cannot show that a limit is met. Give more with --samples."
+    return None
+
+
+def _takes_the_same(model: Model, other: Model) -> bool:
+    ours, theirs = (
+        {name: (array.shape, array.dtype) for name, array in each.inputs.arrays.items()}
+        for each in (model, other)
+    )
+    return ours == theirs
+
+
+def _on_the_timed_inputs(
+    inspector: Inspector, job: Job, original: Original, limits: Sequence[Limit]
+) -> Scores:
+    """One set is all that there is, or generated ones are not worth more runs."""
+    reference, got = original.reference, inspector.inspect(job).outputs[0]
+    feed = original.model.inputs.arrays
+    return score_outputs(original.job, feed, reference.outputs, got, limits, reference.random)
+
+
+def _when_to_stop(
+    limits: Sequence[Limit], part: Part, brief: bool, on_emulator: bool
+) -> Callable[[Scores], bool]:
+    start = time.monotonic()
+
+    def is_enough(scores: Scores) -> bool:
+        count, spent_s = len(scores), time.monotonic() - start
+        patience_s = _PATIENT_S if on_emulator and limits and not brief else _BRIEF_S
+        is_slow = spent_s > patience_s
+        # What is reported is measured whole where that is quick, so that all commands agree.
+        may_stop = part is Part.CHOOSING or (is_slow and (brief or on_emulator))
+        is_due = count <= _FEWEST_IN_A_CLOSE_CALL or count % _FEWEST_TO_ACCEPT == 0
+        if not (may_stop and is_due and all(scores.by_output(m.metric) for m in limits)):
+            return False
+        distance, needed = margin(scores, limits), samples_needed(scores, limits)
+        if on_emulator:
+            return count >= needed or is_only_rounding(scores) or distance < _CLEARLY_MISSES
+        if distance < _CLEARLY_MISSES:
+            return count >= _FEWEST
+        if distance > _CLEARLY_MEETS or is_only_rounding(scores):
+            if part is Part.CHOOSING or is_only_rounding(scores):
+                return count >= (_FEWEST if is_slow else _FEWEST_TO_ACCEPT)
+            return count >= max(needed, _FEWEST_TO_ACCEPT)
+        return spent_s > _PATIENT_S and count >= max(needed, _FEWEST_IN_A_CLOSE_CALL)
+
+    return is_enough

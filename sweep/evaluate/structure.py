@@ -1,0 +1,76 @@
+"""What a graph tells of its outputs: which are picked by score, and what its inputs can change."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+import onnx.inliner
+from onnx import ModelProto, NodeProto
+
+from sweep.evaluate.compare import Selection
+from sweep.evaluate.rows import Clues
+from sweep.graph import walk
+from sweep.graph.traits import is_dynamic
+from sweep.workload.uses import ORDERS, Uses
+
+_PICKS = ("TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique")
+_SCORE_THRESHOLD = 4  # Which input of NonMaxSuppression.
+_READS_SHAPE = ("Shape", "Size")
+
+
+def without_functions(model: ModelProto) -> ModelProto:
+    """Each call as its own nodes. The functions here take such a model."""
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def downstream(model: ModelProto, names: Iterable[str], but: Collection[str] = ()) -> set[str]:
+    """The names, and every value computed from them, other than by the operators in `but`."""
+    followers: dict[str, list[str]] = defaultdict(list)
+    for node in walk.all_nodes(model):
+        bodies = list(walk.subgraphs(node))
+        for name in node.input if node.op_type not in but else ():
+            followers[name] += [*node.output, *(v.name for body in bodies for v in body.input)]
+        for value in (value for body in bodies for value in body.output):
+            followers[value.name] += node.output
+    found = set(names) - {""}
+    pending = list(found)
+    while pending:
+        new = set(followers[pending.pop()]) - found - {""}
+        found |= new
+        pending += new
+    return found
+
+
+def from_values(model: ModelProto) -> set[str]:
+    """The values that depend on those of the inputs, and not on their shapes alone."""
+    return downstream(model, (value.name for value in walk.fed_inputs(model.graph)), _READS_SHAPE)
+
+
+def varying(model: ModelProto) -> set[str]:
+    """The values that other inputs may change. A fixed shape is not among them."""
+    inputs, by_value = walk.fed_inputs(model.graph), from_values(model)
+    picked = (name for node in _pickers(model, by_value) for name in node.output)
+    return by_value | downstream(model, [*picked, *(v.name for v in inputs if is_dynamic(v))])
+
+
+def _pickers(model: ModelProto, by_value: set[str]) -> list[NodeProto]:
+    nodes = walk.all_nodes(model)
+    return [n for n in nodes if n.op_type in _PICKS and not by_value.isdisjoint(n.input)]
+
+
+def selection_of(model: ModelProto, outputs: Iterable[str]) -> Selection:
+    """`outputs` are named as the worker names them, with an index for each item of a sequence."""
+    by_value = downstream(model, (value.name for value in model.graph.input), _READS_SHAPE)
+    if not (pickers := _pickers(model, by_value)):
+        return Selection()
+    picked = downstream(model, (name for node in pickers for name in node.output))
+    cuts = [
+        name
+        for node in walk.all_nodes(model)
+        for name in (node.input if node.op_type in ORDERS else ())
+    ]
+    cuts += [name for node in pickers for name in node.input[_SCORE_THRESHOLD:]]
+    numbers = map(Uses(model).scalar, cuts)
+    return Selection(
+        tuple(name for name in outputs if name in picked or name.partition("[")[0] in picked),
+        Clues(sorted({number for number in numbers if isinstance(number, float)})),
+    )

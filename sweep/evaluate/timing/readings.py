@@ -1,0 +1,124 @@
+"""What a measurement says of each candidate, whether a device timed it or a compiler estimated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean, median
+from typing import NamedTuple
+
+import numpy as np
+
+from sweep.evaluate.candidate import Rejection
+from sweep.evaluate.status import Status
+from sweep.evaluate.timing.verdicts import Series
+from sweep.stats import DIFFERENT, Judgement, Verdict
+
+
+class Cost(NamedTuple):
+    """What is minimized, against another candidate's."""
+
+    on_cpu: int = 0
+    """In an estimate, which is blind to them: how many more nodes fall back. They count first."""
+    ratio: float = 1.0
+
+    def beats(self, other: "Cost", by: float) -> bool:
+        return (self.on_cpu, self.ratio) < (other.on_cpu, other.ratio * (1 - by))
+
+    def on_top_of(self, other: "Cost") -> "Cost":
+        return Cost(self.on_cpu + other.on_cpu, self.ratio * other.ratio)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The fields are those of a trial's record."""
+
+    status: Status
+    session_medians_ms: tuple[float, ...] = ()
+    extra_medians_ms: tuple[float, ...] = ()
+    median_ms: float | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    cpu_ms: float | None = None
+    energy_mj: float | None = None
+    missed_deadlines: float | None = None
+    create_ms: float | None = None
+    peak_memory_mb: float | None = None
+    ratio: float | None = None
+    ratio_ci: tuple[float, float] | None = None
+    ratio_ci_corrected: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    confirmed: bool = False
+    cycles: int | None = None
+    cycle_ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    figures: Figures
+    cost: Cost = field(default_factory=Cost)
+    """Against the candidate that the measurement compares with."""
+    gains: bool = False
+    """The measurement is sure of a gain. A race never is."""
+    notes: tuple[str, ...] = ()
+    samples_ms: tuple[tuple[float, ...], ...] = ()
+    """Every timed run, by session."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """By the candidates' names, with the one that they are compared with, and any control."""
+
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    failures: Mapping[str, Rejection] = field(default_factory=dict)
+    mode: str | None = None
+    void: bool = False
+    """The control read as different, so no verdict stands."""
+    disturbed: bool = False
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def reading_of(series: Series, pace_ms: float | None, ratio: float = 1.0) -> Reading:
+    """Only the planned sessions give the figures: every trial of the cell took part in those."""
+    timings = series.timings[: series.planned]
+    medians = tuple(rounded(median(timing.samples_ms)) for timing in series.timings)
+    samples = [sample for timing in timings for sample in timing.samples_ms]
+    energies = [timing.energy_mj for timing in timings if timing.energy_mj is not None]
+    p90, p99 = map(float, np.percentile(samples, [90, 99]))
+    figures = Figures(
+        Status.TIMED,
+        session_medians_ms=medians[: series.planned],
+        extra_medians_ms=medians[series.planned :],
+        median_ms=median(medians[: series.planned]),
+        p90_ms=rounded(p90),
+        p99_ms=rounded(p99),
+        cpu_ms=rounded(sum(timing.cpu_ms for timing in timings) / len(samples)),
+        energy_mj=rounded(median(energies)) if energies else None,
+        missed_deadlines=pace_ms and rounded(fmean(ms > pace_ms for ms in samples)),
+        create_ms=rounded(median(timing.create_ms for timing in timings)),
+        peak_memory_mb=round(max(timing.peak_bytes for timing in timings) / 2**20, 1) or None,
+        ratio=rounded(ratio),
+    )
+    notes = ["Ended early: clearly far slower."] * any(t.ended_early for t in series.timings)
+    notes += dict.fromkeys(note for timing in series.timings for note in timing.notes)
+    runs = tuple(tuple(float(f"{ms:.5g}") for ms in t.samples_ms) for t in series.timings)
+    return Reading(figures, Cost(0, ratio), notes=tuple(notes), samples_ms=runs)
+
+
+def judged(reading: Reading, found: Judgement) -> Reading:
+    def ends(interval: tuple[float, float] | None) -> tuple[float, float] | None:
+        return interval and (rounded(interval[0]), rounded(interval[1]))
+
+    figures = replace(
+        reading.figures,
+        ratio=rounded(found.ratio),
+        ratio_ci=ends(found.ci),
+        ratio_ci_corrected=ends(found.ci_corrected),
+        verdict=found.verdict,
+        confirmed=found.verdict in DIFFERENT,
+    )
+    gains = found.verdict is Verdict.FASTER
+    return replace(reading, figures=figures, cost=Cost(0, found.ratio), gains=gains)
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.6g}")

@@ -1,0 +1,1 @@
+"""Many cells: order, budget, resuming and recording, here or on Dask; the night; the self-test."""

@@ -1,0 +1,202 @@
+"""Running cells on this machine, one after another, within a budget."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sweep import cache
+from sweep.device.deadline import OutOfTime, time_limit
+from sweep.evaluate.protocol import AUTO
+from sweep.evaluate.status import BASELINE, Origin, Status
+from sweep.knowledge.records import Finding
+from sweep.knowledge.store import read_findings
+from sweep.lab.recorder import Recorder
+from sweep.lab.request import SEARCH_S
+from sweep.lab.resume import what_changed
+from sweep.results.cells import CellResult
+from sweep.results.records import Champion, Ending, InTurns
+from sweep.study.across import ranked_targets, winners_at_other_sizes
+from sweep.study.cell import run_cell
+from sweep.study.journal import DEVICE_FAULTS
+from sweep.study.prepare import connection_of
+from sweep.study.result import left_by_budget, not_run
+from sweep.study.task import Aim, Budget, CellTask, Progress, Rival
+from sweep.targets.device import State
+from sweep.transform.flags.parse import combine
+from sweep.workspace import Workspace
+
+_CELLS_TO_GIVE_UP = 2
+_SHARE_FOR_SIZES, _SHARE_FOR_TARGETS = 0.15, 0.1
+_MOST_FOR_TARGETS_S = 30.0
+"""For each model."""
+_LEAST_TO_GO_ON_S = 5.0
+
+
+def state_of(task: CellTask, deadline: float) -> State:
+    """A stalled device can come back, and a probe can outlast the budget: both count as real."""
+    try:
+        with time_limit(deadline - time.monotonic()):
+            connection = connection_of(task)
+    except OutOfTime:
+        return State.REAL
+    return State.REAL if connection.stalled else connection.device.state
+
+
+def is_wanted(task: CellTask, deadline: float) -> bool:
+    """Where no target was named. A search does not halve its time for an emulator's sake."""
+    state, takes_any = state_of(task, deadline), task.options.time_emulated or task.aim is Aim.LIST
+    return state is State.REAL or (state is State.EMULATED and takes_any)
+
+
+def with_knowledge(task: CellTask, workspace: Workspace, run_id: str) -> CellTask:
+    """That of this moment. What the cell itself has taught would send it another way."""
+
+    def is_own(finding: Finding) -> bool:
+        origins = {(event.run, event.model) for event in finding.evidence}
+        return origins == {(run_id, task.model.name)}
+
+    known = read_findings(workspace, task.target)
+    return replace(task, findings=tuple(each for each in known if not is_own(each)))
+
+
+def continued(earlier: CellResult | None, result: CellResult) -> CellResult:
+    """Where a cell that goes on from its journal got nowhere this time, what it had stands."""
+    if earlier is None:
+        return result
+    wall_s = round(earlier.cell.wall_s + result.cell.wall_s, 3)
+    if earlier.champions and not result.champions and result.cell.content is None:
+        return earlier.with_cell(error=result.cell.error, wall_s=wall_s)
+    return result.replace(alarms=earlier.alarms).with_cell(wall_s=wall_s)
+
+
+@dataclass(frozen=True)
+class Bench:
+    workspace: Workspace
+    recorder: Recorder
+    progress: Progress
+    deadline: float
+
+    @property
+    def left_s(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def shared(self, tasks: Sequence[CellTask], kept_s: float = 0) -> Iterator[CellResult]:
+        """Each cell gets its part of what is left."""
+        waiting = sum(state_of(task, self.deadline) is not State.ABSENT for task in tasks)
+        failures: Counter[str] = Counter()
+        for task in tasks:
+            share_s = (left_s := self.left_s - kept_s) / max(1, waiting)
+            # A search that hangs must not take the time of all the others.
+            limit_s = min(left_s, 2 * share_s) if task.aim is Aim.SEARCH else left_s
+            limit_s = share_s if task.aim is Aim.BASELINE else limit_s
+            waiting -= state_of(task, self.deadline) is not State.ABSENT
+            yield self._run(task, Budget(share_s, limit_s), failures)
+
+    def in_turn(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
+        """For a night: every baseline first, and then each cell takes what it needs of the rest."""
+        first: dict[tuple[str, str], CellResult] = {}
+        alone = [replace(t, aim=Aim.BASELINE, hypotheses=t.hypotheses or {}) for t in tasks]
+        # Those that their part was too small for share half of what the others have left.
+        for kept_share in (0.0, 0.5) if self.deadline < math.inf else ():
+            first |= {each.key: each for each in self.shared(alone, kept_share * self.left_s)}
+            alone = [task for task in alone if BASELINE in first[task.key].cell.left_by_budget]
+        failures: Counter[str] = Counter()
+        for task in tasks:
+            most_s = min(self.left_s - kept_s, SEARCH_S if task.aim is Aim.SEARCH else math.inf)
+            if most_s < _LEAST_TO_GO_ON_S and (brief := first.get(task.key)):
+                untried = brief.cell.left_by_budget or ("its hypotheses",)
+                yield brief.with_cell(waited=True, untried=untried)
+            else:
+                result = self._run(task, Budget(most_s, most_s), failures)
+                yield continued(first.get(task.key), result)
+
+    def again(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
+        """The searches that the budget cut short, or that have not seen another size's winner."""
+        results = self.recorder.cells
+
+        def has_more(task: CellTask) -> bool:
+            result, winners = results[task.key], self._winners(task)
+            unseen = result.champions and not all(map(result.trial_of, winners))
+            is_open = result.cell.search is Ending.OUT_OF_TIME or result.cell.left_by_budget
+            can_go_on = result.cell.search in (None, Ending.FINISHED, Ending.OUT_OF_TIME)
+            return bool(unseen or is_open) and can_go_on and not result.cell.error
+
+        if self.left_s - kept_s > _LEAST_TO_GO_ON_S:
+            waiting = [task for task in tasks if task.key in results and has_more(task)]
+            same = [t for t in waiting if not what_changed(t, results[t.key].cell)]
+            yield from self.shared(same, kept_s)
+
+    def across_targets(self, tasks: Sequence[CellTask]) -> Iterator[CellResult]:
+        """Each model's champions in turns, since a machine drifts from one cell to the next."""
+        by_key = {task.key: task for task in tasks}
+        for ranked in ranked_targets(list(self.recorder.cells.values())):
+            real = [(r, best) for r, best in ranked if best.recommended and best.ratio]
+            real = [(r, best) for r, best in real if r.key in by_key and not best.emulated]
+            if len(real) > 1 and not all(best.in_turns for _, best in real) and self.left_s > 0:
+                found = self._in_turns([(by_key[result.key], best) for result, best in real])
+                for (result, best), figures in zip(real, found, strict=False):
+                    new = best.replace(in_turns=figures)
+                    champions = (new if each is best else each for each in result.champions)
+                    yield result.replace(champions=tuple(champions))
+
+    def _in_turns(self, champions: Sequence[tuple[CellTask, Champion]]) -> list[InTurns]:
+        """Empty where one of them could not be timed."""
+        (first, *others) = (
+            Rival(task.target, task.model, combine(task.baseline, best.flags), task.target)
+            for task, best in champions
+        )
+        options = champions[0][0].options
+        options = replace(options, protocol=options.protocol.replace(iterations=AUTO))
+        task = CellTask(first.model, first.name, options, first.flags, {}, Aim.COMPARE)
+        task = replace(task, rivals=tuple(others), budget=Budget(self.left_s, self.left_s))
+        with cache.scratch() as folder:
+            result = run_cell(task, folder, self.progress)
+        timed = {t.hypothesis: t for t in result.trials if t.status is Status.TIMED and t.verdict}
+        if result.cell.void or not all(rival.name in timed for rival in others):
+            return []
+        trials = (timed[rival.name] for rival in others)
+        return [InTurns(target=first.name)] + [
+            InTurns(target=first.name, ratio=t.ratio or 1, ratio_ci=t.ratio_ci, verdict=t.verdict)
+            for t in trials
+        ]
+
+    def _winners(self, task: CellTask) -> tuple[tuple[str, ...], ...]:
+        """From the run and not from the knowledge, which a disturbed cell does not add to."""
+        if not (task.aim is Aim.SEARCH and task.model.family):
+            return ()
+        return winners_at_other_sizes(task.blank_cell(), list(self.recorder.cells.values()))
+
+    def _run(self, task: CellTask, budget: Budget, failures: Counter[str]) -> CellResult:
+        if budget.limit_s <= 0 and state_of(task, self.deadline) is not State.ABSENT:
+            return left_by_budget(task)
+        if failures[task.target] >= _CELLS_TO_GIVE_UP:
+            reason = (
+                f"Given up: {task.target} crashed or hung on {_CELLS_TO_GIVE_UP} models in a row. "
+                "Restart the machine, check `sweep doctor`, and use --resume."
+            )
+            return not_run(task, Status.UNAVAILABLE, reason, error=True)
+        task = replace(task, budget=budget, winners=self._winners(task))
+        task = with_knowledge(task, self.workspace, self.recorder.run.id)
+        result = run_cell(task, self.recorder.folder, self.progress)
+        failures[task.target] = failures[task.target] + 1 if _device_failed(result) else 0
+        return result
+
+
+def kept_for_sizes_s(tasks: Sequence[CellTask], budget_s: float) -> float:
+    """To try the winner of each size of a model at its other sizes."""
+    sized = sum(bool(task.model.family) and task.aim is Aim.SEARCH for task in tasks)
+    return _SHARE_FOR_SIZES * budget_s * sized / len(tasks) if sized and budget_s < math.inf else 0
+
+
+def kept_for_targets_s(tasks: Sequence[CellTask], deadline: float) -> float:
+    real = Counter(task.model.name for task in tasks if state_of(task, deadline) is State.REAL)
+    models = sum(count > 1 for count in real.values())
+    return min(_MOST_FOR_TARGETS_S * models, _SHARE_FOR_TARGETS * (deadline - time.monotonic()))
+
+
+def _device_failed(result: CellResult) -> bool:
+    first, statuses = result.trials[0], {trial.status for trial in result.trials}
+    lost = first.status in DEVICE_FAULTS or first.origin is Origin.DEVICE
+    return lost and not statuses & {Status.TIMED, Status.ESTIMATED}

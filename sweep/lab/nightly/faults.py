@@ -1,0 +1,104 @@
+"""Whether what users ship is still right: the baseline, and the champions that were recommended.
+
+Tonight's sweep passes over a champion that has gone wrong and picks another, but whoever took
+the old one still runs it. So its flags are checked on tonight's model too.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.status import BASELINE, FAULTS, SAFE_BASELINE, Status
+from sweep.lab.nightly.history import Night
+from sweep.lab.nightly.inquiry import Inquiry
+from sweep.lab.nightly.slowdowns import CHAMPION
+from sweep.report.answer import flags_text
+from sweep.results.records import Alarm, Trial
+from sweep.targets import TARGETS
+from sweep.transform.flags.recipe import spelled_out
+
+WRONG_OUTPUT, MISSED_LIMIT, FAILS = "wrong_output", "missed_limit", "fails"
+_VERBS = {
+    WRONG_OUTPUT: "computes wrong outputs",
+    MISSED_LIMIT: "misses its accuracy limit",
+    FAILS: "no longer runs",
+}
+_PASSED = (Status.TIMED, Status.ESTIMATED)
+
+
+def own_faults(inquiry: Inquiry, earlier: Sequence[Night]) -> Iterator[Alarm]:
+    """Those of tonight's baseline and champion. They need no history."""
+    tonight, last = inquiry.tonight, next(iter(earlier), None)
+    ran = next((n for n in earlier if n.baseline and n.baseline.hypothesis == BASELINE), None)
+    for trial in (t for t in tonight.trials if t.hypothesis in (BASELINE, SAFE_BASELINE)):
+        kind, why = _fault(trial)
+        # A model that cannot be swept at all has an error, and a status, of its own.
+        if kind == FAILS and ran and trial.confirmed and not tonight.cell.error:
+            yield _alarm(inquiry, BASELINE, kind, why, ran)
+        elif kind and kind != FAILS:
+            yield _alarm(inquiry, BASELINE, kind, why, last)
+        elif inquiry.task.model.limits and trial.status in _PASSED and not trial.accuracy:
+            unknown = f"The accuracy of {inquiry.task.title} could not be measured for its limit."
+            alarm = _alarm(inquiry, BASELINE, MISSED_LIMIT, "", None)
+            yield alarm.replace(confirmed=False, summary=unknown)
+    if tonight.champion and tonight.champion_flags and (why := _miss(tonight.champion.accuracy)):
+        which = flags_text(tonight.champion_flags)
+        yield _alarm(inquiry, CHAMPION, MISSED_LIMIT, why, last, which)
+
+
+def old_champion_fault(inquiry: Inquiry, then: Night) -> Alarm | None:
+    """What is wrong tonight with the champion of an earlier night."""
+    flags, tonight = then.champion_flags, inquiry.tonight
+    if flags == tonight.champion_flags or not any(t.status in _PASSED for t in tonight.trials):
+        return None
+    if (trial := _trial_of(inquiry, flags)) is None:
+        return None
+    kind, why = _fault(trial)
+    if kind is None:
+        return None
+    which = f"{flags_text(flags)}, from the night of {then.run_id}"
+    alarm = _alarm(inquiry, CHAMPION, kind, why, then, which)
+    return alarm.replace(against=then.run_id, confirmed=kind != FAILS or trial.confirmed)
+
+
+def _trial_of(inquiry: Inquiry, flags: tuple[str, ...]) -> Trial | None:
+    """Tonight's, or else a check of its own: the flags may be a combination, or skipped by now."""
+    task, tonight = inquiry.task, inquiry.tonight
+    checked = (t for t in tonight.trials if t.status in FAULTS or t.accuracy)
+    target = TARGETS[task.target]
+    if found := next(
+        (t for t in checked if flags in (t.flags, spelled_out(t.flags, target))), None
+    ):
+        return found
+    inquiry.progress.say(f"Checking the earlier champion {flags_text(flags)}")
+    model = inquiry.model_of(tonight) or task.model
+    trials = inquiry.check(model, CHAMPION, flags)
+    return next((trial for trial in trials if trial.hypothesis == CHAMPION), None)
+
+
+def _fault(trial: Trial) -> tuple[str | None, str]:
+    if trial.status in FAULTS:
+        return WRONG_OUTPUT if trial.status is Status.WRONG_OUTPUT else FAILS, trial.reason or ""
+    why = _miss(trial.accuracy)
+    return MISSED_LIMIT if why else None, why
+
+
+def _miss(accuracy: Accuracy | None) -> str:
+    return (accuracy.reason or "See its trial.") if accuracy and accuracy.meets is False else ""
+
+
+def _alarm(
+    inquiry: Inquiry, subject: str, kind: str, why: str, since: Night | None, which: str = ""
+) -> Alarm:
+    task, change = inquiry.task, inquiry.change_since(since) if since else None
+    emulated = any(trial.emulated for trial in inquiry.tonight.trials)
+    where = task.title + (f" ({which})" if which else "")
+    what = f"The {subject} of {where} {_VERBS[kind]}{' on the emulator' * emulated}."
+    return Alarm(
+        model=task.model.name,
+        target=task.target,
+        subject=subject,
+        kind=kind,
+        cause=change.cause if change else "unknown",
+        confirmed=True,
+        summary=" ".join(filter(None, (what, why, change.text if change else None))),
+    )

@@ -1,0 +1,67 @@
+"""Tonight's cell, and the means to run more of it before it is recorded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sweep import cache
+from sweep.knowledge.matching import version_changes
+from sweep.lab.nightly.history import Night
+from sweep.lab.nightly.old_models import find_model
+from sweep.results.records import Trial
+from sweep.study.catalog import ModelEntry
+from sweep.study.cell import run_cell
+from sweep.study.plan import Flags
+from sweep.study.task import Aim, CellTask, Progress, Rival
+from sweep.workspace import Workspace
+
+Trials = Sequence[Trial]
+
+
+@dataclass(frozen=True)
+class WhatChanged:
+    """What differs between an earlier night and tonight."""
+
+    cause: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    task: CellTask
+    tonight: Night
+    workspace: Workspace
+    progress: Progress
+
+    def change_since(self, then: Night) -> WhatChanged | None:
+        now = self.tonight
+        changes = version_changes(then.versions, now.versions)
+        said = [f"Versions changed: {', '.join(changes)}."] if changes else []
+        if then.cell.content != now.cell.content:
+            return WhatChanged("model", " ".join(["The model changed.", *said]))
+        if then.cell.baseline_flags != now.cell.baseline_flags:
+            return WhatChanged("model", " ".join(["The baseline's flags changed.", *said]))
+        if changes:
+            only_driver = all(change.startswith("driver") for change in changes)
+            return WhatChanged("driver" if only_driver else "runtime", said[0])
+        return None
+
+    def model_of(self, night: Night) -> ModelEntry | None:
+        """The model as that night swept it, with tonight's sizes and samples."""
+        path = find_model(self.workspace, night.cell)
+        model = replace(self.task.model, source=self.task.source, sources={}, copy=path)
+        return model if path else None
+
+    def time(self, model: ModelEntry, baseline: Flags, rivals: Sequence[Rival] = ()) -> Trials:
+        return self._run(model, baseline, hypotheses={}, aim=Aim.COMPARE, rivals=tuple(rivals))
+
+    def check(self, model: ModelEntry, name: str, flags: Flags) -> Trials:
+        """Even where a finding would skip the flags."""
+        asked = {"hypotheses": {name: flags}, "force": frozenset([name])}
+        return self._run(model, self.task.baseline, aim=Aim.CHECK, **asked)
+
+    def _run(self, model: ModelEntry, baseline: Flags, **asked: Any) -> Trials:
+        """Outside the budget, or a night that spends all of it would never raise an alarm."""
+        task = CellTask(model, self.task.target, self.task.options, baseline, **asked)
+        with cache.scratch() as folder:
+            return run_cell(task, folder, self.progress).trials

@@ -1,6 +1,0 @@
-"""The user's real inputs, in any form, as files that workers read, split three ways."""
-
-from sweep.models.samples.load import SamplesArgument, load_samples
-from sweep.models.samples.store import Samples
-
-__all__ = ["Samples", "SamplesArgument", "load_samples"]

@@ -1,0 +1,219 @@
+"""Catalogs: which models to sweep, on which targets, with which hypotheses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StrictBool
+
+from sweep.documents import Record, parse, read_toml
+from sweep.errors import SweepError, choose, spelling
+from sweep.evaluate.accuracy.limits import Limit, parse_limits
+from sweep.evaluate.protocol import Protocol, not_a_bool
+from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE
+from sweep.targets import TARGETS, get_target
+from sweep.transform.flags.parse import parse_flags
+from sweep.workload.dims import split_dims
+from sweep.workload.samples.spool import Spool
+from sweep.workload.sources import ModelRef, expand, unique_names
+from sweep.workspace import PACKAGED, PathLike, Workspace
+
+MAX_CATALOG_BYTES = 4 * 2**20
+MAX_TRIALS = 100_000
+RESERVED = (BASELINE, CONTROL, SAFE_BASELINE)
+
+Hypotheses = dict[str, tuple[str, ...]]
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+_Size = Annotated[int, BeforeValidator(not_a_bool), Field(ge=0)]
+_Sizes = Annotated[tuple[_Size, ...], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+class _ModelTable(Record):
+    source: str
+    name: str | None = Field(default=None, min_length=1)
+    dims: dict[str, _Sizes] = Field(default_factory=dict)
+    inputs: str | None = None
+    sources: dict[str, str] = Field(default_factory=dict)
+    op_libraries: _Names = ()
+    samples: str | None = None
+    preprocessor: str | None = None
+    accuracy: dict[str, Annotated[float, BeforeValidator(not_a_bool)]] = Field(default_factory=dict)
+
+
+class _CatalogFile(Record):
+    targets: _Names = ()
+    tune: StrictBool = False
+    protocol: Protocol = Protocol()
+    baseline: dict[str, _Names] = Field(default_factory=dict)
+    hypotheses: dict[str, Any] | None = None
+    models: tuple[_ModelTable, ...] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    name: str
+    source: str
+    dims: Mapping[str, int] = field(default_factory=dict)
+    inputs: Path | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """Another file for some targets."""
+    op_libraries: tuple[str, ...] = ()
+    samples: Path | Spool | None = None
+    preprocessor: Path | None = None
+    limits: tuple[Limit, ...] = ()
+    copy: Path | None = None
+    """The model as it once was, to read in place of the source's file."""
+    size_lists: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The axes with several sizes. A run makes an entry for each size, which has no lists."""
+    family: str | None = None
+    """In such an entry, the model's plain name."""
+    phase_dims: Mapping[str, int] = field(default_factory=dict)
+    """The sizes of a decoder's phase. They hold for what is timed, and not for the samples."""
+
+    def source_on(self, target: str) -> str:
+        return self.sources.get(target, self.source)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    name: str | None
+    models: tuple[ModelEntry, ...]
+    targets: tuple[str, ...] = ()
+    """Empty stands for the targets that the machine has."""
+    protocol: Protocol = field(default_factory=Protocol)
+    baseline: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    hypotheses: Mapping[str, Hypotheses] | None = None
+    """By target. None stands for the flags that apply to each model."""
+    tune: bool = False
+    """`nightly` searches, as `tune` does, instead of timing the list of hypotheses."""
+
+
+def find_catalog(name: PathLike, workspace: Workspace) -> Path:
+    """A file, or a name in the workspace's catalog folder or in the packaged one."""
+    text = str(name).strip()
+    if Path(text).is_file() or text.lower().endswith(".toml") or set(text) & set("/\\"):
+        return Path(text).expanduser().absolute()
+    folders = (PACKAGED / "catalog", workspace.catalogs)
+    known = {file.stem: file for folder in folders for file in sorted(folder.glob("*.toml"))}
+    return known[choose("catalog", text, known)]
+
+
+def read_catalog(path: Path) -> Catalog:
+    file = parse(_CatalogFile, read_toml(path, MAX_CATALOG_BYTES), path)
+    with _at(path, "targets"):
+        targets = tuple(dict.fromkeys(get_target(name).name for name in file.targets))
+    with _at(path, "baseline"):
+        baseline = {
+            name: parse_flags(flags, TARGETS[name]) for name, flags in _by_target(file.baseline)
+        }
+    hypotheses = None if file.hypotheses is None else _hypotheses(file.hypotheses, path)
+    return Catalog(
+        path.stem,
+        _models(file.models, path),
+        targets,
+        file.protocol,
+        baseline,
+        hypotheses,
+        file.tune,
+    )
+
+
+def entries_of(sources: Sequence[PathLike]) -> tuple[ModelEntry, ...]:
+    """The models of a command line. One that is named twice is swept once."""
+    refs = dict.fromkeys(ref for source in sources for ref in expand(str(source)))
+    return tuple(ModelEntry(ref.name, ref.source) for ref in unique_names(refs))
+
+
+@contextmanager
+def _at(path: Path, place: str) -> Iterator[None]:
+    try:
+        yield
+    except SweepError as error:
+        raise SweepError(f"{path}, at {place}: {error}") from error
+
+
+def _by_target(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    spelled = [(get_target(name).name, value) for name, value in table.items()]
+    _require_distinct([name for name, _ in spelled], "target")
+    return spelled
+
+
+def _require_distinct(names: Sequence[str], kind: str) -> None:
+    seen = set()
+    for name in names:
+        if spelling(name) in seen:
+            raise SweepError(f"The {kind} '{name}' is given twice. Rename or remove one.")
+        seen.add(spelling(name))
+
+
+def _hypotheses(table: Mapping[str, Any], path: Path) -> dict[str, Hypotheses]:
+    """`[hypotheses]` holds for every target, and `[hypotheses.TARGET]` adds to it for one."""
+    with _at(path, "hypotheses"):
+        own = dict(_by_target({k: v for k, v in table.items() if isinstance(v, dict)}))
+    common = _flag_lists({k: v for k, v in table.items() if not isinstance(v, dict)}, path, None)
+    return {name: common | _flag_lists(own.get(name, {}), path, name) for name in TARGETS}
+
+
+def _flag_lists(table: Mapping[str, Any], path: Path, target: str | None) -> Hypotheses:
+    place = f"hypotheses.{target}" if target else "hypotheses"
+    with _at(path, place):
+        _require_distinct(list(table), "hypothesis")
+    lists = {}
+    for name, value in table.items():
+        flags = [value] if isinstance(value, str) else value
+        with _at(path, f"{place}.{name}"):
+            if spelling(name) in (*RESERVED, ""):
+                raise SweepError(f"The name '{name}' is sweep's own. Choose another.")
+            if not isinstance(flags, list) or not all(isinstance(f, str) for f in flags):
+                raise SweepError('Expected a list of flags, such as ["opt_level=disable"].')
+            lists[name.strip()] = parse_flags(flags, TARGETS[target] if target else None)
+    return lists
+
+
+def _models(tables: Sequence[_ModelTable], path: Path) -> tuple[ModelEntry, ...]:
+    with _at(path, "models"):
+        _require_distinct([table.name for table in tables if table.name], "model name")
+    found: list[ModelEntry] = []
+    for index, table in enumerate(tables):
+        with _at(path, f"models[{index}]"):
+            found += [_entry(table, ref, path) for ref in _refs(table, path.parent)]
+    named = unique_names(ModelRef(entry.name, entry.source) for entry in found)
+    return tuple(replace(entry, name=ref.name) for entry, ref in zip(found, named, strict=True))
+
+
+def _entry(table: _ModelTable, ref: ModelRef, path: Path) -> ModelEntry:
+    dims, size_lists = split_dims({name.strip(): sizes for name, sizes in table.dims.items()})
+    return ModelEntry(
+        ref.name,
+        ref.source,
+        dims,
+        _beside(path, table.inputs) if table.inputs else None,
+        {target: _one(source, path.parent) for target, source in _by_target(table.sources)},
+        tuple(str(_beside(path, library)) for library in table.op_libraries),
+        _beside(path, table.samples) if table.samples else None,
+        _beside(path, table.preprocessor) if table.preprocessor else None,
+        parse_limits(table.accuracy, path.parent),
+        size_lists=size_lists,
+    )
+
+
+def _refs(table: _ModelTable, base: Path) -> list[ModelRef]:
+    refs = expand(table.source, base)
+    if table.name is None:
+        return refs
+    if len(refs) == 1:
+        return [ModelRef(table.name, refs[0].source)]
+    return [ModelRef(f"{table.name}/{ref.name}", ref.source) for ref in refs]
+
+
+def _one(source: str, base: Path) -> str:
+    refs = expand(source, base)
+    if len(refs) > 1:
+        raise SweepError(f"'{source}' names {len(refs)} models. `sources` takes one a target.")
+    return refs[0].source
+
+
+def _beside(catalog: Path, text: str) -> Path:
+    return catalog.parent / text.replace("\\", "/")

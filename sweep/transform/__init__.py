@@ -1,0 +1,1 @@
+"""From flags to a file: the registry, the rewrites and the quantizer."""

@@ -1,0 +1,161 @@
+"""Weights to integers, symmetric about zero."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from sweep.transform.flags.recipe import Recipe
+
+_TOP = 127
+_WIDEST_BLOCK = 1152
+"""Inputs that make up for each other's errors. Time and memory grow with its square."""
+_BATCH = 64
+_DAMPING = 0.005
+_ROWS_A_PRODUCT = 1024
+
+
+@dataclass(frozen=True)
+class Rounded:
+    steps: np.ndarray
+    """int8, as [group, output channel, input]."""
+    scale: np.ndarray
+    """As [group, output channel, 1]."""
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.asarray(self.steps * self.scale)
+
+    def no_finer_than(self, least: np.ndarray) -> "Rounded":
+        """With no scale below `least`, which is given for each channel or for all."""
+        scale = np.maximum(self.scale.ravel(), least).reshape(self.scale.shape).astype(np.float32)
+        if (scale == self.scale).all():
+            return self
+        return Rounded(np.rint(self.values / scale).astype(np.int8), scale)
+
+
+class Correlations:
+    """The sums of products of a layer's inputs, within blocks of them."""
+
+    def __init__(self, width: int) -> None:
+        edges = np.linspace(0, width, -(-width // _WIDEST_BLOCK) + 1).astype(int)
+        self.blocks = [slice(start, end) for start, end in pairwise(edges)]
+        self.rows = 0
+        self._sums: list[np.ndarray] = []
+        self._waiting: list[np.ndarray] = []
+
+    @staticmethod
+    def size_bytes(groups: int, width: int) -> int:
+        return 4 * groups * width * (min(width, _WIDEST_BLOCK) + _ROWS_A_PRODUCT)
+
+    def add(self, rows: np.ndarray) -> None:
+        self.rows += rows.shape[1]
+        self._waiting.append(rows)
+        if sum(waiting.shape[1] for waiting in self._waiting) >= _ROWS_A_PRODUCT:
+            self.sums()
+
+    def sums(self) -> list[np.ndarray]:
+        if self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting, axis=1), []
+            parts = (np.ascontiguousarray(rows[..., block]) for block in self.blocks)
+            new = [part.swapaxes(1, 2) @ part for part in parts]
+            self._sums = list(map(np.add, new, self._sums)) if self._sums else new
+        return self._sums
+
+
+def round_weights(
+    matrix: np.ndarray, per_channel: bool, pairs: np.ndarray, inputs: Correlations
+) -> Rounded:
+    """To the nearest integer, or with error feedback where the inputs are known.
+
+    Each of the `pairs` of weights sums to 128 at most, so that its products fit 16 bits.
+    """
+    first, second = pairs
+    peaks = np.abs(matrix).max(axis=2, keepdims=True)
+    sums = np.abs(matrix[..., first] + matrix[..., second]).max(axis=2, keepdims=True, initial=0)
+    scale = _scale(np.maximum(peaks, sums), per_channel)
+    known = inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())
+    steps = _with_feedback(matrix / scale, inputs) if known else np.rint(matrix / scale)
+    total = steps[..., first] + steps[..., second]
+    steps[..., second] -= total - total.clip(-_TOP - 1, _TOP + 1)
+    return Rounded(steps.astype(np.int8), scale)
+
+
+def _with_feedback(exact: np.ndarray, inputs: Correlations) -> np.ndarray:
+    """Each weight's error is passed on to those not yet rounded, whose inputs resemble its own.
+
+    The method is GPTQ's (Frantar et al., 2022), with the largest inputs first.
+    """
+    steps = np.empty_like(exact)
+    for block, sums in zip(inputs.blocks, inputs.sums(), strict=True):
+        order = np.argsort(-np.einsum("gii->i", sums), kind="stable")
+        shares = _shares(sums[:, order][:, :, order], inputs.rows)
+        ordered = np.ascontiguousarray(exact[..., block].swapaxes(1, 2)[:, order])
+        steps[..., block.start + order] = _feed_back(ordered, shares).swapaxes(1, 2)
+    return steps
+
+
+def _scale(peaks: np.ndarray, per_channel: bool) -> np.ndarray:
+    overall = max(float(peaks.max()), 1e-12)
+    # A channel of zeros gets a scale too, and no product of two scales underflows.
+    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)) / _TOP, np.float32)
+
+
+def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
+    """[group, j, i]: how much of the error of weight i moves into a later weight j."""
+    width = sums.shape[1]
+    energy = np.einsum("gii->gi", sums).astype(np.float64)
+    # Few rows show correlations that are not there, so they are trusted less.
+    ridge = energy * min(width / rows, 4) / 4 + _DAMPING * energy.mean(1, keepdims=True) + 1e-30
+    damped = sums.astype(np.float64)
+    np.einsum("gii->gi", damped)[:] += ridge
+    factor = np.linalg.cholesky(damped[:, ::-1, ::-1])[:, ::-1, ::-1]
+    shares = factor / np.einsum("gii->gi", factor)[:, None]
+    return np.ascontiguousarray(shares.swapaxes(1, 2), np.float32)
+
+
+def _feed_back(exact: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Round [group, input, output channel], input by input."""
+    errors = np.zeros_like(exact)
+    for start in range(0, exact.shape[1], _BATCH):
+        batch = slice(start, start + _BATCH)
+        wanted = exact[:, batch] + shares[:, batch, :start] @ errors[:, :start]
+        for at in range(start, start + wanted.shape[1]):
+            near = shares[:, at : at + 1, start:at] @ errors[:, start:at]
+            errors[:, at] = exact[:, at] - np.rint(wanted[:, at - start] + near[:, 0]).clip(
+                -_TOP, _TOP
+            )
+    return np.asarray(np.rint(exact - errors))
+
+
+def round_channels(
+    values: np.ndarray, axes: tuple[int, ...] = (1,), least_peak: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest signed integers, and scales that are shared along those axes."""
+    peaks = np.maximum(values.max(axes, keepdims=True), -values.min(axes, keepdims=True))
+    scales = np.maximum(np.maximum(peaks, least_peak) / _TOP, np.finfo(np.float32).tiny)
+    steps = values / scales
+    return np.rint(steps, out=steps).astype(np.int8), scales
+
+
+def round_columns(matrix: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """Signed integers, and a scale for each column or for all. Leading axes are a batch.
+
+    Without VNNI, x86 adds the products of rows 2i and 2i + 1 in 16 bits. `reduce_range` keeps the
+    sum of each such pair of weights within 128, so that nothing saturates; few weights are large
+    together, so this keeps most of the eighth bit.
+    """
+    axes, least = (-2,) if recipe.per_channel else (-2, -1), 0.0
+    if recipe.reduce_range:
+        pairs = matrix[..., :-1:2, :] + matrix[..., 1::2, :]
+        least = np.abs(pairs).max(axis=axes, keepdims=True, initial=0)
+    integers, scales = round_channels(matrix, axes, least)
+    return integers, scales[..., 0, :]
+
+
+def stored_parts(steps: np.ndarray, scales: np.ndarray, recipe: Recipe) -> list[np.ndarray]:
+    """The integers, their scales and their zero points, as they are stored."""
+    zeros: np.ndarray = np.zeros(scales.shape, np.int8)
+    if not recipe.signed:
+        steps, zeros = (each.view(np.uint8) ^ np.uint8(_TOP + 1) for each in (steps, zeros))
+    return [steps, scales, zeros]

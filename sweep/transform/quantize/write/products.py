@@ -1,0 +1,151 @@
+"""`int8_dynamic`, `w8` and `w4`: products become ONNX Runtime's operators for integer weights.
+
+`int8_dynamic` writes the fused operators that a session makes of `quantize_dynamic`'s output. That
+function cannot serve here: its only guard against saturation costs a whole bit of every weight.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+import onnx_ir as ir
+
+from sweep.transform.editor import (
+    MICROSOFT,
+    Editor,
+    array,
+    attribute,
+    given,
+    operand,
+    redirect,
+    remove,
+    weight,
+    weight_shape,
+)
+from sweep.transform.flags.fixes import FUSED
+from sweep.transform.flags.quant import BLOCKS
+from sweep.transform.flags.recipe import Recipe
+from sweep.transform.quantize.choose.nodes import chosen_nodes
+from sweep.transform.quantize.choose.rounding import round_columns, stored_parts
+from sweep.transform.quantize.layers import (
+    UNFUSE,
+    Outcome,
+    Packed,
+    Use,
+    bias_after,
+    has_weights,
+    is_product,
+    listed,
+    matrix_of,
+    tied_uses,
+    use_of,
+)
+
+_INT8_ACTIVATIONS = 4
+"""The `accuracy_level` that lets the CPU round activations by block, and multiply integers."""
+_LSTM_INPUTS = 8
+
+
+def write_products(editor: Editor, recipe: Recipe) -> Outcome:
+    layers = list(filter(has_weights, chosen_nodes(editor, recipe)))
+    tables, left = tied_uses(editor), defaultdict(list)
+    packed: dict[tuple[Use, float], Packed] = {}  # Once, however many nodes read a matrix.
+    for node in layers:
+        other = None if recipe.precision in BLOCKS else _OTHERS.get((node.domain, node.op_type))
+        if node.op_type in ("MatMul", "Gemm") and is_product(node) and _are_finite(node, 1):
+            if (key := (use_of(node), attribute(node, "alpha", 1.0))) not in packed:
+                pack = _pack_blocks if recipe.precision in BLOCKS else _pack
+                packed[key] = pack(editor, recipe, node, matrix_of(node) * np.float32(key[1]))
+            _multiply(editor, node, packed[key])
+        elif not (other and _are_finite(node, 1, 2) and other(editor, recipe, node)):
+            left[node.op_type].append(node)
+    notes = (
+        f"Left {len(nodes)} {kind} in float ({listed(nodes)}): {_why(kind, recipe.precision)}."
+        for kind, nodes in left.items()
+    )
+    tied = {table: packed[use, 1] for use, table in tables.items() if (use, 1) in packed}
+    return Outcome(len(layers) > sum(map(len, left.values())), tuple(notes), (), tied)
+
+
+def _why(op_type: str, precision: str) -> str:
+    if op_type in FUSED:
+        return UNFUSE
+    if op_type in ("MatMul", "Gemm"):
+        return f"{precision} needs a plain activation times one matrix of finite float32 weights"
+    return f"{precision} has no kernel for {'it' if 'Conv' in op_type else 'this form of it'}"
+
+
+def _are_finite(node: ir.Node, *inputs: int) -> bool:
+    weights = (weight(operand(node, at)) for at in inputs)
+    return all(values is not None and np.isfinite(values).all() for values in weights)
+
+
+def _pack(editor: Editor, recipe: Recipe, node: ir.Node, matrix: np.ndarray) -> Packed:
+    integers, scales = round_columns(matrix, recipe)
+    parts = stored_parts(integers, scales if recipe.per_channel else scales[..., 0], recipe)
+    return Packed([editor.constant(part, node.inputs[1]) for part in parts], 1)
+
+
+def _pack_blocks(editor: Editor, recipe: Recipe, node: ir.Node, matrix: np.ndarray) -> Packed:
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # It takes a second.
+
+    layout = {"bits": int(recipe.precision.removeprefix("w")), "block_size": recipe.block_size}
+    config = nbits.DefaultWeightOnlyQuantConfig(is_symmetric=recipe.signed, **layout)
+    arrays = nbits.DefaultWeightOnlyQuantizer(config).qbits_block_quant(
+        np.ascontiguousarray(matrix)
+    )
+    steps, scales, zeros = (editor.constant(part, node.inputs[1]) for part in arrays)
+    sizes = {"K": len(matrix), "N": matrix.shape[1], "accuracy_level": _INT8_ACTIVATIONS}
+    # The blocks are in order, so there is no index of groups.
+    return Packed([steps, scales, None if recipe.signed else zeros, None], 0, sizes | layout)
+
+
+def _multiply(editor: Editor, node: ir.Node, packed: Packed) -> None:
+    """The kernel adds a bias without another pass."""
+    weights, axis = use_of(node)
+    width, addend = (weight_shape(weights) or ())[axis], operand(node, 2)
+    is_bias = addend is None or weight_shape(addend) == (width,)
+    if addend and (beta := attribute(node, "beta", 1.0)) != 1:
+        addend = editor.add(node.graph, "Mul", addend, editor.constant(np.float32(beta)))
+    if addend is None and (after := bias_after(node, width)):
+        add, addend = after
+        redirect(add.outputs[0], node.outputs[0])
+        remove(add)
+    op_type = "MatMulNBits" if packed.blocks else "DynamicQuantizeMatMul"
+    inputs = [node.inputs[0], *packed.parts, addend if is_bias else None]
+    new = editor.replace(node, op_type, inputs, domain=MICROSOFT, **packed.blocks)
+    if addend and not is_bias:
+        total = editor.add(new.graph, "Add", new.outputs[0], addend)
+        redirect(new.outputs[0], total, but=total)
+
+
+def _attention(editor: Editor, recipe: Recipe, node: ir.Node) -> bool:
+    """QAttention takes no additive bias, and queries, keys and values of one width."""
+    if any(node.inputs[5:]) or len(set(attribute(node, "qkv_hidden_sizes", ()))) > 1:
+        return False
+    weights, scales, zeros = _pack(editor, recipe, node, matrix_of(node)).parts
+    x, x_scale, x_zero = editor.node(
+        node.graph, "DynamicQuantizeLinear", given(node)[:1], 3
+    ).outputs
+    bias, mask, past = (operand(node, at) for at in (2, 3, 4))
+    inputs = [x, weights, bias, x_scale, scales, mask, x_zero, zeros, past]
+    kept = {**node.attributes, "qkv_hidden_sizes": None}
+    editor.replace(node, "QAttention", inputs, domain=MICROSOFT, **kept)
+    return True
+
+
+def _lstm(editor: Editor, recipe: Recipe, node: ir.Node) -> bool:
+    if attribute(node, "layout"):
+        return False
+    (w, *of_w), (r, *of_r) = (
+        _pack(editor, recipe, node, array(node.inputs[at]).swapaxes(1, 2)).parts for at in (1, 2)
+    )
+    states = (operand(node, at) for at in range(3, _LSTM_INPUTS))
+    inputs, kept = (
+        [node.inputs[0], w, r, *states, *of_w, *of_r],
+        {**node.attributes, "layout": None},
+    )
+    editor.replace(node, "DynamicQuantizeLSTM", inputs, domain=MICROSOFT, **kept)
+    return True
+
+
+_OTHERS = {(MICROSOFT, "Attention"): _attention, ("", "LSTM"): _lstm}

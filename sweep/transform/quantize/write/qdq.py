@@ -1,0 +1,184 @@
+"""w8a8 and w8a16: QuantizeLinear and DequantizeLinear around the nodes that have a plan.
+
+ONNX Runtime's own writer enters no subgraph, takes no weights that are rounded already, and gives
+one scale to a bias that two layers share.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from sweep.transform.editor import (
+    MICROSOFT,
+    array,
+    attribute,
+    given,
+    operand,
+    redirect,
+    remove,
+    weight,
+)
+from sweep.transform.flags.recipe import Recipe
+from sweep.transform.quantize.choose.plan import Choice, Plan
+from sweep.transform.quantize.choose.rounding import Rounded, round_channels, stored_parts
+from sweep.transform.quantize.layers import (
+    Kernel,
+    Outcome,
+    Packed,
+    Use,
+    bias_after,
+    kernel_of,
+    summed_axes,
+    tied_uses,
+    use_of,
+)
+from sweep.transform.quantize.observe.ranges import Grid
+from sweep.transform.quantize.observe.study import Study
+
+_FIRST_OPSET_WITH_16_BITS = 21
+_LARGEST_BIAS = 2**30
+_QUANTIZED_ON_LOADING = ("Conv", "ConvTranspose", "Gemm")
+
+
+def write_qdq(study: Study, choice: Choice, recipe: Recipe) -> Outcome:
+    if not choice.plans and not choice.stored_only:
+        return Outcome(False, choice.notes, choice.warnings)
+    writer, tables = _Writer(study, choice, recipe), tied_uses(study.editor)
+    for node in study.editor.nodes:
+        if node.graph is not None:  # Or the node before has taken over its work.
+            writer.write(node)
+    tied = {table: writer.packed[use] for use, table in tables.items() if use in writer.packed}
+    return Outcome(True, study.notes + choice.notes, choice.warnings, tied)
+
+
+class _Writer:
+    def __init__(self, study: Study, choice: Choice, recipe: Recipe) -> None:
+        self.study, self.editor, self.choice, self.recipe = study, study.editor, choice, recipe
+        self.packed: dict[Use, Packed] = {}
+        wide = any(g.bits == 16 for plan in choice.plans.values() for g in plan.inputs.values())
+        self._domain = MICROSOFT if wide and self.editor.opset < _FIRST_OPSET_WITH_16_BITS else ""
+        self._graph: ir.Graph | None = None
+        self._constants: dict[object, ir.Value] = {}
+        self._integers: dict[tuple[object, ir.Value, Grid], ir.Value] = {}
+        """Within a graph, the integers of a tensor on a grid."""
+        self._floats: dict[tuple[object, ir.Value, Grid], ir.Value] = {}
+        """Within a graph, what integers stand for."""
+        self._rounded: dict[tuple[object, ir.Value | None], Grid] = {}
+
+    def write(self, node: ir.Node) -> None:
+        self._graph, plan, kernel = node.graph, self.choice.plans.get(node), kernel_of(node)
+        if plan is None:
+            self._keep_float(node)
+        elif kernel and node.op_type == "MatMul" and not plan.results and plan.inputs[0].bits == 8:
+            self._multiply_integers(node, kernel, plan.inputs[0])
+        else:
+            if kernel:
+                self._give_weights(node, kernel, plan.inputs[0])
+            self._quantize(node, plan)
+
+    def _keep_float(self, node: ir.Node) -> None:
+        for at in (0, 1) if node in self.choice.stored_only else ():
+            # A session folds the Cast and the Mul on loading. It would dequantize on every run.
+            if (values := weight(node.inputs[at])) is not None:
+                parts = round_channels(values, summed_axes(node, at, values.ndim))
+                steps, scales = self._stored(parts, node.inputs[at])
+                cast = self._add("Cast", steps, to=ir.DataType.FLOAT)
+                node.replace_input_with(at, self._add("Mul", cast, scales))
+        # ONNX Runtime quantizes the weights of a layer between DQ and Q. A Clip stops it.
+        grid = self._rounded.get((self._graph, operand(node, 0)))
+        if grid and node.op_type in _QUANTIZED_ON_LOADING:
+            node.replace_input_with(0, self._clipped(given(node)[0], grid))
+
+    def _multiply_integers(self, node: ir.Node, kernel: Kernel, grid: Grid) -> None:
+        """As Q/DQ, a product of known shapes would be fused with its bias into a float Gemm."""
+        integers, (scale, zero) = self._integers_of(given(node)[0], grid), self._parameters(grid)
+        weights, scales, zeros = self._weights(node, kernel, self.study.rounded(kernel))
+        bias, after = self.study.drift(node), bias_after(node, kernel.dims[1])
+        if after and after[0] not in self.choice.plans:
+            bias = array(after[1]) if bias is None else array(after[1]) + bias
+            redirect(after[0].outputs[0], node.outputs[0])
+            remove(after[0])
+        inputs = [integers, weights, scale, scales, zero, zeros]
+        inputs += self._stored([] if bias is None else [bias])
+        self.editor.replace(node, "MatMulIntegerToFloat", inputs, domain=MICROSOFT)
+
+    def _quantize(self, node: ir.Node, plan: Plan) -> None:
+        for at, grid in plan.inputs.items():
+            value = node.inputs[at]
+            assert value is not None
+            node.replace_input_with(at, self._floats_of(self._integers_of(value, grid), grid))
+        if plan.relu:
+            redirect(plan.relu.outputs[0], node.outputs[0])
+            remove(plan.relu)
+        for at, grid in plan.results.items():
+            integers = self._convert("QuantizeLinear", node.outputs[at], *self._parameters(grid))
+            redirect(node.outputs[at], result := self._floats_of(integers, grid), but=integers)
+            self._integers[self._graph, result, grid] = integers
+            self._rounded[self._graph, result] = grid
+
+    def _integers_of(self, value: ir.Value, grid: Grid) -> ir.Value:
+        if (values := weight(value)) is not None:
+            return self._stored([grid.integers(values)], value)[0]
+        if (key := (self._graph, value, grid)) not in self._integers:
+            # Without a Clip, the CPU would round first and pool bytes, in its slowest layout.
+            pool = None if self.recipe.whole_graph else value.producer()
+            source = self._clipped(value, grid) if pool and pool.op_type == "MaxPool" else value
+            self._integers[key] = self._convert("QuantizeLinear", source, *self._parameters(grid))
+        return self._integers[key]
+
+    def _floats_of(self, integers: ir.Value, grid: Grid) -> ir.Value:
+        if (key := (self._graph, integers, grid)) not in self._floats:
+            self._floats[key] = self._convert("DequantizeLinear", integers, *self._parameters(grid))
+        return self._floats[key]
+
+    def _give_weights(self, node: ir.Node, kernel: Kernel, grid: Grid) -> None:
+        rounded, by_channel = self.study.rounded(kernel), self.recipe.per_channel
+        repeats = attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 1
+        bias = weight(operand(node, 2))
+        if node.op_type != "MatMul" and (drift := self.study.drift(node)) is not None:
+            bias = drift if bias is None else bias + drift
+        if bias is not None:
+            bias = np.broadcast_to(bias.ravel(), kernel.dims[kernel.axis] * repeats)
+            least = np.abs(bias).reshape(repeats, -1).max(axis=0) / (grid.scale * _LARGEST_BIAS)
+            rounded = rounded.no_finer_than(least if by_channel else least.max())
+        parts = self._weights(node, kernel, rounded)
+        axes = (kernel.axis, 0) if by_channel else (None, None)
+        node.replace_input_with(1, self._convert("DequantizeLinear", *parts, axis=axes[0]))
+        if bias is not None:
+            scale = array(parts[1])
+            scale = np.float32(grid.scale) * (np.tile(scale, repeats) if by_channel else scale)
+            steps = np.rint(bias.astype(np.float64) / scale).astype(np.int32)
+            parts = self._stored([steps, scale, np.zeros(scale.shape, np.int32)], parts[0])
+            node.resize_inputs(3)
+            node.replace_input_with(2, self._convert("DequantizeLinear", *parts, axis=axes[1]))
+
+    def _weights(self, node: ir.Node, kernel: Kernel, rounded: Rounded) -> list[ir.Value]:
+        scales = rounded.scale.ravel() if self.recipe.per_channel else rounded.scale.ravel()[0]
+        arrays = stored_parts(kernel.restored(rounded.steps), scales, self.recipe)
+        self.packed[use_of(node)] = Packed(
+            parts := self._stored(arrays, node.inputs[1]), kernel.axis
+        )
+        return parts
+
+    def _clipped(self, value: ir.Value, grid: Grid) -> ir.Value:
+        return self._add("Clip", value, *self._stored([np.float32(end) for end in grid.span]))
+
+    def _parameters(self, grid: Grid) -> list[ir.Value]:
+        return self._stored([np.float32(grid.scale), np.array(grid.zero, grid.dtype)])
+
+    def _convert(self, op_type: str, *inputs: ir.Value, axis: int | None = None) -> ir.Value:
+        return self._add(op_type, *inputs, domain=self._domain, axis=axis)
+
+    def _add(self, op_type: str, *inputs: ir.Value, **more: Any) -> ir.Value:
+        return self.editor.add(self._graph, op_type, *inputs, **more)
+
+    def _stored(self, arrays: Sequence[Any], like: ir.Value | None = None) -> list[ir.Value]:
+        """By their content, so that branches and layers which share a weight store it once."""
+        keys = [(a.dtype, a.shape, hashlib.sha256(a.tobytes()).digest()) for a in arrays]
+        for key, values in zip(keys, arrays, strict=True):
+            if key not in self._constants:
+                self._constants[key] = self.editor.constant(values, like)
+        return [self._constants[key] for key in keys]

@@ -1,0 +1,71 @@
+"""Undoing what folding constants and converting opsets do to a model unasked."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from sweep.transform.draft import Draft
+from sweep.transform.editor import Editor, array, attribute, given, redirect, to_ir, weight
+
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
+
+def transposed_copies(editor: Editor) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Each stored matrix that is the transpose of an earlier one, and that one."""
+    alike: dict[object, list[ir.Value]] = defaultdict(list)
+    for value in list(editor.graph.initializers.values()):
+        tensor = value.const_value
+        if tensor is None or tensor.dtype not in _FLOATS or len(tensor.shape) != 2:
+            continue
+        if min(tensor.shape.numpy()) < 2 or value.is_graph_input() or not value.uses():
+            continue
+        values = array(value)
+        earlier = alike[*sorted(values.shape), values.diagonal().tobytes()]
+        if first := next((v for v in earlier if np.array_equal(array(v).T, values)), None):
+            yield value, first
+        else:
+            earlier.append(value)
+
+
+def store_once(editor: Editor) -> bool:
+    """Folding copies a tied weight. A Transpose costs nothing, as sessions fold it on loading."""
+    copies = list(transposed_copies(editor))
+    for copy, first in copies:
+        redirect(copy, editor.add(editor.graph, "Transpose", first, perm=[1, 0]))
+    return bool(copies)
+
+
+def without_copies(folded: Draft) -> Draft:
+    return editor.draft() if store_once(editor := Editor(folded)) else folded
+
+
+def with_constants_of(folded: Draft, original: Draft) -> Draft:
+    """The original with the folded graph's constants, and none of the CPU's other changes."""
+    editor, constants = Editor(original), to_ir(folded).graph.initializers
+    known = [value for node in editor.graph for value in node.outputs if value.name in constants]
+    for value in known:
+        redirect(value, editor.constant(array(constants[value.name or ""])))
+    return editor.draft() if known else original
+
+
+def with_nearest_pixels(converted: Draft) -> Draft:
+    """At opset 10, a nearest Resize rounds positions up along the axes that it shrinks.
+
+    The converter makes it round down along all, so a Resize of its own does the shrinking.
+    """
+    editor = Editor(converted)
+    up = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
+    for node in editor.nodes:
+        if node.op_type != "Resize" or attribute(node, "mode", "nearest") != "nearest":
+            continue
+        image, roi, scales = given(node)
+        if (known := weight(scales)) is None or known.min() < 1 < known.max():
+            one = editor.constant(np.float32(1))
+            shrink, grow = (editor.add(node.graph, op, scales, one) for op in ("Min", "Max"))
+            node.replace_input_with(0, editor.add(node.graph, "Resize", image, roi, shrink, **up))
+            node.replace_input_with(2, grow)
+        elif known.min() < 1:
+            editor.replace(node, "Resize", node.inputs, **up)
+    return editor.draft()

@@ -1,0 +1,106 @@
+"""`spell_out_operators`: operators that the NPU lacks, written with ones that it has.
+
+Before: y = Equal(a, b), of booleans.
+After:  y = Not(Xor(a, b)).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from sweep.graph.layout import static
+from sweep.transform.rewrites.editing import Editor, Rewritten, Writer, checked, source
+
+_INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+_AXES_ARE_AN_INPUT_SINCE = 13
+_COMPARISONS_HAVE_SHAPES_SINCE = 16
+_LARGEST_MASK = 2**22
+
+
+def spell_out_operators(model: ir.Model) -> Rewritten:
+    editor = Editor(model)
+    nodes = (node for operator in _SPELLINGS for node in editor.find(operator))
+    matches = filter(_is_lacking, (Writer.before(editor, node, source(node)) for node in nodes))
+    passed, result = checked("node", matches, _check)
+    for writer in passed:
+        editor.replace(writer.node, _SPELLINGS[writer.node.op_type](writer))
+    return result
+
+
+def _is_lacking(writer: Writer) -> bool:
+    match writer.node.op_type:
+        case "Equal":
+            return writer.elem_type == ir.DataType.BOOL
+        case "Neg":
+            return writer.elem_type in _INTEGERS
+        case "GreaterOrEqual" | "LessOrEqual":
+            # In older opsets ONNX Runtime knows no shape for these, nor for anything after them.
+            return writer.editor.opset < _COMPARISONS_HAVE_SHAPES_SINCE
+    return True
+
+
+def _check(writer: Writer) -> str | None:
+    if not writer.elem_type:
+        return "its type is unknown"
+    if writer.node.attributes.get_int("noop_with_empty_axes"):
+        return "runtimes disagree on what it gives without axes"
+    if writer.node.op_type != "Trilu":
+        return None
+    if writer.elem_type not in (ir.DataType.FLOAT, *_INTEGERS):
+        return "Where does not take its type"
+    return "its triangle is not fixed, or too large" if _triangle(writer) is None else None
+
+
+def _equal(writer: Writer) -> ir.Node:
+    return ir.node("Not", [writer.op("Xor", source(writer.node), source(writer.node, 1))])
+
+
+def _or_equal(writer: Writer) -> ir.Node:
+    strictly, (a, b) = writer.node.op_type.removesuffix("OrEqual"), filter(None, writer.node.inputs)
+    return ir.node("Or", [writer.op(strictly, a, b), writer.op("Equal", a, b)])
+
+
+def _neg(writer: Writer) -> ir.Node:
+    return ir.node("Sub", [writer.number(0), source(writer.node)])
+
+
+def _softsign(writer: Writer) -> ir.Node:
+    x = source(writer.node)
+    return ir.node("Div", [x, writer.op("Add", writer.op("Abs", x), writer.number(1))])
+
+
+def _sum(writer: Writer) -> ir.Node:
+    node, x = writer.node, source(writer.node)
+    attributes, axes = dict(node.attributes), list(node.inputs[1:])
+    if "axes" in attributes and writer.editor.opset >= _AXES_ARE_AN_INPUT_SINCE:
+        axes = [writer.editor.constant(attributes.pop("axes").as_ints(), node)]
+    terms = writer.op("Abs", x) if node.op_type == "ReduceL1" else writer.op("Mul", x, x)
+    return ir.Node("", "ReduceSum", [terms, *axes], list(attributes.values()))
+
+
+def _triangle(writer: Writer) -> np.ndarray | None:
+    data, *given = (writer.editor.fact(value) for value in writer.node.inputs if value)
+    sides = static(data.shape and data.shape[-2:])
+    offset = given[0].array() if given else np.array(0)
+    if not sides or offset is None or np.prod(sides) > _LARGEST_MASK:
+        return None
+    keep = np.triu if writer.node.attributes.get_int("upper", 1) else np.tril
+    return keep(np.ones(sides, bool), int(offset.item()))
+
+
+def _trilu(writer: Writer) -> ir.Node:
+    mask = writer.editor.initializer(np.asarray(_triangle(writer)), writer.node)
+    return ir.node("Where", [mask, source(writer.node), writer.number(0)])
+
+
+_SPELLINGS: dict[str, Callable[[Writer], ir.Node]] = {
+    "Equal": _equal,
+    "GreaterOrEqual": _or_equal,
+    "LessOrEqual": _or_equal,
+    "Neg": _neg,
+    "ReduceL1": _sum,
+    "ReduceSumSquare": _sum,
+    "Softsign": _softsign,
+    "Trilu": _trilu,
+}

@@ -1,1 +1,0 @@
-"""The stand-alone worker, its supervisor, and the runtimes it runs in."""

@@ -1,0 +1,1 @@
+"""What the user runs: models, their shapes, inputs and samples."""

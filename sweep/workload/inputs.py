@@ -1,0 +1,238 @@
+"""One set of inputs for a model: the user's, completed with seeded ones that suit it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+import onnx
+
+from sweep.errors import ModelError, unknown
+from sweep.workload import npz
+from sweep.workload.axes import axes_of, needed_inputs
+from sweep.workload.lengths import fitting_sizes
+from sweep.workload.npz import MAX_INPUT_BYTES, load_saved
+from sweep.workload.shapes import Sizes, choose_sizes
+from sweep.workload.uses import Uses
+from sweep.workload.values import Slot, Tokens, make_values
+
+_MOST_NAMED = 6
+_MAX_RANK = 32
+_NUMPY_TYPES = (
+    *("BOOL", "FLOAT16", "FLOAT", "DOUBLE"),
+    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    arrays: dict[str, np.ndarray]
+    dims: dict[str, int]  # The size of each dynamic axis.
+    notes: tuple[str, ...]
+    guessed: tuple[str, ...]  # The axes and inputs to suspect if the model refuses to run.
+    must_pin: bool  # The file states a size of 0, so it runs only with `pin_shapes`.
+    tokens: int | None = None  # The new ones that a decoder with a cache takes in one run.
+    made_up: tuple[str, ...] = ()  # Generated, and neither empty nor the length of another.
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.arrays.items()}
+
+    def save(self, path: Path) -> None:
+        npz.save(self.arrays, path)
+
+    def advice(self) -> str | None:
+        """What to ask the user for when the model fails on these inputs."""
+        axes = [name for name in self.guessed if name in self.dims][:_MOST_NAMED]
+        made_up = [name for name in self.guessed if name not in self.dims][:_MOST_NAMED]
+        asks = []
+        if axes:
+            options = " ".join(map(_dim_option, axes))
+            asks.append(
+                f"The sizes {_listed(self.dims, axes)} were guessed: set them with {options}."
+            )
+        if made_up:
+            names = ", ".join(f"'{name}'" for name in made_up)
+            asks.append(f"The values of {names} were made up: give them with --inputs FILE.npz.")
+        return " ".join(asks) or None
+
+
+def make_inputs(
+    model: onnx.ModelProto,
+    dims: Mapping[str, int] = MappingProxyType({}),
+    inputs_file: Path | None = None,
+    seed: int = 0,
+    *,
+    given: Mapping[str, np.ndarray] = MappingProxyType({}),
+) -> Inputs:
+    """`given` is arrays already read; they are checked like the file's, and go before them.
+
+    Raises ModelError, naming the option to give, where the model cannot be fed without it.
+    """
+    wanted = {value.name: value for value in needed_inputs(model)}
+    saved = load_saved(inputs_file) if inputs_file else {}
+    given, given_dims = _fitted({**saved, **given}, wanted, f"{inputs_file}: " if saved else "")
+    uses = Uses(model)
+    sizes = choose_sizes(model, {**dims, **given_dims}, uses)
+    _require_agreement(choose_sizes(model, dims, uses) if given_dims else sizes, given_dims)
+    slots = [_slot(value, sizes, uses) for name, value in wanted.items() if name not in given]
+    _require_sized(slots, wanted, sizes)
+    _require_small(slots)
+    shapes = sizes.shapes | {name: array.shape for name, array in given.items()}
+    tokens = Tokens(tuple(shapes[n] for n in wanted if uses.of(n).indexes), sizes.has_cache)
+    slots = _with_lengths(model, slots, shapes)
+    rng = np.random.default_rng(seed)
+    arrays = given | {slot.name: make_values(slot, tokens, rng) for slot in slots}
+    made_up = [slot.name for slot in slots if slot.is_guesswork]
+    axes = [axis for value in wanted.values() for axis in axes_of(value) or ()]
+    return Inputs(
+        arrays={name: arrays[name] for name in wanted},
+        dims=sizes.dims,
+        notes=_notes(sizes, slots if inputs_file or given else []) + _setting_notes(slots),
+        guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
+        must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes),
+        tokens=sizes.tokens,
+        made_up=tuple(s.name for s in slots if all(s.shape) and not isinstance(s.fitting, int)),
+    )
+
+
+def _fitted(
+    given: Mapping[str, np.ndarray], wanted: Mapping[str, onnx.ValueInfoProto], origin: str
+) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    """The user's arrays, and the sizes that they give to dynamic axes."""
+    arrays: dict[str, np.ndarray] = {}
+    dims: dict[str, int] = {}
+    for name, array in given.items():
+        if name not in wanted:
+            raise ModelError(f"{origin}{unknown('input', name, wanted)}")
+        what = f"{origin}'{name}'"
+        arrays[name] = npz.convert(array, input_dtype(wanted[name]), what)
+        if (axes := axes_of(wanted[name])) is not None:
+            dims.update(npz.open_sizes(array, axes, what))
+    return arrays, dims
+
+
+def input_dtype(value: onnx.ValueInfoProto) -> np.dtype:
+    code = value.type.tensor_type.elem_type
+    kind = value.type.WhichOneof("value") or "untyped"
+    if code and code in onnx.TensorProto.DataType.values():
+        kind = onnx.TensorProto.DataType.Name(code)
+    if kind == "STRING":
+        return np.dtype(np.str_)
+    if kind not in _NUMPY_TYPES:
+        raise ModelError(
+            f"The input '{value.name}' is of the type {kind.lower().removesuffix('_type')}, "
+            "which sweep cannot feed. Export the model with plain tensors as inputs."
+        )
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def _slot(value: onnx.ValueInfoProto, sizes: Sizes, uses: Uses) -> Slot:
+    dtype = input_dtype(value)
+    if value.name not in sizes.shapes:
+        raise ModelError(
+            f"The model states no shape for the input '{value.name}'. "
+            "Give its values with --inputs FILE.npz."
+        )
+    return Slot(value.name, dtype, sizes.shapes[value.name], uses.of(value.name))
+
+
+def _with_lengths(
+    model: onnx.ModelProto, slots: list[Slot], shapes: Mapping[str, tuple[int, ...]]
+) -> list[Slot]:
+    if not (names := [slot.name for slot in slots if slot.may_be_length]):
+        return slots
+    # Where the graph tells no size, a length is that of the data's open axis, or of its longest.
+    axes = [axis for value in needed_inputs(model) for axis in axes_of(value) or ()]
+    open_axes = [axis for axis in axes if axis.is_open and axis.index]
+    usual = max((shapes[axis.input][axis.index] for axis in open_axes[:1] or axes), default=1)
+    lengths = fitting_sizes(model, names, shapes, usual)
+    return [replace(slot, fitting=lengths.get(slot.name)) for slot in slots]
+
+
+def _require_agreement(chosen: Sizes, from_file: Mapping[str, int]) -> None:
+    for name, size in from_file.items():
+        if chosen.chosen.get(name, size) != size:
+            raise ModelError(
+                f"--dim makes '{name}' {chosen.chosen[name]}, and --inputs makes it {size}. "
+                "Leave out the --dim."
+            )
+
+
+def _require_sized(
+    slots: list[Slot], wanted: Mapping[str, onnx.ValueInfoProto], sizes: Sizes
+) -> None:
+    """A batch of 0 means "any", and timing no work would mislead. An empty cache is fine."""
+    all_empty = len(slots) == len(wanted) and all(0 in slot.shape for slot in slots)
+    for axis in (axis for slot in slots for axis in axes_of(wanted[slot.name]) or ()):
+        is_batch = axis.index == 0 and axis.rank > 1
+        if sizes.shapes[axis.input][axis.index] == 0 and (is_batch or all_empty):
+            raise ModelError(
+                f"Dimension {axis.index} of the input '{axis.input}' is 0, which leaves nothing "
+                f"to time. Give it a size with {_dim_option(axis.name)}."
+            )
+
+
+def _require_small(slots: list[Slot]) -> None:
+    def size_bytes(slot: Slot) -> int:  # Values are drawn 4 or 8 bytes wide, then narrowed.
+        return math.prod(max(1, size) for size in slot.shape) * max(4, slot.dtype.itemsize)
+
+    for slot in slots:
+        if len(slot.shape) > _MAX_RANK or min(slot.shape, default=0) < 0:
+            raise ModelError(
+                f"The input '{slot.name}' cannot have the shape {list(slot.shape[:_MAX_RANK])}: "
+                f"sizes are positive, and there are at most {_MAX_RANK}."
+            )
+    if sum(map(size_bytes, slots)) > MAX_INPUT_BYTES:
+        largest = max(slots, key=size_bytes)
+        raise ModelError(
+            f"The inputs are over the limit of {MAX_INPUT_BYTES >> 30} GiB: '{largest.name}' has "
+            f"the shape {list(largest.shape)}. Choose smaller sizes with --dim."
+        )
+
+
+def _notes(sizes: Sizes, completed: list[Slot]) -> tuple[str, ...]:
+    notes = []
+    if sizes.defaulted:
+        listed = _listed(sizes.dims, list(sizes.defaulted))
+        notes.append(f"Dynamic axes default to {listed}; --dim NAME=N sets them.")
+    for name in sizes.unused if sizes.dims else ():
+        notes.append(f"--dim is ignored: {unknown('axis', name, sizes.dims)}")
+    if sizes.unused and not sizes.dims:
+        notes.append(f"--dim {', '.join(sizes.unused)} is ignored: the shapes are fixed.")
+    if completed:
+        names = quoted([slot.name for slot in completed])
+        notes.append(f"Generated, since --inputs lacks them: {names}.")
+    return tuple(notes)
+
+
+def _setting_notes(slots: list[Slot]) -> tuple[str, ...]:
+    """The work that a model does may depend on these, and so may its time."""
+    chosen = [f"{slot.name}={slot.setting}" for slot in slots if slot.setting is not None]
+    guessed = [f"'{s.name}'" for s in slots if s.setting is None and s.use.steers and s.is_setting]
+    return tuple(
+        f"{what}: {', '.join(names[:_MOST_NAMED])}{_more(len(names))}; --inputs sets them."
+        for what, names in (
+            ("Chosen by how the model uses them", chosen),
+            ("Guessed, though they steer the model", guessed),
+        )
+        if names
+    )
+
+
+def quoted(names: Sequence[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMED]) + _more(len(names))
+
+
+def _listed(dims: Mapping[str, int], names: list[str]) -> str:
+    return ", ".join(f"{name}={dims[name]}" for name in names[:_MOST_NAMED]) + _more(len(names))
+
+
+def _more(count: int) -> str:
+    return f" and {count - _MOST_NAMED} more" if count > _MOST_NAMED else ""
+
+
+def _dim_option(name: str) -> str:
+    return f'--dim "{name}=N"' if " " in name else f"--dim {name}=N"

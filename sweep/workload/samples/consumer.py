@@ -1,0 +1,60 @@
+"""The model that samples are read for, and the files that say how it wants them prepared."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from sweep.errors import ModelError
+from sweep.workload import hub
+from sweep.workload.samples.signature import Ports
+from sweep.workload.sources import ModelFile
+
+
+@dataclass(frozen=True)
+class Consumer:
+    graph: onnx.ModelProto
+    file: ModelFile
+    dims: Mapping[str, int]
+    ports: Ports
+    preprocessor: Path | None
+    one_size: bool
+
+    def companions(self, of: str, mains: Sequence[str], others: Sequence[str]) -> dict[str, Path]:
+        """The first of `mains` that there is, and the `others` that come with it, by name.
+
+        They are where `--preprocessor` says, or else with the model.
+        """
+        given, (scheme, _, address) = self.preprocessor, self.file.source.partition(":")
+        if (
+            given
+            and not given.is_dir()
+            and not (given.name in (*mains, *others) and given.exists())
+        ):
+            return {mains[0]: given}
+        if given:
+            folder = given if given.is_dir() else given.parent
+            found, where = _in_folders([folder], mains, others), f"in {folder}"
+        elif scheme == "hf":
+            found, where = hub.companions(hub.parse(address), mains, others), "in its repository"
+        else:
+            folders = () if scheme == "zoo" else Path(self.file.source).parents[:2]
+            found, where = _in_folders(folders, mains, others), "beside it or one folder up"
+        if not found:
+            raise ModelError(
+                f"It is not known how {self.file.source} takes {of}: there is no {mains[0]} "
+                f"{where}. Name one with --preprocessor FILE, or make the inputs in "
+                "--samples FILE.py:FUNCTION."
+            )
+        return found
+
+
+def _in_folders(
+    folders: Sequence[Path], mains: Sequence[str], others: Sequence[str]
+) -> dict[str, Path]:
+    for main in (folder / name for name in mains for folder in folders):
+        if main.is_file():
+            files = [main, *map(main.with_name, others)]
+            return {file.name: file for file in files if file.is_file()}
+    return {}

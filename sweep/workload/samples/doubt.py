@@ -1,0 +1,60 @@
+"""Why a set of samples cannot show that an accuracy limit is met."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from sweep.graph import walk
+from sweep.workload.axes import axes_of, needed_inputs
+from sweep.workload.inputs import quoted
+
+
+def doubt_about(
+    model: onnx.ModelProto, made_up: Sequence[str], constant: Mapping[str, np.ndarray]
+) -> str | None:
+    """`constant` holds the inputs that are the same in all samples."""
+    if made_up:
+        return (
+            f"The values of {quoted(made_up)} were generated, and real ones may lose more "
+            "accuracy. Give --samples with real values for each input."
+        )
+    if states := [name for name in constant if _is_state(model, name, constant)]:
+        return (
+            f"The model hands {quoted(states)} back as its state, which is the same in all "
+            "samples. Give each sample the state that the step before it returned."
+        )
+    return None
+
+
+def _is_state(model: onnx.ModelProto, name: str, constant: Mapping[str, np.ndarray]) -> bool:
+    """An output that has the shape of the data, as a restored image has, is no sign of a state.
+
+    Nor is a lone number such as a temperature. But zeros are how a state starts.
+    """
+    array, inputs = constant[name], {value.name: value for value in needed_inputs(model)}
+    if array.dtype.kind != "f" or not array.size or len(inputs) == 1:
+        return False
+    kind, fed = inputs[name].type.tensor_type.elem_type, _fed_by(model.graph, name)
+    returned = [v for v in model.graph.output if v.name in fed and _can_hold(v, kind, array.shape)]
+    if not array.any():
+        return bool(returned)
+    data = [value for other, value in inputs.items() if other not in constant]
+    alike = [value for value in data if _can_hold(value, kind, array.shape)]
+    return bool(data) and array.size > 1 and len(returned) > len(alike)
+
+
+def _can_hold(value: onnx.ValueInfoProto, kind: int, shape: tuple[int, ...]) -> bool:
+    axes = axes_of(value)
+    if axes is None or len(axes) != len(shape) or value.type.tensor_type.elem_type != kind:
+        return False
+    return all(axis.is_open or axis.stated == size for axis, size in zip(axes, shape, strict=True))
+
+
+def _fed_by(graph: onnx.GraphProto, name: str) -> set[str]:
+    """The tensors that depend on the input's values."""
+    fed = {name}
+    for node in walk.in_order(graph.node):
+        if node.op_type not in ("Shape", "Size") and fed.intersection(walk.reads(node)):
+            fed.update(node.output)
+    return fed

@@ -85,7 +85,7 @@ class Target:
     load_time_options: tuple[str, ...] = ()
     """Options that act on a graph that is already compiled."""
     unsearched_options: tuple[str, ...] = ()
-    """Each a `KEY` or a `KEY=VALUE` that `tune` leaves alone, unless a row of `SETTINGS_TO_TRY` has it."""
+    """Each a `KEY` or a `KEY=VALUE` that `tune` leaves alone, unless `SETTINGS_TO_TRY` has it."""
     run_options: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
     """The keys that `run.KEY=VALUE` takes, as `known_options`. They reach the whole device."""
     futile: tuple[Futile, ...] = ()

@@ -295,3 +295,13 @@ def test_on_the_npu_only_the_nodes_that_meet_an_outlier_get_16_bits():
     plain, _ = lower(model, *NPU, "quant.outliers_16bit=0", samples=[feeds])
     assert "2 of 4 nodes have 16 bits" in said
     assert error(model, lowered, **feeds) < 0.05 < error(model, plain, **feeds)
+
+
+@pytest.mark.parametrize("size", [1, 1e-4])
+def test_a_norm_has_a_gain_of_8_bits_and_a_bias_of_32_that_does_not_overflow(size):
+    text = "g (float[4,64] x) => (float[4,64] y) { y = LayerNormalization<epsilon=1e-20>(x, w, b) }"
+    model, x = parse(text, w=(64,), b=(64,)), normal(4, 64) * np.float32(size)
+    edited, _ = lower(model, "precision=w8a16", samples=[{"x": x}])
+    stored = {tensor.data_type for tensor in edited.graph.initializer if tensor.dims == [64]}
+    assert stored == {onnx.TensorProto.UINT8, onnx.TensorProto.INT32}
+    assert error(model, edited, x=x) < 0.01

@@ -32,7 +32,7 @@ from sweep.transform.quantize.layers import (
     kernel_of,
     listed,
 )
-from sweep.transform.quantize.observe.ranges import Grid
+from sweep.transform.quantize.observe.ranges import BIAS_BITS, LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
 
 _CPU_LAYERS = frozenset({"Conv", "Gemm", "MatMul"})
@@ -47,6 +47,7 @@ _NPU_ONLY = (
 )
 _QUANTIZABLE = frozenset(_NPU_ONLY.split()) | LAYERS | MOVERS | _CPU_GLUE
 _ONE_OPERAND = MOVERS | {"Clip", "Pad"}
+_NORMS = frozenset({"BatchNormalization", "InstanceNormalization", "LayerNormalization"})
 _MIXED_SCALES = 8
 _QUOTE = "'"
 _FIXED = {("Sigmoid", 16): Grid(2**-16, 0, 16), ("Tanh", 16): Grid(2**-15, 2**15, 16)}
@@ -144,7 +145,8 @@ class _Planner:
             operands = {0: given(node)[0]} if kernel_of(node) else _operands(node)
             outputs = () if in_float else (relu or node).outputs
             results = {at: grid(value) for at, value in enumerate(outputs) if value.name}
-            plans[node] = Plan({at: grid(value) for at, value in operands.items()}, results, relu)
+            inputs = {at: grid(value) for at, value in operands.items()}
+            plans[node] = Plan(inputs | _constant_grids(node, inputs), results, relu)
         return plans
 
     def _has_range(self, value: ir.Value) -> bool:
@@ -185,6 +187,19 @@ class _Planner:
         # Clipping an output would flatten the very scores that decide the answer.
         span = extent.whole if value.is_graph_output() or width > 8 else extent.clipped
         return _FIXED.get((kind, width)) or Grid.over(span, width)
+
+
+def _constant_grids(node: ir.Node, inputs: Mapping[int, Grid]) -> dict[int, Grid]:
+    """The HTP's quick kernels multiply by 8 bits and add 32. With 16, a norm takes far longer."""
+    if node.op_type not in _NORMS | LAYERS:
+        return {}
+    constants = {at: values for at in inputs if (values := weight(node.inputs[at])) is not None}
+    grids = {at: Grid.over((float(v.min()), float(v.max())), 8) for at, v in constants.items()}
+    if grids.keys() >= {1, 2}:
+        least = np.abs(constants[2]).max() / LARGEST_BIAS
+        scale = max(np.float32(inputs[0].scale) * np.float32(grids[1].scale), least)
+        grids[2] = Grid(float(scale), 0, BIAS_BITS)
+    return grids
 
 
 def _bits(node: ir.Node, recipe: Recipe) -> int:

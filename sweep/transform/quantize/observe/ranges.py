@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 MASK_BELOW = -1000.0
+BIAS_BITS, LARGEST_BIAS = 32, 2**30
 
 # A bin is a float's sign, exponent and first five bits, so one pass needs to know no range.
 _DROPPED_BITS = 18
@@ -21,7 +22,7 @@ Range = tuple[float, float]
 
 @dataclass(frozen=True)
 class Grid:
-    """Unsigned integers that stand for `(integer - zero) * scale`."""
+    """Integers that stand for `(integer - zero) * scale`. Only a bias, in 32 bits, has a sign."""
 
     scale: float
     zero: int
@@ -35,11 +36,12 @@ class Grid:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(f"uint{self.bits}")
+        return np.dtype("int32" if self.bits == BIAS_BITS else f"uint{self.bits}")
 
     @property
     def span(self) -> Range:
-        return -self.zero * self.scale, (2**self.bits - 1 - self.zero) * self.scale
+        ends = np.iinfo(self.dtype)
+        return (ends.min - self.zero) * self.scale, (ends.max - self.zero) * self.scale
 
     def integers(self, values: np.ndarray) -> np.ndarray:
         steps = np.rint(np.clip(values, *self.span) / np.float32(self.scale)) + self.zero

@@ -35,11 +35,10 @@ from sweep.transform.quantize.layers import (
     tied_uses,
     use_of,
 )
-from sweep.transform.quantize.observe.ranges import Grid
+from sweep.transform.quantize.observe.ranges import LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
 
 _FIRST_OPSET_WITH_16_BITS = 21
-_LARGEST_BIAS = 2**30
 _QUANTIZED_ON_LOADING = ("Conv", "ConvTranspose", "Gemm")
 
 
@@ -142,7 +141,7 @@ class _Writer:
             bias = drift if bias is None else bias + drift
         if bias is not None:
             bias = np.broadcast_to(bias.ravel(), kernel.dims[kernel.axis] * repeats)
-            least = np.abs(bias).reshape(repeats, -1).max(axis=0) / (grid.scale * _LARGEST_BIAS)
+            least = np.abs(bias).reshape(repeats, -1).max(axis=0) / (grid.scale * LARGEST_BIAS)
             rounded = rounded.no_finer_than(least if by_channel else least.max())
         parts = self._weights(node, kernel, rounded)
         axes = (kernel.axis, 0) if by_channel else (None, None)

@@ -122,3 +122,11 @@ def safe_name(name: str) -> str:
         return plain
     digest = hashlib.sha256(name.encode("utf-8", "backslashreplace")).hexdigest()[:8]
     return f"{plain.replace('.', '_')}-{digest}"
+
+
+def stamp(file: Path) -> tuple[object, ...]:
+    """What changes when the file does. That it is missing is for its reader to report."""
+    with suppress(OSError):
+        status = file.stat()
+        return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return (str(file),)

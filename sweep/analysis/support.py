@@ -108,7 +108,7 @@ class _Source:
     """A changed model, to cut nodes out of."""
 
     def __init__(self, draft: Draft, scratch: Path) -> None:
-        self.draft, self.index = draft, Index.of_all(draft.model)
+        self.draft, self.index = draft, Index(draft.model)
         self.types, self.constants = _types(draft, scratch), self.index.tensors
 
     def unit(self, node: NodeProto) -> list[NodeProto]:

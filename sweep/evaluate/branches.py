@@ -11,8 +11,10 @@ from sweep.device.job import Job
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.probes import peek
 from sweep.evaluate.rows import Array, Outputs
-from sweep.evaluate.structure import downstream, varying
+from sweep.evaluate.structure import varying
 from sweep.graph import walk
+from sweep.graph.operators import READS_SHAPE
+from sweep.graph.walk import downstream
 from sweep.workload.uses import Uses
 
 _MOST_TRIES = 12
@@ -60,7 +62,7 @@ def _turns(model: ModelProto, inputs: Outputs) -> Iterator[tuple[str, Array]]:
     conditions = {node.input[0] for node in walk.all_nodes(model) if node.op_type == "If"}
     for name, array in inputs.items():
         is_switch = 0 < array.size <= _LARGEST_SWITCH and array.dtype.kind in "biuf"
-        if is_switch and conditions & downstream(model, [name], ("Shape", "Size")):
+        if is_switch and conditions & downstream(model, [name], READS_SHAPE):
             compared = uses.of(name).compared
             beside = (number + step for step in (0, 1, -1) for number in compared)
             values = np.array([*beside, 0, 1]).astype(array.dtype).tolist()

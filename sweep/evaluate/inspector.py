@@ -1,6 +1,5 @@
 """Loading a configuration once, untimed, to see its graph, its placement and its outputs."""
 
-import shutil
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,11 +17,12 @@ from sweep.device.runtimes import Runtime
 from sweep.device.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 from sweep.errors import ModelError
 from sweep.evaluate.placement import Part, read_parts
-from sweep.files import require_space, writing
+from sweep.files import require_space, stamp, write_atomic
 from sweep.graph import walk
 from sweep.graph.hashing import content_hash
 from sweep.graph.limits import GraphError
-from sweep.graph.load import model_files, read_graph
+from sweep.graph.load import read_graph
+from sweep.workload.snapshot import copy_model
 
 NOISE_VERSION = 1
 """In the key of all that is cached from fixed noise. Raise it when the noise changes."""
@@ -125,9 +125,8 @@ def repeatable(job: Job) -> Job:
     """The job itself, or if its model draws random numbers, that on a copy with fixed noise."""
     source = job.compiled_from or job.model
     try:
-        status = source.stat()
-        found = _fixed(source, (status.st_size, status.st_mtime_ns))
-    except (OSError, ModelError, GraphError):  # The session will say if it cannot run either.
+        found = _fixed(source, stamp(source))
+    except (ModelError, GraphError):  # The session will say if it cannot run either.
         return job
     if found is None:
         return job
@@ -135,12 +134,8 @@ def repeatable(job: Job) -> Job:
     name = f"{key}.onnx"
 
     def make(folder: Path) -> None:
-        with writing(folder):
-            for file in model_files(source):  # The graph refers to the weights in them.
-                copy = folder / file.relative_to(source.parent)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
-            (folder / name).write_bytes(graph)
+        copy_model(source, folder)  # The graph refers to the weights in its files.
+        write_atomic(folder / name, graph)
 
     config = {entry: value for entry, value in job.config.items() if entry != _NO_FALLBACK}
     model = cache.entry("noise", key, make) / name

@@ -1,48 +1,27 @@
-"""What a graph tells of its outputs: which are picked by score, and what its inputs can change."""
+"""What a graph tells of its outputs: which are picked by score, and what its inputs can change.
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+The models here are without functions.
+"""
 
-import onnx.inliner
+from collections.abc import Iterable
+
 from onnx import ModelProto, NodeProto
 
 from sweep.evaluate.compare import Selection
 from sweep.evaluate.rows import Clues
 from sweep.graph import walk
+from sweep.graph.operators import READS_SHAPE
 from sweep.graph.traits import is_dynamic
+from sweep.graph.walk import downstream
 from sweep.workload.uses import ORDERS, Uses
 
 _PICKS = ("TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique")
 _SCORE_THRESHOLD = 4  # Which input of NonMaxSuppression.
-_READS_SHAPE = ("Shape", "Size")
-
-
-def without_functions(model: ModelProto) -> ModelProto:
-    """Each call as its own nodes. The functions here take such a model."""
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
-
-
-def downstream(model: ModelProto, names: Iterable[str], but: Collection[str] = ()) -> set[str]:
-    """The names, and every value computed from them, other than by the operators in `but`."""
-    followers: dict[str, list[str]] = defaultdict(list)
-    for node in walk.all_nodes(model):
-        bodies = list(walk.subgraphs(node))
-        for name in node.input if node.op_type not in but else ():
-            followers[name] += [*node.output, *(v.name for body in bodies for v in body.input)]
-        for value in (value for body in bodies for value in body.output):
-            followers[value.name] += node.output
-    found = set(names) - {""}
-    pending = list(found)
-    while pending:
-        new = set(followers[pending.pop()]) - found - {""}
-        found |= new
-        pending += new
-    return found
 
 
 def from_values(model: ModelProto) -> set[str]:
     """The values that depend on those of the inputs, and not on their shapes alone."""
-    return downstream(model, (value.name for value in walk.fed_inputs(model.graph)), _READS_SHAPE)
+    return downstream(model, (value.name for value in walk.fed_inputs(model.graph)), READS_SHAPE)
 
 
 def varying(model: ModelProto) -> set[str]:
@@ -59,8 +38,7 @@ def _pickers(model: ModelProto, by_value: set[str]) -> list[NodeProto]:
 
 def selection_of(model: ModelProto, outputs: Iterable[str]) -> Selection:
     """`outputs` are named as the worker names them, with an index for each item of a sequence."""
-    by_value = downstream(model, (value.name for value in model.graph.input), _READS_SHAPE)
-    if not (pickers := _pickers(model, by_value)):
+    if not (pickers := _pickers(model, from_values(model))):
         return Selection()
     picked = downstream(model, (name for node in pickers for name in node.output))
     cuts = [

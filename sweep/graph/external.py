@@ -62,6 +62,14 @@ def locate(tensor: TensorProto, place: Extent) -> None:
         tensor.external_data.add(key=key, value=str(value))
 
 
+def embed(tensor: TensorProto, folder: Path) -> None:
+    """Put an external tensor's bytes into it."""
+    if place := extent(tensor):
+        tensor.raw_data = place.read(folder)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
 def append(tensor: TensorProto, chunks: Iterable[bytes | memoryview], file: BinaryIO) -> None:
     """Write a tensor's bytes at the end of a data file that lies beside its model."""
     file.write(bytes(-file.tell() % _PAGE_BYTES))  # So that the runtime can map it.

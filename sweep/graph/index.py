@@ -18,16 +18,11 @@ _IN_A_SUBGRAPH = -1
 class Index:
     """Each table is made when it is first needed."""
 
-    def __init__(self, graph: GraphProto) -> None:
-        self.listed, self.weights = list(graph.node), {t.name: t for t in graph.initializer}
-
-    @staticmethod
-    def of_all(model: ModelProto) -> "Index":
-        """With the nodes and weights of subgraphs and functions, as if they were one graph."""
-        index = Index(model.graph)
-        index.listed = list(walk.all_nodes(model))
-        index.weights = {t.name: t for graph in walk.all_graphs(model) for t in graph.initializer}
-        return index
+    def __init__(self, of: GraphProto | ModelProto) -> None:
+        """Of a model, it takes the subgraphs and functions too, as if they were one graph."""
+        graphs = walk.all_graphs(of) if isinstance(of, ModelProto) else [of]
+        self.listed = list(walk.all_nodes(of) if isinstance(of, ModelProto) else of.node)
+        self.weights = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
 
     @cached_property
     def nodes(self) -> list[NodeProto]:

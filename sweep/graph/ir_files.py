@@ -1,9 +1,8 @@
-"""Between light models and onnx-ir's. A weight is read when it is used, and no file stays open."""
+"""Between light models and onnx-ir's. No weight is read."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import onnx
 import onnx_ir as ir
@@ -13,14 +12,6 @@ from sweep.graph.limits import GraphError
 
 _MAP_TYPES = "sweep.map_types"
 Setter = Callable[[ir.TensorProtocol], None]
-
-
-def from_light_model(light: onnx.ModelProto, folder: Path) -> ir.Model:
-    model = from_proto(light)
-    for tensor, put in tensors(model):
-        if isinstance(tensor, ir.ExternalTensor):
-            put(_lazy(tensor, folder.absolute()))
-    return model
 
 
 def from_proto(light: onnx.ModelProto) -> ir.Model:
@@ -88,24 +79,6 @@ def _take_map_types(graph: onnx.GraphProto) -> dict[str, bytes]:
 
 def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
     node.attributes[name] = ir.AttrTensor(name, tensor)
-
-
-def _lazy(tensor: ir.ExternalTensor, folder: Path) -> ir.LazyTensor:
-    """A weight that is saved by content, and whose file is mapped only while it is in use.
-
-    Its path is absolute because `read_graph` has checked it, by a rule that admits the links
-    of the Hugging Face cache.
-    """
-    read = partial(
-        ir.ExternalTensor,
-        folder / tensor.location,
-        tensor.offset,
-        tensor.nbytes,
-        tensor.dtype,
-        shape=tensor.shape,
-        name=tensor.name,
-    )
-    return ir.LazyTensor(read, tensor.dtype, tensor.shape, name=tensor.name)
 
 
 def size_bytes(tensor: ir.TensorProtocol) -> int:

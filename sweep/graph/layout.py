@@ -14,6 +14,12 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
     return None if shape is None or None in shape else cast(tuple[int, ...], shape)
 
 
+def size_of(shape: Shape | None, axis: int) -> int | None:
+    """None unless the shape has that axis, and its size is known and positive."""
+    size = shape[axis] if shape and -len(shape) <= axis < len(shape) else None
+    return size if size and size > 0 else None
+
+
 def permutation(perm: Sequence[int] | None, shape: Shape | None) -> tuple[int, ...] | None:
     """A Transpose's `perm`, which reverses the axes if absent. None if unknown or invalid."""
     if perm is None:

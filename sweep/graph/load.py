@@ -30,15 +30,25 @@ def read_graph(path: Path) -> ModelProto:
     """
     with reading(path):
         model = _parse(path)
-        _data_files(model, path)
-        _embed_small_tensors(model, path.parent)
+        for location, needed_bytes in _needed_bytes(model).items():
+            external.checked_file(path, location, needed_bytes)
+        for tensor in walk.all_tensors(model):
+            if (place := external.extent(tensor)) and place.length <= limits.SMALL_TENSOR_BYTES:
+                external.embed(tensor, path.parent)
     return model
 
 
 def model_files(path: Path) -> list[Path]:
     """The file, then its external data and the context files of a precompiled model."""
     with reading(path):
-        return list(dict.fromkeys([path, *_data_files(_parse(path), path)]))
+        needed = _needed_bytes(_parse(path)).items()
+        return list(dict.fromkeys([path, *(external.checked_file(path, *each) for each in needed)]))
+
+
+def data_locations(path: Path) -> list[str]:
+    """The other files that the model names, whether or not they are there."""
+    with reading(path):
+        return sorted(_needed_bytes(_parse(path)).keys() - {path.name})
 
 
 @contextmanager
@@ -92,13 +102,14 @@ def _undecodable(error: DecodeError, first_byte: bytes) -> GraphError:
     return GraphError("is damaged, or is not an ONNX model. Copy or export it again.")
 
 
-def _data_files(model: ModelProto, path: Path) -> list[Path]:
+def _needed_bytes(model: ModelProto) -> dict[str, int]:
+    """Of each file that it names."""
     needed_bytes: dict[str, int] = dict.fromkeys(_context_files(model), 0)
     for tensor in walk.all_tensors(model):
         if place := external.extent(tensor):
             end = place.offset + place.length
             needed_bytes[place.location] = max(end, needed_bytes.get(place.location, 0))
-    return [external.checked_file(path, *entry) for entry in needed_bytes.items()]
+    return needed_bytes
 
 
 def _context_files(model: ModelProto) -> Iterator[str]:
@@ -107,15 +118,6 @@ def _context_files(model: ModelProto) -> Iterator[str]:
             location = walk.attribute(node, "ep_cache_context")
             if location and isinstance(location, bytes):
                 yield location.decode("utf-8", "replace")
-
-
-def _embed_small_tensors(model: ModelProto, folder: Path) -> None:
-    for tensor in walk.all_tensors(model):
-        place = external.extent(tensor)
-        if place and place.length <= limits.SMALL_TENSOR_BYTES:
-            tensor.raw_data = b"".join(place.chunks(folder))
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
 
 
 def _validate(model: ModelProto) -> None:

@@ -5,6 +5,7 @@ from sweep.documents import Word
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "FusedConv", "NhwcFusedConv", "QLinearConv"})
+READS_SHAPE = frozenset({"Shape", "Size"})
 SOFTMAXES = frozenset({"Softmax", "BiasSoftmax", "QLinearSoftmax"})
 MATRIX_PRODUCTS = frozenset(
     {

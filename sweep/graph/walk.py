@@ -2,13 +2,15 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 import onnx.inliner
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+T = TypeVar("T")
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -105,6 +107,28 @@ def captures(node: NodeProto) -> list[str]:
         used = [name for inner in graph.node for name in reads(inner)]
         names += [name for name in (*used, *(v.name for v in graph.output)) if name not in own]
     return names
+
+
+def reach(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts, and all that any number of steps leads to."""
+    found, last = set[T](), set(starts)
+    while last:
+        found |= last
+        last = {further for each in last for further in step(each)} - found
+    return found
+
+
+def downstream(model: ModelProto, names: Iterable[str], but: Collection[str] = ()) -> set[str]:
+    """The names, and every value computed from them, other than by the operators in `but`."""
+    followers: dict[str, list[str]] = defaultdict(list)
+    for node in all_nodes(model):
+        bodies = list(subgraphs(node))
+        for name in node.input if node.op_type not in but else ():
+            followers[name] += [*node.output, *(v.name for body in bodies for v in body.input)]
+        for value in (value for body in bodies for value in body.output):
+            followers[value.name] += node.output
+    followers.pop("", None)
+    return reach(names, followers.__getitem__) - {""}
 
 
 def in_order(unsorted: Iterable[NodeProto]) -> list[NodeProto]:

@@ -87,11 +87,8 @@ class Draft:
             raise
 
     def embed(self, tensor: TensorProto) -> None:
-        """Put an external tensor's bytes into it."""
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = self.content(tensor)
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+        with self.reading_weights():
+            external.embed(tensor, self.folder)
 
     def with_weights(self) -> ModelProto:
         model = self.copy()

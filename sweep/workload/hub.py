@@ -1,7 +1,6 @@
 """ONNX files from the Hugging Face hub, with their external data, at one pinned revision."""
 
 import errno
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,12 +9,8 @@ from importlib.util import find_spec
 from logging import CRITICAL
 from pathlib import Path, PurePosixPath
 
-import onnx
-from google.protobuf.message import DecodeError
-
 from sweep.errors import MachineError, ModelError, unknown
-from sweep.graph import external, walk
-from sweep.graph.load import model_files, reading
+from sweep.graph.load import data_locations
 
 _TIMEOUT_S = 15
 _MOST_NAMED = 5
@@ -67,14 +62,12 @@ def download(address: Address) -> tuple[Path, Address]:
     path = _download_file(address, file)
     commit = path.parents[file.count("/")].name  # .../snapshots/COMMIT/FILE
     pinned = replace(address, file=file, revision=commit)
-    locations = _data_locations(path)
-    if locations is None:  # A damaged copy would otherwise stay in the hub's cache for good.
-        locations = _data_locations(_download_file(pinned, file, again=True))
-    if locations is None:
-        raise ModelError(f"hf:{pinned} arrived damaged, or is not an ONNX model. Try again later.")
-    folder = PurePosixPath(file).parent
+    try:
+        locations = data_locations(path)
+    except ModelError:  # A damaged copy would otherwise stay in the hub's cache for good.
+        locations = data_locations(_download_file(pinned, file, again=True))
     for name in locations:
-        _download_file(pinned, str(folder / name))
+        _download_file(pinned, str(PurePosixPath(file).parent / name))
     return path, pinned
 
 
@@ -184,23 +177,6 @@ def _download_file(address: Address, file: str, *, again: bool = False) -> Path:
             raise ModelError(f"hf:{address.repo}: {unknown('file', file, models)}") from None
         raise
     return Path(found)
-
-
-def _data_locations(path: Path) -> list[str] | None:
-    """The files that the model names beside itself, there or not. None if it is damaged."""
-    with suppress(ModelError):
-        if model_files(path) == [path]:  # The usual case, told without reading any weights.
-            return []
-    with reading(path):
-        try:
-            model = onnx.load_model_from_string(path.read_bytes())
-        except DecodeError:
-            return None
-        names = [place.location for t in walk.all_tensors(model) if (place := external.extent(t))]
-    for node in model.graph.node:
-        if node.op_type == "EPContext" and walk.attribute(node, "embed_mode") == 0:
-            names.append(os.fsdecode(walk.attribute(node, "ep_cache_context", b"")))
-    return sorted(set(filter(None, names))) if model.graph.output else None
 
 
 @contextmanager

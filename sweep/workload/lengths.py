@@ -8,7 +8,7 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from sweep.graph import walk
-from sweep.graph.layout import static
+from sweep.graph.layout import size_of, static
 from sweep.graph.shapes import Scope, infer
 from sweep.workload.shapes import pin_shapes
 from sweep.workload.uses import ORDERS
@@ -127,6 +127,4 @@ def _count(scope: Scope, name: str) -> int | None:
 
 
 def _size(scope: Scope, name: str, axis: int) -> int:
-    shape = scope[name].shape or ()
-    size = shape[axis] if -len(shape) <= axis < len(shape) else None
-    return size if isinstance(size, int) else 0
+    return size_of(scope[name].shape, axis) or 0

@@ -1,4 +1,4 @@
-"""An unchanging copy of a model, so that what is hashed is what is built, checked and timed."""
+"""Copies of a model. A snapshot never changes: what is hashed is built, checked and timed."""
 
 import shutil
 from contextlib import suppress
@@ -8,7 +8,16 @@ from pathlib import Path
 
 from sweep import cache
 from sweep.errors import ModelError
-from sweep.files import beside, replace, require_space, write_atomic, writing
+from sweep.files import (
+    beside,
+    encodable,
+    replace,
+    require_space,
+    safe_name,
+    stamp,
+    write_atomic,
+    writing,
+)
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import model_files
 
@@ -80,3 +89,22 @@ def copy_model(model: Path, folder: Path) -> Path:
         with beside(copy) as aside, writing(copy):
             replace(shutil.copyfile(file, aside / copy.name), copy)
     return folder / model.name
+
+
+def without_links(model: Path) -> Path:
+    """The model itself, or a copy where runtimes would refuse it.
+
+    They refuse data behind a link, as in the hub's cache, and a path that is not UTF-8.
+    """
+    odd_path = encodable(str(model)) != str(model)
+    files = model_files(model) if odd_path or model.is_symlink() else [model]
+    if not odd_path and not any(file.is_symlink() for file in files[1:]):
+        return model
+    name = f"{safe_name(model.stem)}.onnx" if odd_path else model.name
+
+    def copy(folder: Path) -> None:
+        require_space(folder, model_bytes(model))
+        replace(copy_model(model, folder), folder / name)
+
+    key = cache.key([(stamp(file), file.resolve()) for file in files])
+    return cache.entry("linked", key, copy) / name

@@ -11,7 +11,7 @@ from pathlib import Path
 from sweep.errors import ModelError, SweepError
 from sweep.files import encodable
 from sweep.workload import hub, zoo
-from sweep.workload.links import without_links
+from sweep.workload.snapshot import without_links
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What a graph does with its inputs: the tables they index, the shapes they steer."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +8,8 @@ import onnx
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from sweep.graph import walk
+from sweep.graph.index import Index
+from sweep.graph.layout import size_of
 
 _FIRST = (0,)
 # Operators that hand on the values of these inputs, if rearranged.
@@ -68,24 +69,24 @@ class Use:
         return self.indexes or (is_setting and (self.steers or bool(self.compared)))
 
 
-class Uses:
+class Uses(Index):
     """The flow of values through a graph, its subgraphs and its functions. Reads no weights."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
+        super().__init__(model)
         self._functions = {(f.domain, f.name): f for f in model.functions}
         self.outputs = {value.name for value in model.graph.output}
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self._constants: dict[str, TensorProto] = {}
-        self._nodes = list(self._read(model.graph))
-        for function in model.functions:
-            self._nodes += self._read(onnx.GraphProto(node=function.node))
-        self._producers = {name: node for node in self._nodes for name in node.output}
-        self._consumers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
-        self._arguments: dict[str, str] = {}
-        for node in self._nodes:
-            for slot, name in enumerate(node.input):
-                self._consumers[name].append((node, slot))
-                self._arguments |= dict.fromkeys(self._parameters(node, slot), name)
+        self._shapes = {
+            value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+            for graph in walk.all_graphs(model)
+            for value in (*graph.input, *graph.value_info)
+        }
+        self._arguments = {
+            parameter: name
+            for node in self.listed
+            for slot, name in enumerate(node.input)
+            for parameter in self._parameters(node, slot)
+        }
 
     def of(self, name: str) -> Use:
         limits, steers, resizes, tests = [], False, False, []
@@ -107,13 +108,9 @@ class Uses:
             compared=tuple(sorted({number for _, number in tests})),
         )
 
-    def readers(self, name: str) -> list[tuple[NodeProto, int]]:
-        """Each node that takes the value itself, and at which input."""
-        return self._consumers.get(name, [])
-
     def scalar(self, name: str) -> float | None:
         """The value of a constant that is one finite number; an int if its type is."""
-        tensor = self._constants.get(self._source(name))
+        tensor = self.tensors.get(self._source(name))
         if tensor is None or tensor.external_data or any(size != 1 for size in tensor.dims):
             return None
         try:
@@ -124,7 +121,7 @@ class Uses:
 
     def fixed_size(self, name: str, axis: int, rank: int) -> int | None:
         """The size that the weights of the first layer demand of an input's axis."""
-        for node, slot in self._consumers[name]:
+        for node, slot in self.readers(name):
             weights = self._shape(_input(node, 1)) if slot == 0 else ()
             if node.op_type == "Conv" and axis == 1 and len(weights) > 2:
                 return weights[1] * int(walk.attribute(node, "group", 1))
@@ -136,13 +133,13 @@ class Uses:
 
     def positions(self) -> int | None:
         """The longest sequence that the graph's position tables have room for."""
-        sizes = (self._positions_of(node) or 0 for node in self._nodes)
+        sizes = (self._positions_of(node) or 0 for node in self.listed)
         return min((size for size in sizes if size >= _SMALLEST_POSITION_TABLE), default=None)
 
     def _positions_of(self, node: NodeProto) -> int | None:
         if node.op_type.endswith("EmbedLayerNormalization"):
             return self.size(_input(node, 3), 0)
-        table = self._constants.get(self._source(_input(node, 0)))
+        table = self.tensors.get(self._source(_input(node, 0)))
         is_table = table is not None and len(table.dims) > 1
         if node.op_type == "Slice" and is_table and self._is_sequence_end(_input(node, 2)):
             return self.size(_input(node, 0), self._number(_input(node, 3)) or 0)
@@ -158,22 +155,16 @@ class Uses:
 
     def _is_sequence_end(self, name: str) -> bool:
         """Whether a bound is computed from a shape, as in `table[:, :length]`."""
-        pending, seen = [name], {name}
-        while pending:
-            if (node := self._producers.get(pending.pop())) is None:
-                continue
-            if node.op_type == "Shape":
-                return True
-            pending += set(node.input) - seen
-            seen.update(node.input)
-        return False
+        makers = self.producers
+        before = walk.reach([name], lambda each: makers[each].input if each in makers else ())
+        return any(makers[each].op_type == "Shape" for each in before if each in makers)
 
     def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, int]]:
         """Each node that the values reach, at which input, and what was added on the way."""
         pending, seen = [(name, 0)], {name}
         while pending:
             current, offset = pending.pop()
-            for node, slot in self._consumers.get(current, ()):
+            for node, slot in self.readers(current):
                 yield node, slot, offset
                 carried = node.output if slot in _CARRIES.get(node.op_type, ()) else ()
                 added = self._number(_input(node, 1 - slot)) if node.op_type == "Add" else 0
@@ -188,36 +179,24 @@ class Uses:
         bodies = (attribute.g for attribute in node.attribute if attribute.name == "body")
         return [value.name for body in bodies for value in body.input[slot : slot + 1]]
 
-    def _read(self, graph: onnx.GraphProto) -> Iterator[NodeProto]:
-        for value in (*graph.input, *graph.value_info):
-            self._shapes[value.name] = tuple(d.dim_value for d in value.type.tensor_type.shape.dim)
-        self._constants |= {tensor.name: tensor for tensor in graph.initializer}
-        for node in graph.node:
-            yield node
-            if (tensor := walk.constant_tensor(node)) is not None:
-                self._constants |= dict.fromkeys(node.output, tensor)
-            for subgraph in walk.subgraphs(node):
-                yield from self._read(subgraph)
-
     def _source(self, name: str) -> str:
         """The value that `name` is a copy of, in whatever type."""
         seen = set()
-        while name not in seen and name not in self._constants:
+        while name not in seen and name not in self.tensors:
             seen.add(name)
-            node = self._producers.get(name)
+            node = self.producers.get(name)
             is_copy = node is not None and node.op_type in _KEEPS_SHAPE
             name = node.input[0] if node and is_copy else self._arguments.get(name, name)
         return name
 
     def _shape(self, name: str) -> tuple[int, ...]:
         source = self._source(name)
-        if source in self._constants:
-            return tuple(self._constants[source].dims)
+        if source in self.tensors:
+            return tuple(self.tensors[source].dims)
         return self._shapes.get(name) or self._shapes.get(source, ())
 
     def size(self, name: str, axis: int) -> int | None:
-        shape = self._shape(name)
-        return shape[axis] if -len(shape) <= axis < len(shape) and shape[axis] > 0 else None
+        return size_of(self._shape(name), axis)
 
     def _number(self, name: str) -> int | None:
         """The value of a constant that is one whole number."""

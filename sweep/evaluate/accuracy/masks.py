@@ -1,7 +1,7 @@
 """The only values that a comparison leaves out: masked logits, and the rows of padded tokens."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,8 @@ import onnx
 from onnx import TensorProto
 
 from sweep.evaluate.rows import Array, Outputs
-from sweep.graph import external, walk
+from sweep.graph import external
+from sweep.graph.index import Index
 
 PICKS = ("Gather", "Slice", "Split")
 MOVES = (
@@ -24,11 +25,8 @@ _MOST_VALUES = 2**20  # Larger constants are tables of weights, and are not read
 class AddedMasks:
     """Huge constants that say "never". They may change freely while they stay below the rest."""
 
-    def __init__(
-        self, model: onnx.ModelProto, producers: Mapping[str, onnx.NodeProto], folder: Path
-    ) -> None:
-        self.producers, self.folder = producers, folder
-        self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    def __init__(self, index: Index, folder: Path) -> None:
+        self.producers, self.tensors, self.folder = index.producers, index.tensors, folder
 
     def below(self, values: Iterable[str]) -> float | None:
         """Halfway to the mask that one of these values is made with, if there is any."""
@@ -55,13 +53,12 @@ class AddedMasks:
 
     def _constant(self, name: str) -> set[float]:
         """Its three lowest values."""
-        node = self.producers.get(name)
-        tensor = walk.constant_tensor(node) if node else self.weights.get(name)
+        tensor = self.tensors.get(name)
         if not tensor or tensor.data_type not in _FLOATS or math.prod(tensor.dims) > _MOST_VALUES:
             return set()
         if place := external.extent(tensor):
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            values = np.frombuffer(b"".join(place.chunks(self.folder)), kind)
+            values = np.frombuffer(place.read(self.folder), kind)
         else:
             values = onnx.numpy_helper.to_array(tensor)
         return set(np.unique(values)[:3].tolist())

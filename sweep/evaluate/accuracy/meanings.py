@@ -7,9 +7,11 @@ from pathlib import Path
 import onnx
 
 from sweep.evaluate.accuracy.masks import MOVES, PICKS, AddedMasks
-from sweep.evaluate.structure import from_values, selection_of, without_functions
+from sweep.evaluate.structure import from_values, selection_of
 from sweep.graph import walk
+from sweep.graph.layout import size_of
 from sweep.graph.shapes import infer
+from sweep.graph.walk import without_functions
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "ReduceMean", "GlobalAveragePool", "Clip")
 _LINEAR = ("Gemm", "MatMul", "MatMulNBits", "FusedMatMul", "QGemm", "DynamicQuantizeMatMul")
@@ -55,7 +57,7 @@ def meanings_of(model: onnx.ModelProto, folder: Path) -> dict[str, Meaning]:
 class _Graph:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         self.scope, self.computed = infer(model), from_values(model)
-        self.masks = AddedMasks(model, self.scope.producers, folder)
+        self.masks = AddedMasks(self.scope, folder)
         layers = [n for n in self.scope.nodes if n.op_type in _LAYERS]
         mixers = [n for n in self.scope.nodes if n.op_type.endswith(_WITH_STATE)]
         mixers += [n for n in layers if n.op_type == "MatMul" and n.input[1] in self.computed]
@@ -83,7 +85,7 @@ class _Graph:
         axis = 1 if head.op_type in _CONVOLUTIONS else -1
         if head.op_type in ("Softmax", "LogSoftmax"):
             axis = walk.attribute(head, "axis", -1)
-        classes = self._size(source, axis)
+        classes = size_of(self.scope[source].shape, axis)
         for step in reversed(steps):
             node, shape = self.scope.producers[step], self.scope[step].shape
             if node.op_type == "Transpose":
@@ -91,7 +93,7 @@ class _Graph:
                 axis = order.index(axis % len(order))
             elif node.op_type in PICKS and shape and classes and classes not in shape:
                 is_cut = len(shape) == len(self.scope[node.input[0]].shape or ())
-                classes = self._size(step, axis) if is_cut else 1
+                classes = size_of(shape, axis) if is_cut else 1
         trail_of_logits = self._trail(head.input[0]) if head.op_type == "LogSoftmax" else []
         below = self.masks.below([*steps, *trail_of_logits])
         return Meaning(self._kind(head, trail), axis, classes, masked_below=below)
@@ -118,8 +120,3 @@ class _Graph:
     def _is_norm(self, name: str) -> bool:
         node = self.scope.producers.get(self._trail(name)[-1])
         return node is not None and node.op_type in ("Sqrt", "ReduceL2")
-
-    def _size(self, name: str, axis: int) -> int | None:
-        shape = self.scope[name].shape or ()
-        size = shape[axis] if -len(shape) <= axis < len(shape) else None
-        return size if isinstance(size, int) else None

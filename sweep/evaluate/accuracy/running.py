@@ -23,6 +23,7 @@ from sweep.evaluate.accuracy.meanings import Meaning, meanings_of
 from sweep.evaluate.accuracy.metrics import NUMBER, POINTS, SIDES, measure
 from sweep.evaluate.inspector import NOISE_VERSION, Inspector, read_outputs
 from sweep.evaluate.rows import Array, Outputs
+from sweep.files import stamp
 from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
 from sweep.workload import npz
@@ -126,7 +127,7 @@ def score_outputs(
     )
     got = {**got, **{name: got[other] for name, other in renamed}}
     compared = {name: array for name, array in want.items() if name not in ignore}
-    meanings = _with_padding(_meanings(original.model, _stamp(original.model)), original, feed)
+    meanings = _with_padding(_meanings(original.model, stamp(original.model)), original, feed)
     row, taken_for = measure(compared, got, feed, meanings, [limit.metric for limit in limits])
     paired = {name: got[name] for name in want if name in got}
     sample = {**feed, **(labels or {})}
@@ -219,13 +220,8 @@ def _keep(key: str, outputs: Outputs) -> None:
 
 
 def _key(job: Job) -> str:
-    content = _content(job.model, _stamp(job.model))
+    content = _content(job.model, stamp(job.model))
     return cache.key(content, job.runtime.name, _VERSION, job.op_libraries, NOISE_VERSION)
-
-
-def _stamp(model: Path) -> tuple[int, int]:
-    status = model.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 @lru_cache(maxsize=8)
@@ -235,7 +231,4 @@ def _content(model: Path, _stamp: object) -> str:
 
 @lru_cache(maxsize=8)
 def _meanings(model: Path, _stamp: object) -> dict[str, Meaning]:
-    try:
-        return meanings_of(read_graph(model), model.parent)
-    except ModelError:  # ONNX Runtime's own format runs, but shows no graph.
-        return {}
+    return meanings_of(read_graph(model), model.parent)

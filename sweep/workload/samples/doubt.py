@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from sweep.graph import walk
+from sweep.graph.operators import READS_SHAPE
 from sweep.workload.axes import axes_of, needed_inputs
 from sweep.workload.inputs import quoted
 
@@ -35,7 +36,7 @@ def _is_state(model: onnx.ModelProto, name: str, constant: Mapping[str, np.ndarr
     array, inputs = constant[name], {value.name: value for value in needed_inputs(model)}
     if array.dtype.kind != "f" or not array.size or len(inputs) == 1:
         return False
-    kind, fed = inputs[name].type.tensor_type.elem_type, _fed_by(model.graph, name)
+    kind, fed = inputs[name].type.tensor_type.elem_type, walk.downstream(model, [name], READS_SHAPE)
     returned = [v for v in model.graph.output if v.name in fed and _can_hold(v, kind, array.shape)]
     if not array.any():
         return bool(returned)
@@ -49,12 +50,3 @@ def _can_hold(value: onnx.ValueInfoProto, kind: int, shape: tuple[int, ...]) -> 
     if axes is None or len(axes) != len(shape) or value.type.tensor_type.elem_type != kind:
         return False
     return all(axis.is_open or axis.stated == size for axis, size in zip(axes, shape, strict=True))
-
-
-def _fed_by(graph: onnx.GraphProto, name: str) -> set[str]:
-    """The tensors that depend on the input's values."""
-    fed = {name}
-    for node in walk.in_order(graph.node):
-        if node.op_type not in ("Shape", "Size") and fed.intersection(walk.reads(node)):
-            fed.update(node.output)
-    return fed

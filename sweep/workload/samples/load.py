@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,7 +12,7 @@ import onnx
 
 from sweep import cache
 from sweep.errors import SweepError
-from sweep.files import read_text
+from sweep.files import read_text, stamp
 from sweep.workload import npz
 from sweep.workload.inputs import Inputs, make_inputs
 from sweep.workload.provenance import Provenance
@@ -70,7 +69,7 @@ def _generated(model: Consumer) -> tuple[Inputs, Samples]:
         Sample("generated inputs", made.arrays, made.made_up)
         for made in (make_inputs(model.graph, model.dims, seed=n + 1) for n in range(count))
     )
-    key = cache.key(_readers_key(), _stamp(model.file.path), npz.digest(timed.arrays))
+    key = cache.key(_readers_key(), stamp(model.file.path), npz.digest(timed.arrays))
     return timed, recall(key, lambda: store(sets, model.graph, Provenance.GENERATED, ()))
 
 
@@ -108,8 +107,8 @@ def _read(given: SamplesArgument, model: Consumer) -> Samples:
     except OSError as error:
         place = error.filename or path
         raise SweepError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
-    stamps = [_stamp(file) for file in reader.files]
-    wanted = model.ports, model.dims, model.one_size, _stamp(model.file.path)
+    stamps = [stamp(file) for file in reader.files]
+    wanted = model.ports, model.dims, model.one_size, stamp(model.file.path)
     key = cache.key(_readers_key(), stamps, reader.notes, wanted)
     return recall(key, lambda: _from_files(reader, model, str(path)))
 
@@ -151,14 +150,6 @@ def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:
         raise SweepError(f"{origin} holds no samples. Give at least one.")
     yield first
     yield from samples
-
-
-def _stamp(file: Path) -> tuple[object, ...]:
-    """A file that is missing is reported when it is read, with its place in a list."""
-    with suppress(OSError):
-        status = file.stat()
-        return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return (str(file),)
 
 
 @functools.cache

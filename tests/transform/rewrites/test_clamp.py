@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from sweep.graph.ir_files import from_light_model
-from sweep.graph.load import read_graph
+from sweep.transform.draft import Draft
+from sweep.transform.editor import to_ir
 from sweep.transform.rewrites.clamp import clamp_constants
 from tests.graph.build import operators, parse, run, save
 from tests.transform.rewrites.check import in_branch, rewrite
@@ -48,5 +48,5 @@ def test_a_masked_softmax_keeps_its_values_and_nodes():
 def test_a_weight_that_is_still_on_disk(tmp_path):
     mask = np.full(1000, -3.4e38, np.float32)
     path = save(parse("g () => (float[1000] k) {}", k=mask), tmp_path / "m.onnx")
-    model = from_light_model(read_graph(path), tmp_path)
+    model = to_ir(Draft.read(path))
     assert clamp_constants(model).changed == 1

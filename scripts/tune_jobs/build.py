@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Two tuning jobs with published weights and real samples. Usage: build.py OUT_DIR
+"""Three tuning jobs with published weights and real samples. Usage: build.py OUT_DIR
 
 Needs onnx, huggingface_hub, safetensors, tokenizers<1, scikit-image and pillow; no torch.
 Each job is NAME.onnx, NAME.given.npz (what a user hands the tool) and NAME.unseen.npz (for
@@ -21,6 +21,8 @@ from onnx import helper, numpy_helper
 from PIL import Image
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
+
+from sweep.workload import zoo
 
 GIVEN, UNSEEN = 200, 200
 
@@ -108,8 +110,37 @@ def resnet(folder, name):
     save_samples(folder / name, {"image": crops()})
 
 
+def dinov2(folder):
+    """The zoo's export, with the published weights. It returns the class token."""
+    state = load_file(hf_hub_download("facebook/dinov2-small", "model.safetensors"))
+    model = onnx.load(zoo.seeded("dinov2-small"))
+    spelled = {"q_proj": "attention.query", "k_proj": "attention.key", "v_proj": "attention.value"}
+    spelled["o_proj"] = "output.dense"
+    readers = {name: node for node in model.graph.node for name in node.input}
+    places = state["embeddings.position_embeddings"]
+    for weight in model.graph.initializer:
+        reader, key = readers[weight.name], weight.name.removeprefix("model.")
+        if reader.op_type == "MatMul":  # The exporter has transposed it, and dropped its name.
+            (bias,) = set(readers[reader.output[0]].input) - set(reader.output)
+            key = bias.removeprefix("model.").replace(".bias", ".weight")
+        key = ".".join(spelled.get(part, part) for part in key.split("."))
+        if key in state:
+            values = state[key].T if reader.op_type == "MatMul" else state[key]
+        else:
+            values = {"Concat": places[:, :1], "Reshape": places[:, 1:]}[reader.op_type]
+        assert list(values.shape) == weight.dims, key
+        weight.CopyFrom(numpy_helper.from_array(values, weight.name))
+    model.graph.initializer.append(numpy_helper.from_array(np.int64(0), "first"))
+    tokens = model.graph.output.pop().name
+    model.graph.node.append(helper.make_node("Gather", [tokens, "first"], ["embedding"], axis=1))
+    model.graph.output.append(helper.make_tensor_value_info("embedding", 1, [1, 384]))
+    onnx.save(model, folder / "dinov2.onnx")
+    save_samples(folder / "dinov2", {"pixel_values": crops()})
+
+
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     out.mkdir(parents=True, exist_ok=True)
     minilm(out)
     resnet(out, "resnet18")
+    dinov2(out)

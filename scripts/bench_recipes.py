@@ -30,7 +30,7 @@ from sweep.transform.flags.optimizers import OPTIMIZERS
 from sweep.transform.flags.parse import parse_flags
 from sweep.transform.flags.registry import OFF
 from sweep.transform.variant import build_variant
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import fetch
 
 ROUNDS = 30

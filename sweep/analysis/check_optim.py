@@ -20,7 +20,7 @@ from sweep.transform.flags.flag import GraphFlag, Rewrite
 from sweep.transform.flags.optimizers import FOLD, OPTIMIZERS
 from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, REWRITES
 from sweep.transform.rewrite import rewrite
-from sweep.workload.shapes import input_shapes
+from sweep.workload.shapes import open_axes
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def applicable_flags(
 
 def _baker(draft: Draft, dims: Mapping[str, int] | None, scratch: Path) -> Baker:
     if dims is not None:
-        draft = pin(draft, input_shapes(draft.model, dims), scratch)
+        draft = pin(draft, open_axes(draft.model).sizes(dims).shapes, scratch)
     return Baker(draft, scratch)
 
 

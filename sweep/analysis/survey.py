@@ -12,8 +12,7 @@ from sweep.graph.shapes import Scope
 from sweep.graph.traits import is_dynamic
 from sweep.graph.unfold import count_unfold_blocks, has_private_layout
 from sweep.workload.axes import axes_of
-from sweep.workload.shapes import choose_sizes
-from sweep.workload.uses import Uses
+from sweep.workload.shapes import open_axes
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def _settle_inputs(
     model: ModelProto, dims: Mapping[str, int]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Batches and sequences take their defaults. A height or a width is never guessed."""
-    sizes = choose_sizes(model, dims, Uses(model))
+    sizes = open_axes(model).sizes(dims)
     for value in walk.fed_inputs(model.graph):
         for axis in axes_of(value) or ():
             dim = value.type.tensor_type.shape.dim[axis.index]

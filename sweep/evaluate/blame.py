@@ -1,5 +1,6 @@
 """Finding the optimizers that break a model."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -65,10 +66,8 @@ def culprits(names: Sequence[str], cured: Callable[[Sequence[str]], bool]) -> tu
     needed: list[str] = []
     rest = list(names)
     while rest and not (needed and cured(needed)):
-        low, high = 0, len(rest)  # Cured with the first `high` of the rest, not the first `low`.
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (low, middle) if cured([*needed, *rest[:middle]]) else (middle, high)
-        needed.append(rest[low])
-        rest = rest[:low]
+        # The last name of the shortest beginning that cures it.
+        last = bisect_left(range(1, len(rest)), True, key=lambda n: cured([*needed, *rest[:n]]))
+        needed.append(rest[last])
+        del rest[last:]
     return tuple(sorted(needed))

@@ -8,7 +8,7 @@ from pydantic import PlainSerializer
 
 from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
-from sweep.evaluate.outputs import Difference
+from sweep.evaluate.compare import Difference
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.status import FAULTS, Origin, Status
 from sweep.targets.detect import Connection

@@ -14,8 +14,10 @@ from sweep.device.supervisor import FaultKind, WorkerFault
 from sweep.errors import ModelError
 from sweep.evaluate import retry
 from sweep.evaluate.candidate import Facts, Rejection, faulted
+from sweep.evaluate.compare import Difference
 from sweep.evaluate.inspector import Inspector
-from sweep.evaluate.outputs import MAX_TOLERANCE, Difference, Reference, make_reference
+from sweep.evaluate.outputs import make_reference
+from sweep.evaluate.reference import MAX_TOLERANCE, Reference
 from sweep.evaluate.setup import Model, Original, Setup, Workers
 from sweep.evaluate.status import Origin
 from sweep.graph.hashing import content_hash

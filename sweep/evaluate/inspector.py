@@ -5,11 +5,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
 import psutil
-from numpy.typing import NDArray
 
 from sweep import cache
 from sweep.device.job import CPU_PROVIDER, Job
@@ -17,11 +15,13 @@ from sweep.device.runtimes import Runtime
 from sweep.device.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 from sweep.errors import ModelError
 from sweep.evaluate.placement import Part, read_parts
+from sweep.evaluate.rows import Outputs
 from sweep.files import require_space, stamp, write_atomic
 from sweep.graph import walk
 from sweep.graph.hashing import content_hash
 from sweep.graph.limits import GraphError
 from sweep.graph.load import read_graph
+from sweep.workload import npz
 from sweep.workload.snapshot import copy_model
 
 NOISE_VERSION = 1
@@ -34,7 +34,7 @@ _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 class Inspection:
     parts: list[Part] | None
     """None where the runtime is too old to tell."""
-    outputs: list[dict[str, NDArray[Any]]]
+    outputs: Sequence[Outputs]
     run_ms: float
     memory_bytes: int
 
@@ -76,23 +76,26 @@ class Inspector:
                     "save_outputs", self.timeout_s, path=str(file), jitter=jitter, exact=list(exact)
                 )
                 runs_ms.append(run_ms)
-                outputs.append(read_outputs(file))
+                outputs.append(npz.load_saved(file))
             with suppress(psutil.Error):
                 memory = worker.ready().memory_info().rss
         placed = None if parts is None else read_parts(parts, job.provider)
         return Inspection(placed, outputs, min(runs_ms, default=0), memory)
 
-    def outputs_on(self, job: Job, samples: Iterable[Path]) -> Generator[dict[str, NDArray[Any]]]:
-        """The outputs for each saved sample, from one session. Close it to stop early."""
+    def outputs_on(self, job: Job, samples: Iterable[Path | Outputs]) -> Generator[Outputs]:
+        """The outputs for each sample, saved or not, from one session. Close it to stop early."""
         job = repeatable(job)
         with cache.scratch() as folder, self._worker(job) as worker:
             worker.ask("load", self.timeout_s, job=job.to_json())
             file = folder / "outputs.npz"
             for sample in samples:
-                worker.ask("save_outputs", self.timeout_s, path=str(file), inputs=str(sample))
+                feed = sample if isinstance(sample, Path) else folder / "inputs.npz"
+                if not isinstance(sample, Path):
+                    npz.save(sample, feed)
+                worker.ask("save_outputs", self.timeout_s, path=str(file), inputs=str(feed))
                 worker.suspend()  # Or its idle threads spin on the cores that score its outputs.
                 try:
-                    yield read_outputs(file)
+                    yield npz.load_saved(file)
                 finally:
                     worker.resume()
 
@@ -153,6 +156,13 @@ def _fixed(model: Path, _stamp: object) -> tuple[str, bytes] | None:
     return cache.key(content_hash(model), model.name, NOISE_VERSION), fixed.SerializeToString()
 
 
-def read_outputs(file: Path) -> dict[str, NDArray[Any]]:
-    with np.load(file, allow_pickle=False) as saved:
-        return {str(name): saved[f"arr_{index}"] for index, name in enumerate(saved["names"])}
+def inputs_of(job: Job) -> Outputs:
+    return npz.load_saved(job.inputs) if job.inputs else {}
+
+
+@contextmanager
+def fed(job: Job, inputs: Outputs) -> Iterator[Job]:
+    """The job on other inputs."""
+    with cache.scratch() as folder:
+        npz.save(inputs, file := folder / "inputs.npz")
+        yield replace(job, inputs=file)

@@ -22,7 +22,7 @@ from sweep.evaluate.compare import (
     compare,
     measure_all,
 )
-from sweep.evaluate.inspector import NOISE_VERSION, Inspector, read_outputs, repeatable
+from sweep.evaluate.inspector import NOISE_VERSION, Inspector, fed, inputs_of, repeatable
 from sweep.evaluate.probes import with_rankings
 from sweep.evaluate.reference import MAX_TOLERANCE, Reference, spelled
 from sweep.evaluate.rows import Clues, Outputs
@@ -32,17 +32,6 @@ from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
 from sweep.workload import npz
 from sweep.workload.uses import Uses
-
-__all__ = [
-    "MAX_TOLERANCE",
-    "Difference",
-    "Outputs",
-    "Reference",
-    "arithmetic_of",
-    "compare",
-    "first_violation",
-    "make_reference",
-]
 
 _CHECK_VERSION = 5  # Raise it when a cached reference would no longer be made the same way.
 _SENSITIVITY_MARGIN = 3.0
@@ -79,35 +68,24 @@ def first_violation(inspector: Inspector, job: Job, reference: Reference) -> Dif
     """Run the job on the inputs that take its other branches, which have the shapes of its own."""
     if not reference.others:
         return None
-    inputs = _inputs(job)
-    with cache.scratch() as folder:
-        files = [folder / f"{index}.npz" for index in range(len(reference.others))]
-        for file, (change, _) in zip(files, reference.others, strict=True):
-            npz.save({**inputs, **change}, file)
-        with closing(inspector.outputs_on(job, files)) as runs:
-            for (change, other), outputs in zip(reference.others, runs, strict=True):
-                if found := replace(other, tolerance=reference.tolerance).violation(outputs):
-                    return replace(
-                        found, description=f"{found.description}, with {spelled(change)}"
-                    )
+    feeds = [{**inputs_of(job), **change} for change, _ in reference.others]
+    with closing(inspector.outputs_on(job, feeds)) as runs:
+        for (change, other), outputs in zip(reference.others, runs, strict=True):
+            if found := replace(other, tolerance=reference.tolerance).violation(outputs):
+                return replace(found, description=f"{found.description}, with {spelled(change)}")
     return None
-
-
-def _inputs(job: Job) -> Outputs:
-    return npz.load_saved(job.inputs) if job.inputs else {}
 
 
 def _make(inspector: Inspector, job: Job) -> Reference:
     # A probe reads embedded weights as external data, which ONNX Runtime refuses behind a link.
     file = job.model.resolve() if len(model_files(job.model)) == 1 else job.model
     job = repeatable(replace(job, model=file, opt_level="disable"))
-    model, inputs = walk.without_functions(read_graph(job.model)), _inputs(job)
+    model, inputs = walk.without_functions(read_graph(job.model)), inputs_of(job)
     first = _observe(inspector, job, model)
     coverage, others = explore(inspector, job, model, inputs), []
     for change in coverage.changes:
-        with cache.scratch() as folder:
-            npz.save({**inputs, **change}, saved := folder / "inputs.npz")
-            others.append((change, _observe(inspector, replace(job, inputs=saved), model)))
+        with fed(job, {**inputs, **change}) as changed:
+            others.append((change, _observe(inspector, changed, model)))
     return replace(first, others=tuple(others), untaken=coverage.untaken)
 
 
@@ -115,7 +93,7 @@ def _observe(inspector: Inspector, job: Job, model: ModelProto) -> Reference:
     """The outputs, whether they repeat, and how much rounding can move them."""
     arithmetic = arithmetic_of(job.model)
     try:
-        seen = inspector.inspect(job, [0.0, 0.0, arithmetic.jitter], _exact(model, _inputs(job)))
+        seen = inspector.inspect(job, [0.0, 0.0, arithmetic.jitter], _exact(model, inputs_of(job)))
     except WorkerFault as fault:
         if fault.loading or fault.kind is not FaultKind.FAILED:
             raise
@@ -124,7 +102,7 @@ def _observe(inspector: Inspector, job: Job, model: ModelProto) -> Reference:
     limit = arithmetic.tolerance / 10
     random = [n for n in first if any(compare(n, o.get(n), first[n]).error > limit for o in again)]
     steady = {name: array for name, array in first.items() if name not in random}
-    selection = with_rankings(inspector, job, model, selection_of(model, steady), _inputs(job))
+    selection = with_rankings(inspector, job, model, selection_of(model, steady), inputs_of(job))
     moves = measure_all(moved, steady, selection, arithmetic.tolerance)
     margins = {name: _margins(found) for name, found in moves.items()}
     return Reference(first, arithmetic.tolerance, margins, tuple(random), seen.run_ms, selection)
@@ -164,7 +142,7 @@ def _read(folder: Path) -> Reference:
     facts = json.loads((folder / "facts.json").read_text(encoding="utf-8"))
     inner = [folder / str(index) for index in range(facts["others"])]
     return Reference(
-        read_outputs(folder / "outputs.npz"),
+        npz.load_saved(folder / "outputs.npz"),
         facts["tolerance"],
         facts["margins"],
         tuple(facts["random"]),

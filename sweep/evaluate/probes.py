@@ -1,6 +1,7 @@
 """Looking inside a model, by running a copy that has other outputs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,9 @@ from sweep import cache
 from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
 from sweep.evaluate.compare import Selection
-from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.inspector import Inspector, fed
 from sweep.evaluate.rows import MOST_ROWS, Array, Outputs
 from sweep.graph import walk
-from sweep.workload import npz
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -30,16 +30,11 @@ def peek(
     copy.CopyFrom(model)
     del copy.graph.output[:]
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    with cache.scratch() as folder:
-        file, feed = folder / "probe.onnx", folder / "inputs.npz"
-        file.write_bytes(copy.SerializeToString())
-        npz.save(inputs, feed)
+    with cache.scratch() as folder, fed(job, inputs) as probe, suppress(WorkerFault):
+        (file := folder / "probe.onnx").write_bytes(copy.SerializeToString())
         config = {_WEIGHTS_FOLDER: str(job.model.parent)}
-        try:
-            seen = inspector.inspect(replace(job, model=file, inputs=feed, config=config))
-        except WorkerFault:
-            return {}
-    return seen.outputs[0]
+        return inspector.inspect(replace(probe, model=file, config=config)).outputs[0]
+    return {}
 
 
 def with_rankings(

@@ -7,11 +7,13 @@ from pathlib import Path
 from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
 from sweep.evaluate.candidate import Candidate, Facts, Rejection, faulted, wrong
+from sweep.evaluate.compare import Difference
 from sweep.evaluate.compiled import Way, before_compiling, compile_once, estimate_cycles
 from sweep.evaluate.expectation import Expectation, expectation
 from sweep.evaluate.inspector import Inspection, Inspector
-from sweep.evaluate.outputs import MAX_TOLERANCE, Difference, Reference, first_violation
+from sweep.evaluate.outputs import first_violation
 from sweep.evaluate.placement import Part, summarize
+from sweep.evaluate.reference import MAX_TOLERANCE, Reference
 from sweep.evaluate.setup import Setup
 from sweep.evaluate.status import Status
 from sweep.transform.flags.parse import combine

@@ -11,8 +11,8 @@ from sweep.device.job import Job
 from sweep.evaluate import retry
 from sweep.evaluate.accuracy.limits import Limit
 from sweep.evaluate.inspector import Inspector
-from sweep.evaluate.outputs import Reference
 from sweep.evaluate.protocol import Protocol
+from sweep.evaluate.reference import Reference
 from sweep.files import safe_name
 from sweep.graph.traits import Traits
 from sweep.targets import Target
@@ -23,7 +23,7 @@ from sweep.transform.flags.registry import PINNED
 from sweep.transform.flags.settings import session_settings
 from sweep.transform.variant import Layer, Variant, build_variant, rank_layers
 from sweep.workload.inputs import Inputs
-from sweep.workload.samples import Samples
+from sweep.workload.samples.store import Samples
 
 
 @dataclass(frozen=True)

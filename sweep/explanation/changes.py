@@ -89,18 +89,9 @@ def _derived_by_node(lineage: Lineage) -> dict[int, tuple[int, ...]]:
 
 def _groups(count: int, lineages: Sequence[Lineage]) -> list[list[int]]:
     """The model's nodes, such that no family of any lineage is split."""
-    heads = list(range(count))
-
-    def head(index: int) -> int:
-        while heads[index] != index:
-            index = heads[index]
-        return index
-
+    groups = [frozenset([index]) for index in range(count)]
     for family in (family for lineage in lineages for family in lineage.families):
-        found = {head(index) for index in family.original}
-        for each in found:
-            heads[each] = min(found)
-    groups = defaultdict(list)
-    for index in range(count):
-        groups[head(index)].append(index)
-    return list(groups.values())
+        joined = frozenset[int]().union(*{groups[index] for index in family.original})
+        for index in joined:
+            groups[index] = joined
+    return [sorted(group) for group in dict.fromkeys(groups)]

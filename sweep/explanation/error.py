@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnx import GraphProto
 
-from sweep import cache, files
+from sweep import files
 from sweep.destinations import remember
 from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
@@ -16,9 +16,9 @@ from sweep.evaluate.candidate import Rejection
 from sweep.evaluate.compare import Difference
 from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.expectation import expectation
-from sweep.evaluate.inspector import Inspector, repeatable
-from sweep.evaluate.outputs import FLOAT16, Reference, arithmetic_of
-from sweep.evaluate.reference import spelled
+from sweep.evaluate.inspector import Inspector, fed, inputs_of, repeatable
+from sweep.evaluate.outputs import FLOAT16, arithmetic_of
+from sweep.evaluate.reference import Reference, spelled
 from sweep.evaluate.rows import Outputs
 from sweep.evaluate.setup import Setup
 from sweep.evaluate.status import Origin, Status
@@ -91,11 +91,11 @@ def suspects(
 
 def examine(inspector: Inspector, suspect: Suspect) -> tuple[Outputs | None, Fault | None]:
     """Its outputs, and its fault on these inputs or on those that take the other branches."""
-    assert suspect.job.inputs
-    inputs, whole, first = npz.load_saved(suspect.job.inputs), suspect.reference, None
+    inputs, whole, first = inputs_of(suspect.job), suspect.reference, None
     for change, reference in (({}, whole), *whole.others):
         try:
-            outputs = _outputs(inspector, suspect.job, {**inputs, **change})
+            with fed(suspect.job, {**inputs, **change}) as job:
+                outputs = inspector.inspect(job).outputs[0]
         except WorkerFault as fault:
             failure = Difference(math.inf, f"the session fails: {fault.reason}")
             return first, Fault(suspect, failure, {**inputs, **change}, spelled(change))
@@ -103,12 +103,6 @@ def examine(inspector: Inspector, suspect: Suspect) -> tuple[Outputs | None, Fau
         if found := replace(reference, tolerance=whole.tolerance).violation(outputs):
             return first, Fault(suspect, found, {**inputs, **change}, spelled(change))
     return first, None
-
-
-def _outputs(inspector: Inspector, job: Job, inputs: Outputs) -> Outputs:
-    with cache.scratch() as folder:
-        npz.save(inputs, file := folder / "inputs.npz")
-        return inspector.inspect(replace(job, inputs=file)).outputs[0]
 
 
 def pair_for(inspector: Inspector, fault: Fault, folder: Path) -> Pair:
@@ -184,10 +178,9 @@ def _write(pair: Pair, outcome: PieceResult, fault: Fault, output: Path) -> tupl
     ours, theirs = (
         pair.job(side, outcome.piece, outcome.expected) for side in (pair.subject, pair.reference)
     )
-    assert ours.inputs
     models = {output: ours} | ({} if fault.suspect.source in _SESSIONS else {original: theirs})
     right = pair.inspector.inspect(theirs).outputs[0]
-    arrays = {inputs: npz.load_saved(ours.inputs), expected: right}
+    arrays = {inputs: inputs_of(ours), expected: right}
     for path, job in models.items():
         write_model(job.model, path)
     for path, values in arrays.items():

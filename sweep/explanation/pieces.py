@@ -163,7 +163,7 @@ class Pair:
     def _run(self, side: Side, piece: Piece, expected: Outputs) -> Outputs:
         got = self.inspector.inspect(self.job(side, piece, expected)).outputs[0]
         padded = {name: got.get(name + _PADDED) for name in piece.outputs}
-        return got | {name: array[0, ...] for name, array in padded.items() if array is not None}
+        return {**got, **{n: array[0, ...] for n, array in padded.items() if array is not None}}
 
 
 def _gives_tensors(node: NodeProto) -> bool:

@@ -7,7 +7,7 @@ from sweep.lab.request import COMPARE, TUNE, Request, make_order
 from sweep.results.records import Results
 from sweep.study.task import Progress
 from sweep.workload.dims import Dims
-from sweep.workload.samples import SamplesArgument
+from sweep.workload.samples.load import SamplesArgument
 from sweep.workspace import PathLike
 
 

@@ -31,7 +31,7 @@ from sweep.targets import Target, get_target
 from sweep.targets.device import State
 from sweep.transform.flags.parse import combine, parse_flags
 from sweep.transform.output import input_files, require_model_destination
-from sweep.workload.samples import SamplesArgument
+from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.sources import expand, fetch
 from sweep.workspace import PathLike
 

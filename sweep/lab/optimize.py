@@ -36,7 +36,7 @@ from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, PINNED
 from sweep.transform.flags.settings import session_settings
 from sweep.transform.output import input_files, require_model_destination, write_model
 from sweep.transform.variant import Variant
-from sweep.workload.samples import SamplesArgument
+from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.snapshot import model_bytes
 from sweep.workload.sources import expand, fetch
 from sweep.workload.usercode import user_workers

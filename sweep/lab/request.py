@@ -35,8 +35,8 @@ from sweep.targets import CPU, TARGETS, get_target, installed_targets
 from sweep.transform.flags.parse import combine, parse_flags, suits
 from sweep.transform.flags.settings import session_settings
 from sweep.workload.dims import Dims, one_size, split_dims
-from sweep.workload.samples import SamplesArgument
-from sweep.workload.samples.spool import Spool, spool
+from sweep.workload.samples.feeds import Spool, spool
+from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.sources import ModelRef, expand, unique_names
 from sweep.workload.usercode import UserFunction
 from sweep.workspace import PathLike, Workspace

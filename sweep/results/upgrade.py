@@ -8,7 +8,7 @@ from typing import TypeVar
 from sweep import cache
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.results.records import Cell, Champion, Results, Trial
-from sweep.workload.provenance import Provenance
+from sweep.workload.samples import Provenance
 
 Row = TypeVar("Row", Trial, Champion)
 _RUINOUS_LOSS = 0.25

@@ -16,7 +16,7 @@ from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.targets import TARGETS, get_target
 from sweep.transform.flags.parse import parse_flags
 from sweep.workload.dims import split_dims
-from sweep.workload.samples.spool import Spool
+from sweep.workload.samples.feeds import Spool
 from sweep.workload.sources import ModelRef, expand, unique_names
 from sweep.workspace import PACKAGED, PathLike, Workspace
 

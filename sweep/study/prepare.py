@@ -19,7 +19,7 @@ from sweep.transform.flags.parse import changes_graph, is_of_recipe
 from sweep.transform.flags.registry import PINNED
 from sweep.workload.inputs import make_inputs
 from sweep.workload.npz import digest
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.snapshot import snapshot
 from sweep.workload.sources import fetch
 

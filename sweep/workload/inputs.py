@@ -13,17 +13,14 @@ from sweep.errors import ModelError, unknown
 from sweep.workload import npz
 from sweep.workload.axes import axes_of, needed_inputs
 from sweep.workload.lengths import fitting_sizes
-from sweep.workload.npz import MAX_INPUT_BYTES, load_saved
-from sweep.workload.shapes import Sizes, choose_sizes
+from sweep.workload.npz import MAX_INPUT_BYTES
+from sweep.workload.shapes import Sizes, open_axes
+from sweep.workload.signature import Port, Ports, ports_of
 from sweep.workload.uses import Uses
 from sweep.workload.values import Slot, Tokens, make_values
 
 _MOST_NAMED = 6
 _MAX_RANK = 32
-_NUMPY_TYPES = (
-    *("BOOL", "FLOAT16", "FLOAT", "DOUBLE"),
-    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
-)
 
 
 @dataclass(frozen=True)
@@ -62,81 +59,46 @@ class Inputs:
 def make_inputs(
     model: onnx.ModelProto,
     dims: Mapping[str, int] = MappingProxyType({}),
-    inputs_file: Path | None = None,
-    seed: int = 0,
     *,
+    seed: int = 0,
     given: Mapping[str, np.ndarray] = MappingProxyType({}),
 ) -> Inputs:
-    """`given` is arrays already read; they are checked like the file's, and go before them.
-
-    Raises ModelError, naming the option to give, where the model cannot be fed without it.
-    """
-    wanted = {value.name: value for value in needed_inputs(model)}
-    saved = load_saved(inputs_file) if inputs_file else {}
-    given, given_dims = _fitted({**saved, **given}, wanted, f"{inputs_file}: " if saved else "")
-    uses = Uses(model)
-    sizes = choose_sizes(model, {**dims, **given_dims}, uses)
-    _require_agreement(choose_sizes(model, dims, uses) if given_dims else sizes, given_dims)
-    slots = [_slot(value, sizes, uses) for name, value in wanted.items() if name not in given]
-    _require_sized(slots, wanted, sizes)
+    """Raises ModelError, naming the option to give, where the model cannot be fed without it."""
+    ports, uses = ports_of(model, {}), Uses(model)
+    if strangers := [name for name in given if name not in ports]:
+        raise ModelError(unknown("input", strangers[0], ports))
+    given = {name: ports[name].fitted(array, f"'{name}'") for name, array in given.items()}
+    axes = open_axes(model, uses)
+    given_dims = {a.name: given[a.input].shape[a.index] for a in axes.axes if a.input in given}
+    _require_agreement(axes.sizes(dims), given_dims)
+    sizes = axes.sizes({**dims, **given_dims})
+    slots = [_slot(port, sizes, uses) for name, port in ports.items() if name not in given]
+    _require_sized(slots, ports, sizes)
     _require_small(slots)
     shapes = sizes.shapes | {name: array.shape for name, array in given.items()}
-    tokens = Tokens(tuple(shapes[n] for n in wanted if uses.of(n).indexes), sizes.has_cache)
+    tokens = Tokens(tuple(shapes[n] for n in ports if uses.of(n).indexes), sizes.has_cache)
     slots = _with_lengths(model, slots, shapes)
     rng = np.random.default_rng(seed)
     arrays = given | {slot.name: make_values(slot, tokens, rng) for slot in slots}
     made_up = [slot.name for slot in slots if slot.is_guesswork]
-    axes = [axis for value in wanted.values() for axis in axes_of(value) or ()]
     return Inputs(
-        arrays={name: arrays[name] for name in wanted},
+        arrays={name: arrays[name] for name in ports},
         dims=sizes.dims,
-        notes=_notes(sizes, slots if inputs_file or given else []) + _setting_notes(slots),
+        notes=_notes(sizes, slots if given else []) + _setting_notes(slots),
         guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
-        must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes),
+        must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes.axes),
         tokens=sizes.tokens,
         made_up=tuple(s.name for s in slots if all(s.shape) and not isinstance(s.fitting, int)),
     )
 
 
-def _fitted(
-    given: Mapping[str, np.ndarray], wanted: Mapping[str, onnx.ValueInfoProto], origin: str
-) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """The user's arrays, and the sizes that they give to dynamic axes."""
-    arrays: dict[str, np.ndarray] = {}
-    dims: dict[str, int] = {}
-    for name, array in given.items():
-        if name not in wanted:
-            raise ModelError(f"{origin}{unknown('input', name, wanted)}")
-        what = f"{origin}'{name}'"
-        arrays[name] = npz.convert(array, input_dtype(wanted[name]), what)
-        if (axes := axes_of(wanted[name])) is not None:
-            dims.update(npz.open_sizes(array, axes, what))
-    return arrays, dims
-
-
-def input_dtype(value: onnx.ValueInfoProto) -> np.dtype:
-    code = value.type.tensor_type.elem_type
-    kind = value.type.WhichOneof("value") or "untyped"
-    if code and code in onnx.TensorProto.DataType.values():
-        kind = onnx.TensorProto.DataType.Name(code)
-    if kind == "STRING":
-        return np.dtype(np.str_)
-    if kind not in _NUMPY_TYPES:
+def _slot(port: Port, sizes: Sizes, uses: Uses) -> Slot:
+    if port.name not in sizes.shapes:
         raise ModelError(
-            f"The input '{value.name}' is of the type {kind.lower().removesuffix('_type')}, "
-            "which sweep cannot feed. Export the model with plain tensors as inputs."
-        )
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-
-
-def _slot(value: onnx.ValueInfoProto, sizes: Sizes, uses: Uses) -> Slot:
-    dtype = input_dtype(value)
-    if value.name not in sizes.shapes:
-        raise ModelError(
-            f"The model states no shape for the input '{value.name}'. "
+            f"The model states no shape for the input '{port.name}'. "
             "Give its values with --inputs FILE.npz."
         )
-    return Slot(value.name, dtype, sizes.shapes[value.name], uses.of(value.name))
+    return Slot(port.name, port.dtype, sizes.shapes[port.name], uses.of(port.name))
 
 
 def _with_lengths(
@@ -161,12 +123,10 @@ def _require_agreement(chosen: Sizes, from_file: Mapping[str, int]) -> None:
             )
 
 
-def _require_sized(
-    slots: list[Slot], wanted: Mapping[str, onnx.ValueInfoProto], sizes: Sizes
-) -> None:
+def _require_sized(slots: list[Slot], ports: Ports, sizes: Sizes) -> None:
     """A batch of 0 means "any", and timing no work would mislead. An empty cache is fine."""
-    all_empty = len(slots) == len(wanted) and all(0 in slot.shape for slot in slots)
-    for axis in (axis for slot in slots for axis in axes_of(wanted[slot.name]) or ()):
+    all_empty = len(slots) == len(ports) and all(0 in slot.shape for slot in slots)
+    for axis in (axis for slot in slots for axis in ports[slot.name].axes or ()):
         is_batch = axis.index == 0 and axis.rank > 1
         if sizes.shapes[axis.input][axis.index] == 0 and (is_batch or all_empty):
             raise ModelError(

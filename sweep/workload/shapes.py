@@ -130,15 +130,6 @@ def _open(inputs: Mapping[str, Sequence[Axis]]) -> list[Axis]:
     return [axis for axes in inputs.values() for axis in axes if axis.is_open]
 
 
-def input_shapes(model: onnx.ModelProto, dims: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """The shape of each input whose rank is known, with the defaults applied."""
-    return open_axes(model).sizes(dims).shapes
-
-
-def choose_sizes(model: onnx.ModelProto, given: Mapping[str, int], uses: Uses) -> Sizes:
-    return open_axes(model, uses).sizes(given)
-
-
 def pin_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
     """Write fixed sizes into the inputs, in place, as providers that compile need them."""
     sizes: dict[str | None, int] = {}
@@ -222,7 +213,7 @@ def _match(
 
 def _longest_sequence(axes: Sequence[Axis], uses: Uses) -> int:
     fed_positions = (uses.of(axis.input).limit for axis in axes if "position" in axis.input.lower())
-    return min(filter(None, (SEQUENCE_LENGTH, uses.positions() if axes else None, *fed_positions)))
+    return min(filter(None, (SEQUENCE_LENGTH, uses.positions(), *fed_positions)))
 
 
 def _defaults(

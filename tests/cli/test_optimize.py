@@ -10,7 +10,7 @@ import pytest
 
 import sweep
 from sweep.workload.npz import load_saved
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import fetch
 from tests.lab import rig
 from tests.transform.flags.graphs import CONV_RELU, GRAPHS, operators, run, save

@@ -20,8 +20,8 @@ from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores, score
 from sweep.evaluate.inspector import Inspector
 from sweep.results.wording.accuracy import accuracy_text
-from sweep.workload.provenance import Provenance
-from sweep.workload.samples import load_samples
+from sweep.workload.samples import Provenance
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import fetch
 from tests.workload.graphs import parse
 

@@ -19,7 +19,7 @@ from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores, score_outputs
 from sweep.evaluate.compare import compare
 from sweep.results.wording import accuracy as phrases
-from sweep.workload.provenance import Provenance
+from sweep.workload.samples import Provenance
 from sweep.workload.usercode import user_workers
 from tests.workload.graphs import parse, run
 

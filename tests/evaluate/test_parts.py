@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweep.evaluate.blame import culprits
-from sweep.evaluate.outputs import compare
+from sweep.evaluate.compare import compare
 from sweep.evaluate.placement import Part, summarize
 from sweep.evaluate.protocol import Protocol
 from sweep.evaluate.timing.caveats import caveats

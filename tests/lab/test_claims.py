@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import sweep
 from sweep.errors import SweepError
 from sweep.evaluate.inspector import Inspector
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import fetch
 from tests.lab import rig
 from tests.lab.snapdragon import is_quantized

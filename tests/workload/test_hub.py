@@ -15,7 +15,7 @@ from sweep.errors import ModelError
 from sweep.graph.load import read_graph
 from sweep.workload.hub import companion
 from sweep.workload.hub import parse as parse_address
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import fetch
 from tests.workload.graphs import declared, parse, run
 from tests.workload.samples.reading import INT64, write_tokenizer

@@ -12,6 +12,7 @@ from sweep.workload.npz import load_saved
 from sweep.workload.shapes import pin_shapes
 from tests.workload.cases import ODD, write_odd
 from tests.workload.graphs import declared, parse, run
+from tests.workload.samples.reading import load
 
 TEXT = """g (int64[batch, sequence] ids, int64[batch, sequence] attention_mask) => (float y)
           { y = Gather(table, ids) }"""
@@ -99,7 +100,7 @@ def test_a_misspelled_axis_is_not_passed_over_in_silence(text_model):
 
 
 def test_a_partial_file_sets_the_axes_and_is_completed(text_model, npz):
-    inputs = make_inputs(text_model, inputs_file=npz(ids=np.ones((2, 5), np.int32)))
+    inputs = make_inputs(text_model, given=load_saved(npz(ids=np.ones((2, 5), np.int32))))
     assert inputs.shapes == {"ids": (2, 5), "attention_mask": (2, 5)}
     assert inputs.arrays["ids"].dtype == np.int64
     assert inputs.notes == ("Generated, since --inputs lacks them: 'attention_mask'.",)
@@ -113,12 +114,16 @@ def test_a_partial_file_sets_the_axes_and_is_completed(text_model, npz):
         ({"ids": [["a"]]}, "do not fit the model's int64"),
         ({"ids": [1]}, r"wants \[batch, sequence\]"),
         ({"ids": [[1], [2]]}, "--dim makes 'batch' 1"),
-        ({"ids": np.array([{}])}, "pickled objects"),
     ],
 )
 def test_a_file_that_does_not_fit_says_why(text_model, npz, arrays, message):
     with pytest.raises(SweepError, match=message):
-        make_inputs(text_model, {"batch": 1}, npz(**arrays))
+        make_inputs(text_model, {"batch": 1}, given=load_saved(npz(**arrays)))
+
+
+def test_a_file_of_pickled_objects_is_refused(tmp_path, npz):
+    with pytest.raises(SweepError, match="pickled objects"):
+        load(tmp_path, ("ids", TensorProto.INT64, ["n"]), inputs=npz(ids=np.array([{}])))
 
 
 @given(st.data())
@@ -139,7 +144,7 @@ def test_odd_models_run_or_ask_for_what_they_lack(tmp_path, npz):
         assert bool(asked) == bool(case.asks), name
         assert all(word in asked for word in case.asks), name
         if "--inputs" in case.asks:
-            run(path, make_inputs(model, inputs_file=npz(**case.runs_with)).arrays)
+            run(path, make_inputs(model, given=load_saved(npz(**case.runs_with))).arrays)
         elif case.runs_with:
             run(path, make_inputs(model, case.runs_with).arrays)
 
@@ -161,7 +166,7 @@ def ask(path):
 def test_arrays_already_read_are_taken_like_a_file(text_model, npz):
     ids = np.ones((2, 5), np.int32)
     read = make_inputs(text_model, given={"ids": ids})
-    saved = make_inputs(text_model, inputs_file=npz(ids=ids))
+    saved = make_inputs(text_model, given=load_saved(npz(ids=ids)))
     assert (read.dims, read.notes) == (saved.dims, saved.notes)
     np.testing.assert_equal(read.arrays, saved.arrays)
     with pytest.raises(ModelError, match="'ids' has the shape"):

@@ -4,8 +4,12 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 from sweep.workload.axes import evaluate
-from sweep.workload.shapes import input_shapes, pin_shapes
+from sweep.workload.shapes import open_axes, pin_shapes
 from tests.workload.graphs import declared, parse
+
+
+def input_shapes(model, dims):
+    return open_axes(model).sizes(dims).shapes
 
 
 def shapes(dims, **inputs):

@@ -9,7 +9,7 @@ from sweep.evaluate.accuracy.limits import COSINE, ERROR, METRICS, RANK, TOP1, L
 from sweep.evaluate.accuracy.metrics import ANSWERS, NUMBER, POINTS, RESIZED
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores
-from sweep.workload.provenance import Provenance
+from sweep.workload.samples import Provenance
 from sweep.workload.samples.store import HELD_OUT_SHARE
 
 FEWEST_SAMPLES = 5

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PlainSerializer
 
 from sweep.documents import Record
 from sweep.evaluate.accuracy.limits import METRICS
-from sweep.workload.provenance import Provenance
+from sweep.workload.samples import Provenance
 
 _LARGEST = sys.float_info.max
 Score = Annotated[

@@ -21,7 +21,7 @@ from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, Limit
 from sweep.evaluate.accuracy.masks import axes_under, may_mask_padding
 from sweep.evaluate.accuracy.meanings import Meaning, meanings_of
 from sweep.evaluate.accuracy.metrics import NUMBER, POINTS, SIDES, measure
-from sweep.evaluate.inspector import NOISE_VERSION, Inspector, read_outputs
+from sweep.evaluate.inspector import NOISE_VERSION, Inspector
 from sweep.evaluate.rows import Array, Outputs
 from sweep.files import stamp
 from sweep.graph.hashing import content_hash
@@ -172,10 +172,7 @@ def _with_padding(known: dict[str, Meaning], original: Job, feed: Outputs) -> di
 
 def _run(job: Job, feeds: Sequence[Outputs]) -> list[Outputs]:
     with cache.scratch() as folder, Inspector(folder / "log") as inspector:
-        files = [folder / f"{index}.npz" for index in range(len(feeds))]
-        for feed, file in zip(feeds, files, strict=True):
-            npz.save(feed, file)
-        return list(inspector.outputs_on(replace(job, opt_level="disable", inputs=None), files))
+        return list(inspector.outputs_on(replace(job, opt_level="disable", inputs=None), feeds))
 
 
 def _original_outputs(
@@ -193,7 +190,7 @@ def _original_outputs(
         for file in files:
             key = cache.key(model, npz.digest(npz.load_saved(file)))
             if folder := cache.lookup("outputs", key):
-                outputs = read_outputs(folder / _OUTPUTS)
+                outputs: Outputs = npz.load_saved(folder / _OUTPUTS)
             else:
                 asked.append(file)
                 outputs = _next_outputs(computed, file)
@@ -203,7 +200,7 @@ def _original_outputs(
             yield outputs
 
 
-def _next_outputs(computed: Generator[dict[str, np.ndarray]], file: Path) -> dict[str, np.ndarray]:
+def _next_outputs(computed: Generator[Outputs], file: Path) -> Outputs:
     try:
         return next(computed)
     except WorkerFault as fault:

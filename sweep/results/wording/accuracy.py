@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1
 from sweep.evaluate.accuracy.record import Accuracy
-from sweep.workload.provenance import Provenance
+from sweep.workload.samples import Provenance
 
 _MOST_NAMED = 3
 

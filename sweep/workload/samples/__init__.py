@@ -1,6 +1,12 @@
 """The user's real inputs, in any form, as files that workers read, split three ways."""
 
-from sweep.workload.samples.load import SamplesArgument, load_samples
-from sweep.workload.samples.store import Samples
+from sweep.documents import Word
 
-__all__ = ["Samples", "SamplesArgument", "load_samples"]
+
+class Provenance(Word):
+    """Where the inputs of a measurement came from."""
+
+    SAMPLES = "samples"
+    INPUTS = "inputs"
+    """One set of the user's."""
+    GENERATED = "generated"

@@ -17,8 +17,8 @@ from sweep.workload import npz
 from sweep.workload.inputs import quoted
 from sweep.workload.samples.consumer import Consumer
 from sweep.workload.samples.sequences import Shapes, sequence_inputs
-from sweep.workload.samples.signature import Port, Ports, input_names, misfit
 from sweep.workload.samples.source import Sample, Source, joined
+from sweep.workload.signature import Port, Ports, by_input
 
 
 class _Stored:
@@ -29,8 +29,10 @@ class _Stored:
         if np.lib.format.read_magic(stream) == (1, 0):
             read_header = np.lib.format.read_array_header_1_0
         self.shape, self._by_column, self._dtype = read_header(stream)
-        if self._dtype.hasobject or min(self.shape, default=0) < 0:
-            raise ValueError("pickle" if self._dtype.hasobject else "shape")
+        if self._dtype.hasobject:
+            raise npz.unloadable(path, "pickled objects")
+        if min(self.shape, default=0) < 0:
+            raise ValueError
         self._stream, self._start, self._path = stream, stream.tell(), path
         if self._start + self.size_bytes > length or max(self.shape, default=0) > sys.maxsize:
             raise EOFError
@@ -113,9 +115,7 @@ def one_set(path: Path, ports: Ports) -> dict[str, np.ndarray] | None:
     with _opened([path], ports) as arrays:
         fits = all(name in ports and ports[name].takes(a.shape) for name, a in arrays.items())
         if fits and sum(a.size_bytes for a in arrays.values()) <= npz.MAX_INPUT_BYTES:
-            return {
-                n: npz.convert(a.whole, ports[n].dtype, f"{path}: '{n}'") for n, a in arrays.items()
-            }
+            return {n: ports[n].fitted(a.whole, f"{path}: '{n}'") for n, a in arrays.items()}
     return None
 
 
@@ -127,7 +127,7 @@ def _opened(files: Sequence[Path], ports: Ports) -> Iterator[dict[str, _Stored]]
         for path in files:
             with npz.reading(path):
                 arrays |= _members(stack.enter_context(path.open("rb")), path, ports)
-        yield {new: arrays[old] for old, new in input_names(arrays, ports, files[0]).items()}
+        yield by_input(arrays, ports, files[0])
 
 
 def _members(file: IO[bytes], path: Path, ports: Ports) -> dict[str, _Stored]:
@@ -182,7 +182,7 @@ def _cut(shape: tuple[int, ...], port: Port, has_batch: bool, what: str) -> _Cut
         return _Cut(shape[0], 1)
     if port.takes((rows, *shape)):
         return _Cut()
-    raise misfit(shape, port, what)
+    raise port.misfit(shape, what)
 
 
 def _sequences(shape: tuple[int, ...], port: Port, what: str) -> _Cut:
@@ -190,7 +190,7 @@ def _sequences(shape: tuple[int, ...], port: Port, what: str) -> _Cut:
         return _Cut()
     if shape and port.takes(shape[1:]):
         return _Cut(shape[0], 1, drops_axis=True)
-    raise misfit(shape, port, what)
+    raise port.misfit(shape, what)
 
 
 def _count(cuts: Mapping[str, _Cut]) -> int:

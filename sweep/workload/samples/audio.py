@@ -10,9 +10,9 @@ import numpy as np
 from sweep.errors import SweepError
 from sweep.workload.samples import processors
 from sweep.workload.samples.processors import OWN_CODE
-from sweep.workload.samples.signature import Port, Ports, unclear
 from sweep.workload.samples.source import Sample, Source, one_each
 from sweep.workload.samples.tokens import MASK
+from sweep.workload.signature import Port, Ports, unclear
 
 MAX_CLIP_S = 600
 _WAVEFORM = "input_values"

@@ -8,7 +8,7 @@ import onnx
 
 from sweep.errors import ModelError
 from sweep.workload import hub
-from sweep.workload.samples.signature import Ports
+from sweep.workload.signature import Ports
 from sweep.workload.sources import ModelFile
 
 

@@ -13,8 +13,8 @@ from sweep.documents import parse
 from sweep.errors import ModelError, SweepError
 from sweep.workload.samples import processors
 from sweep.workload.samples.processors import OWN_CODE
-from sweep.workload.samples.signature import Port, Ports, unclear
 from sweep.workload.samples.source import Sample, Source, one_each
+from sweep.workload.signature import Port, Ports, unclear
 
 _PIXELS = "pixel_values"
 _CHANNELS = (1, 3)

@@ -15,16 +15,15 @@ from sweep.errors import SweepError
 from sweep.files import read_text, stamp
 from sweep.workload import npz
 from sweep.workload.inputs import Inputs, make_inputs
-from sweep.workload.provenance import Provenance
-from sweep.workload.samples import prepare
+from sweep.workload.samples import Provenance, prepare
 from sweep.workload.samples.arrays import one_set
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.feeds import from_feeds, from_function
+from sweep.workload.samples.feeds import from_feeds
 from sweep.workload.samples.readers import Reader, is_array_file, reader_for
-from sweep.workload.samples.signature import ports_of
 from sweep.workload.samples.source import Sample, subset
 from sweep.workload.samples.store import INDEX, Samples, place_of, read_stored, recall, store
 from sweep.workload.samples.tokens import implied
+from sweep.workload.signature import ports_of
 from sweep.workload.sources import ModelFile
 from sweep.workload.usercode import UserFunction
 
@@ -98,7 +97,9 @@ def _read(given: SamplesArgument, model: Consumer) -> Samples:
     if not isinstance(given, str | os.PathLike):
         return _store(from_feeds(given, model.ports, "`samples`"), model, "`samples`", [])
     if function := UserFunction.read(os.fspath(given)):
-        return _store(from_function(function, model.ports), model, str(function), [])
+        return _store(
+            from_feeds(function.items(), model.ports, str(function)), model, str(function), []
+        )
     path = Path(given).absolute()
     try:
         if (path / INDEX).is_file():

@@ -7,9 +7,9 @@ import numpy as np
 
 from sweep.errors import ModelError
 from sweep.workload.inputs import Inputs, quoted
-from sweep.workload.samples.signature import Ports, fitted
 from sweep.workload.samples.source import MAX_SAMPLE_BYTES, MAX_SAMPLES, Sample
 from sweep.workload.samples.tokens import implied
+from sweep.workload.signature import Ports
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -40,7 +40,20 @@ def batched_and_fitted(samples: Iterable[Sample], ports: Ports) -> Iterator[Samp
                 return
             sample = _stacked(list(islice(cycle(group), size)), ports)
         is_first = False
-        yield fitted(sample, ports)
+        yield _fitted(sample, ports)
+
+
+def _fitted(sample: Sample, ports: Ports) -> Sample:
+    """The sample in the model's types, and with the axis of a batch where it lacks that."""
+    arrays = dict(sample.arrays)
+    for port in (port for port in ports.values() if port.name in arrays):
+        array, what = arrays[port.name], f"{sample.where}: '{port.name}'"
+        if not port.takes(array.shape) and port.takes((1, *array.shape)):
+            array = array[np.newaxis]
+        arrays[port.name] = array = port.fitted(array, what)
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise ModelError(f"{what} holds NaN. Correct the sample, or leave it out.")
+    return Sample(sample.where, arrays)
 
 
 def _stacked(group: list[Sample], ports: Ports) -> Sample:

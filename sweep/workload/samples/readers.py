@@ -11,7 +11,6 @@ from sweep.errors import SweepError
 from sweep.workload.samples import audio, processors, tables, tensors, text
 from sweep.workload.samples.arrays import array_source
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.signature import input_names
 from sweep.workload.samples.source import Source, files_under
 from sweep.workload.samples.tokens import token_inputs
 
@@ -100,10 +99,9 @@ def _protos(files: Sequence[Path], model: Consumer) -> Reader:
 
 
 def _raws(files: Sequence[Path], model: Consumer) -> Reader:
-    first = input_names(["arr_0"], model.ports, files[0])["arr_0"]
     if len(model.ports) != 1:
         raise SweepError(f"{files[0]} does not say which input it feeds. Give an {_INPUT_LIST}.")
-    listed = [tensors.Listed(str(file), {first: file}) for file in files]
+    listed = [tensors.Listed(str(file), dict.fromkeys(model.ports, file)) for file in files]
     return Reader(files, lambda: tensors.raw_source(listed, model))
 
 

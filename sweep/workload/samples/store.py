@@ -14,7 +14,7 @@ from sweep.errors import SweepError
 from sweep.files import read_text, replace, write_atomic, writing
 from sweep.workload import npz
 from sweep.workload.axes import needed_inputs
-from sweep.workload.provenance import Provenance
+from sweep.workload.samples import Provenance
 from sweep.workload.samples.doubt import doubt_about
 from sweep.workload.samples.source import Sample, shuffled
 
@@ -68,13 +68,18 @@ def store(
         index = _write(samples, model, origin, draft)
         index = index.replace(notes=(*notes, *index.notes))
         write_json(draft / INDEX, index)
+        return read_stored(as_entry(draft, "samples", cache.key(index.model_dump())))
 
-        def move(folder: Path) -> None:
-            with writing(folder):
-                for file in list(draft.iterdir()):
-                    replace(file, folder / file.name)
 
-        return read_stored(cache.entry("samples", cache.key(index.model_dump()), move))
+def as_entry(draft: Path, kind: str, key: str) -> Path:
+    """Move a scratch folder's files into the cache, under a key that only writing them told."""
+
+    def move(folder: Path) -> None:
+        with writing(folder):
+            for file in list(draft.iterdir()):
+                replace(file, folder / file.name)
+
+    return cache.entry(kind, key, move)
 
 
 def _write(

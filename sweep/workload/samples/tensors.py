@@ -15,9 +15,9 @@ from google.protobuf.message import DecodeError
 from sweep.errors import ModelError, SweepError
 from sweep.workload import npz
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.signature import Port, Ports, input_names
 from sweep.workload.samples.source import Sample, Source, one_each
 from sweep.workload.samples.tables import read_lines
+from sweep.workload.signature import Port, Ports, by_input
 from sweep.workload.uses import Uses
 
 _LOOKED_AT = 16
@@ -37,8 +37,7 @@ def proto_source(files: Sequence[Path], ports: Ports) -> Source:
     def read(position: int) -> Sample:
         where = sets[position][0].parent
         arrays = dict(_read_proto(file, ports) for file in sets[position])
-        names = input_names(arrays, ports, where)
-        return Sample(str(where), {new: arrays[old] for old, new in names.items()})
+        return Sample(str(where), by_input(arrays, ports, where))
 
     return one_each(len(sets), read)
 
@@ -82,19 +81,16 @@ def is_input_list(file: Path) -> bool:
 
 def read_input_list(file: Path, ports: Ports) -> list[Listed]:
     """Each line names a sample's files, in the inputs' order or as `name:=path`."""
-    spellings = {
-        re.sub(r"\W", "_", name): name for name in ports
-    }  # As QNN's converter writes them.
+    # Also as QNN's converter writes them.
+    spellings = {re.sub(r"\W", "_", name): name for name in ports}
     spellings |= {name: name for name in ports}
     listed = []
     for where, line in _entries(file):
         files = {}
         for index, (name, text) in enumerate(_items(line)):
             files[spellings.get(name, name or f"arr_{index}")] = _beside(file, text)
-        names = input_names(files, ports, where)
-        listed.append(
-            Listed(where, {new: files[old] for old, new in names.items() if new in ports})
-        )
+        files = by_input(files, ports, where)
+        listed.append(Listed(where, {name: files[name] for name in files if name in ports}))
     return listed
 
 

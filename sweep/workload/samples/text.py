@@ -11,10 +11,10 @@ from sweep.errors import ModelError, SweepError
 from sweep.files import read_text
 from sweep.workload.samples import processors
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.signature import Ports
 from sweep.workload.samples.source import Sample, Source, one_each
 from sweep.workload.samples.tables import Text, read_texts
 from sweep.workload.samples.tokens import IDS, MASK, implied, token_inputs
+from sweep.workload.signature import Ports
 from sweep.workload.uses import Uses
 
 _TOKENIZER, _SETTINGS, _MODEL = "tokenizer.json", "tokenizer_config.json", "config.json"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sweep.workload.samples.signature import Ports, unclear
+from sweep.workload.signature import Ports, unclear
 
 IDS, MASK, TYPES, POSITIONS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
 # What other exporters call the arrays of the Transformers library. "ids" is in the others' names.

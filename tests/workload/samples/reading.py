@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from sweep.workload.npz import load_saved
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import ModelFile
 from tests.workload.graphs import declared
 

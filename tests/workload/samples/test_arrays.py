@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from sweep.errors import SweepError
 from sweep.workload import npz
-from sweep.workload.provenance import Provenance
-from sweep.workload.samples import arrays, prepare, source
+from sweep.workload.samples import Provenance, arrays, prepare, source
 from tests.workload.samples.reading import FLOAT, INT64, feeds, load, read
 
 IMAGE = ("image", FLOAT, [1, 2, 3])

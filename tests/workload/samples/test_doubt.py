@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sweep.workload.samples import load_samples
+from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import ModelFile
 from tests.workload.graphs import parse
 from tests.workload.samples.reading import FLOAT, INT64, feeds, load

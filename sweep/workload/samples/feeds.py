@@ -23,6 +23,7 @@ class Spool:
 
     folder: Path
     count: int
+    notes: tuple[str, ...]
 
     def __iter__(self) -> Iterator[Mapping[str, np.ndarray]]:
         cache.require_whole(self.folder)
@@ -30,12 +31,12 @@ class Spool:
 
 
 def spool(feeds: Iterable[object]) -> Spool:
-    digests = []
+    digests, notes = [], list[str]()
     with cache.scratch() as draft:
-        for index, sample in enumerate(within_limits(_samples(feeds, "`samples`"), [])):
+        for index, sample in enumerate(within_limits(_samples(feeds, "`samples`"), notes)):
             npz.save(sample.arrays, draft / f"{index}.npz")
             digests.append(npz.digest(sample.arrays))
-        return Spool(as_entry(draft, "spool", cache.key(digests)), len(digests))
+        return Spool(as_entry(draft, "spool", cache.key(digests)), len(digests), tuple(notes))
 
 
 def from_feeds(feeds: object, ports: Ports, origin: str) -> Iterator[Sample]:

@@ -18,7 +18,7 @@ from sweep.workload.inputs import Inputs, make_inputs
 from sweep.workload.samples import Provenance, prepare
 from sweep.workload.samples.arrays import one_set
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.feeds import from_feeds
+from sweep.workload.samples.feeds import Spool, from_feeds
 from sweep.workload.samples.readers import Reader, is_array_file, reader_for
 from sweep.workload.samples.source import Sample, subset
 from sweep.workload.samples.store import INDEX, Samples, place_of, read_stored, recall, store
@@ -95,7 +95,8 @@ def _completed(given: Mapping[str, np.ndarray], model: Consumer) -> Inputs:
 
 def _read(given: SamplesArgument, model: Consumer) -> Samples:
     if not isinstance(given, str | os.PathLike):
-        return _store(from_feeds(given, model.ports, "`samples`"), model, "`samples`", [])
+        notes = list(given.notes) if isinstance(given, Spool) else []
+        return _store(from_feeds(given, model.ports, "`samples`"), model, "`samples`", notes)
     if function := UserFunction.read(os.fspath(given)):
         return _store(
             from_feeds(function.items(), model.ports, str(function)), model, str(function), []

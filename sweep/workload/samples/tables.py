@@ -17,6 +17,10 @@ JSON_LINES = (".jsonl", ".ndjson")
 TABLES = (".csv", ".tsv", *JSON_LINES)
 MAX_LINE_CHARACTERS = 1_000_000
 _TOP = 20  # The lines in which a header is looked for.
+_FENCE = re.compile(r"\s*`{3,}\w*\s*")
+# Prose has a space after its commas, and seldom one semicolon in each line.
+_BETWEEN_FIELDS = re.compile(r'.;.|\S,["A-Za-z]|\?,')
+_FEWEST_LINES, _MOST_LINES_SHARE = 5, 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,7 @@ def read_texts(files: Sequence[Path], pairs: bool) -> tuple[list[Text], tuple[st
 
 
 def read_lines(file: Path) -> list[str]:
+    """A Markdown fence around them all, as when they are copied from a chat, is left blank."""
     lines = read_text(file).split("\n")
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE_CHARACTERS:
@@ -61,6 +66,9 @@ def read_lines(file: Path) -> list[str]:
                 f"{file}, line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters. "
                 "Put each sample on a line of its own."
             )
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    if filled and all(_FENCE.fullmatch(lines[filled[end]]) for end in (0, -1)):
+        lines[filled[0]] = lines[filled[-1]] = ""
     return lines
 
 
@@ -71,14 +79,30 @@ def _table(file: Path, pairs: bool) -> Table:
     lines = lines if suffix in TABLES else [line.strip() for line in lines]
     if suffix in TABLES or (pairs and any("\t" in line for line in lines)):
         return _from_rows(_split(lines, "," if suffix == ".csv" else "\t", file), file)
-    return Table((), [(number, [line]) for number, line in enumerate(lines, 1) if line])
+    rows = [(number, [line]) for number, line in enumerate(lines, 1) if line]
+    _require_plain(rows, file, pairs)
+    return Table((), rows)
+
+
+def _require_plain(rows: Rows, file: Path, pairs: bool) -> None:
+    """Raise unless each line is one text."""
+    if fences := [number for number, (line,) in rows if _FENCE.fullmatch(line)]:
+        raise SweepError(f"{file}, line {fences[0]} is a Markdown fence. Keep only the samples.")
+    split = sum(len(_BETWEEN_FIELDS.findall(line)) == 1 for _, (line,) in rows)
+    if pairs and split >= max(_FEWEST_LINES, _MOST_LINES_SHARE * len(rows)):
+        raise SweepError(
+            f"{file} seems to have two fields a line, split by a comma or a semicolon. Put a tab "
+            "between the texts of a pair, or name the file .csv. If each line is one text, name "
+            "it .csv and add `text` as its first line."
+        )
 
 
 def _split(lines: list[str], usual: str, file: Path) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])  # Excel's hint.
-    lines = ["", *lines[1:]] if stated else lines
-    delimiter = stated[1] if stated else _delimiter(lines, usual)
+    top = next((index for index, line in enumerate(lines) if line.strip()), 0)
+    if stated := re.fullmatch(r'"?sep=(.)"?\s*', lines[top]):  # Excel's hint.
+        lines[top] = ""
+    delimiter = stated[1] if stated else _delimiter(lines[top:], usual)
     rows, bad_line = _rows(lines, delimiter, csv.QUOTE_MINIMAL)
     tabs = [line.count("\t") for line in lines if line.strip()]
     swallows_rows = usual == "\t" and len(set(tabs)) == 1 and len(rows) < len(tabs)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sweep.errors import SweepError
 from sweep.workload import npz
 from sweep.workload.samples import Provenance, arrays, prepare, source
+from sweep.workload.samples.feeds import spool
 from tests.workload.samples.reading import FLOAT, INT64, feeds, load, read
 
 IMAGE = ("image", FLOAT, [1, 2, 3])
@@ -178,6 +179,13 @@ def test_an_endless_iterable_is_cut(tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "MAX_SAMPLES", 7)
     _, samples = load(tmp_path, IMAGE, samples=(ROWS[0] + n for n in itertools.count()))
     assert (len(feeds(samples)), "first 7" in samples.notes[0]) == (7, True)
+
+
+def test_an_iterable_that_is_kept_for_several_cells_says_that_it_was_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare, "MAX_SAMPLES", 7)
+    kept = spool({"image": ROWS[0] + n} for n in itertools.count())
+    _, samples = load(tmp_path, IMAGE, samples=kept)
+    assert (len(feeds(samples)), "first 7" in " ".join(samples.notes)) == (7, True)
 
 
 def test_only_changed_files_are_read_again(tmp_path, monkeypatch):

@@ -97,3 +97,41 @@ def test_what_a_library_wrote_is_read_back(tmp_path_factory, wanted, delimiter):
         csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(wanted)])
     lines = "\n".join(json.dumps({"text": text}) for text in wanted)
     assert texts(folder / "s.csv") == texts(written(folder, "s.jsonl", lines)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("s.txt", "```text\nWell, yes\nNo more\n```\n"),
+        ("s.csv", "\n```csv\ntext\nWell, yes\nNo more\n```"),
+        ("s.csv", '```\nsep=,\nid,text\n1,"Well, yes"\n2,No more\n```\n\n'),
+        ("s.jsonl", '```json\n"Well, yes"\n"No more"\n```\n'),
+    ],
+)
+def test_a_markdown_fence_around_the_file_is_no_sample(name, content, tmp_path):
+    assert texts(written(tmp_path, name, content)) == ["Well, yes", "No more"]
+
+
+def test_a_fence_among_the_lines_is_named_but_a_cell_may_hold_one(tmp_path):
+    with pytest.raises(SweepError, match="line 2 is a Markdown fence"):
+        texts(written(tmp_path, "s.txt", "Here they are:\n```\na b\n```\n"))
+    code = "Run\n```\nls\n```\nnow"
+    assert texts(written(tmp_path, "s.csv", f'text\n"{code}"\n')) == [code]
+
+
+@pytest.mark.parametrize(
+    "line", ["a b;c {}", "a b; c, a {}", "a b,c {}", "a b?, c {}", '"a","c {}"']
+)
+def test_pairs_without_a_tab_are_not_taken_for_single_texts(line, tmp_path):
+    write_tokenizer(tmp_path / "tokenizer.json")
+    file = written(tmp_path, "s.txt", "\n".join(line.format("b " * n) for n in range(6)))
+    with pytest.raises(SweepError, match=r"s\.txt.*two fields.*a tab"):
+        read(tmp_path, *TOKENS, samples=file)
+
+
+@pytest.mark.parametrize("line", ["a b, c {}", "a 1,000 c {}", "好,很好 {}", "a; b; c {}"])
+def test_punctuation_in_every_line_makes_no_pair(line, tmp_path):
+    write_tokenizer(tmp_path / "tokenizer.json")
+    file = written(tmp_path, "s.txt", "\n".join(line.format("b " * n) for n in range(6)))
+    found = read(tmp_path, *TOKENS, samples=file)
+    assert [feed["token_type_ids"].max() for feed in found] == [0] * 6

@@ -16,9 +16,9 @@ from sweep.targets import Target
 from sweep.transform.bake import Baker, Edit, run_optimizers
 from sweep.transform.draft import Draft
 from sweep.transform.exact import pin
-from sweep.transform.flags.flag import GraphFlag, Rewrite
+from sweep.transform.flags.flag import GraphFlag, Optimizer, Rewrite
 from sweep.transform.flags.optimizers import FOLD, OPTIMIZERS
-from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, REWRITES
+from sweep.transform.flags.registry import GRAPH_FLAGS, NPU, OFF, REWRITES
 from sweep.transform.rewrite import rewrite
 from sweep.workload.shapes import open_axes
 
@@ -57,9 +57,11 @@ def applicable_flags(
     target: Target,
     dims: Mapping[str, int] | None = None,
     op_libraries: Sequence[str] = (),
+    only: Collection[str] = GRAPH_FLAGS,
 ) -> list[str]:
     """The exact flags worth timing on the target: those that change what its session runs."""
-    fusions = [row for row in OPTIMIZERS if row.exact and (row.portable or not target.accelerator)]
+    fusions = [row for row in OPTIMIZERS if row.name in only and _serves(row, target)]
+    rewrites = [row for row in REWRITES if row.name in only and _serves(row, target)]
     flags = []
     draft = Draft.read(path, op_libraries)
     # A model that cannot be loaded has no flags to try. Its baseline's trial will say why.
@@ -70,9 +72,16 @@ def applicable_flags(
             flags += [row.name for row, _ in _probes(baker, fusions)]
         else:
             flags += [OFF + name for name in _at_work(baker.draft, fusions, scratch)]
-        rewrites = [row for row in REWRITES if target.accelerator or not row.cures_fallback]
         flags += [row.name for row, _ in _probes(baker, rewrites)]
     return flags
+
+
+def _serves(row: Optimizer | Rewrite, target: Target) -> bool:
+    if isinstance(row, Optimizer):
+        return row.exact and (row.portable or not target.accelerator)
+    if row.category == NPU:
+        return row.name in target.own_rewrites
+    return target.accelerator or not row.cures_fallback
 
 
 def _baker(draft: Draft, dims: Mapping[str, int] | None, scratch: Path) -> Baker:

@@ -144,11 +144,11 @@ def _move(
             return lambda data: np.take(data, controls[0], attribute(node, "axis", 0))
         case "Slice":
             old_style = [attribute(node, name) for name in ("starts", "ends", "axes")]
-            return lambda data: _slice(data, *(controls or old_style))
+            return lambda data: sliced(data, *(controls or old_style))
     return None
 
 
-def _slice(data: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+def sliced(data: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     window = [slice(None)] * data.ndim
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
         step = 1 if steps is None else int(steps[index])

@@ -11,13 +11,15 @@ from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
 from sweep.targets import TARGETS, Target
 from sweep.transform.flags.advice import recipes_for
-from sweep.transform.flags.parse import changes_graph, suits
-from sweep.transform.flags.quant import PRECISION, PRECISIONS
+from sweep.transform.flags.parse import changes_graph, combine, suits
+from sweep.transform.flags.quant import PRECISION, PRECISIONS, STATIC
 from sweep.transform.flags.recipe import recipe_of
-from sweep.transform.flags.registry import CLAMP, GRAPH_FLAGS, OFF
+from sweep.transform.flags.registry import CLAMP, GRAPH_FLAGS, NPU, OFF
 
 Flags = tuple[str, ...]
 
+_REWRITTEN = "h_npu_rewrites"
+_FOR_THE_NPU = tuple(name for name, row in GRAPH_FLAGS.items() if row.category == NPU)
 NAMED_HYPOTHESES = {
     "h_highdimRTR": ("highdimRTR_lowdimRTR",),
     "h_conv_fusions": ("conv_bn_fusion", "conv_add_fusion", "conv_activation_fusion"),
@@ -40,6 +42,9 @@ NAMED_HYPOTHESES = {
     "h_sustained": ("ep.htp_performance_mode=sustained_high_performance",),
     **{name: flags for t in TARGETS.values() for name, flags in t.default_hypotheses.items()},
     **{f"h_{precision}": (f"{PRECISION.name}={precision}",) for precision in PRECISIONS},
+    **{f"h_{flag}": (flag,) for flag in _FOR_THE_NPU},
+    **{f"h_{p}_rewritten": (*_FOR_THE_NPU, f"{PRECISION.name}={p}") for p in STATIC},
+    _REWRITTEN: _FOR_THE_NPU,
     "h_int8_dynamic_fused": (
         "gelu_approximation",
         "no_skip_layer_norm_fusion",
@@ -105,7 +110,16 @@ def default_hypotheses(
     ]
     flags = (*spoken_of, *(flag for flag in applicable if can_matter(flag, target)))
     singles = {_SHORT_NAMES.get(flag, f"h_{flag}"): (flag,) for flag in flags}
-    return {**_recipes(target, traits, baseline), **singles, **target.default_hypotheses}
+    recipes = _recipes(target, traits, baseline)
+    own = tuple(flag for flag in target.own_rewrites if flag in applicable)
+    return {**_rewritten(own, recipes), **recipes, **singles, **target.default_hypotheses}
+
+
+def _rewritten(rewrites: Flags, recipes: Mapping[str, Flags]) -> dict[str, Flags]:
+    """Each recipe with the rewrites, the likeliest to keep the accuracy first, then those alone."""
+    with_each = {f"{name}_rewritten": combine(recipes[name], rewrites) for name in recipes}
+    alone = {_REWRITTEN: rewrites} if len(rewrites) > 1 else {}
+    return dict(reversed(with_each.items())) | alone if rewrites else {}
 
 
 def can_matter(flag: str, target: Target) -> bool:

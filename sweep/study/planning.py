@@ -17,7 +17,10 @@ from sweep.results.records import Cell
 from sweep.study.plan import Configuration, Flags, default_hypotheses, plan
 from sweep.study.task import Aim, CellTask
 from sweep.targets import TARGETS
+from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.transform.variant import builder_key
+
+_EVERY_FLAG = tuple(GRAPH_FLAGS)
 
 
 @dataclass(frozen=True)
@@ -74,39 +77,40 @@ def _hypotheses(
     task: CellTask, setup: Setup, workers: Workers, analysis: Analysis
 ) -> tuple[Mapping[str, tuple[str, ...]], list[str]]:
     traits, baseline = setup.model.traits, setup.baseline_flags
+    asked = _EVERY_FLAG
     if task.aim is Aim.SEARCH and not task.confined:
-        # A search asks which flags apply only once its recipes have given an answer.
-        usual = default_hypotheses(setup.target, analysis, (), traits, baseline)
-        own = task.hypotheses or {}
-        return usual | {n: flags for n, flags in own.items() if flags not in usual.values()}, []
-    if task.hypotheses is not None:
+        # A search asks about the other flags only once its recipes have given an answer.
+        asked = setup.target.own_rewrites
+    elif task.hypotheses is not None:
         return task.hypotheses, []
     try:
-        flags, notes = flags_that_apply(setup, workers), []
+        flags, notes = flags_that_apply(setup, workers, asked), []
     except WorkerFault as fault:
         cache.require_whole(setup.model.path)
         flags, notes = [], [f"Cannot tell which optimizer flags apply: {fault.reason}"]
-    return default_hypotheses(setup.target, analysis, flags, traits, baseline), notes
+    usual = default_hypotheses(setup.target, analysis, flags, traits, baseline)
+    own = task.hypotheses or {}
+    return usual | {name: each for name, each in own.items() if each not in usual.values()}, notes
 
 
-def flags_that_apply(setup: Setup, workers: Workers) -> list[str]:
+def flags_that_apply(setup: Setup, workers: Workers, asked: Flags = _EVERY_FLAG) -> list[str]:
     """The flags that change what the target would run."""
     model = setup.model
-    question = setup.target.name, model.inputs.dims, model.op_libraries
+    question = setup.target.name, model.inputs.dims, model.op_libraries, asked
 
     def make(folder: Path) -> None:
         flags = workers.builder.call(_applicable, model.path, *question)
         cache.require_whole(model.path)
         write_atomic(folder / "flags.json", json.dumps(flags))
 
-    if model.traits.precompiled:
+    if model.traits.precompiled or not asked:
         return []
     key = cache.key(model.content, question, builder_key())
     return list(read_json(cache.entry("applicable", key, make) / "flags.json"))
 
 
 def _applicable(
-    path: Path, target: str, dims: dict[str, int], op_libraries: tuple[str, ...]
+    path: Path, target: str, dims: dict[str, int], op_libraries: tuple[str, ...], asked: Flags
 ) -> list[str]:
     """Runs in the builder, to which a target travels by its name."""
-    return applicable_flags(path, TARGETS[target], dims, op_libraries)
+    return applicable_flags(path, TARGETS[target], dims, op_libraries, asked)

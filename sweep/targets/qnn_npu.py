@@ -179,6 +179,7 @@ QNN_NPU = Target(
         "Failed to create HTP power config id.": _POWER_REFUSED,
     },
     optimize_defaults=("highdimRTR_lowdimRTR", "gemm_transpose_fusion"),
+    own_rewrites=("fold_scales", "expand_masks", "split_heads", "matmul_to_gemm", "tile_tables"),
     default_hypotheses={"h_opset21": ("opset=21",)},
     arithmetic=Arithmetic(("w8a8", "w8a16"), whole_graph=True),
     bakes_fusions=True,

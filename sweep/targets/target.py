@@ -99,6 +99,8 @@ class Target:
     """Failures that the provider only logs, and what a trial then says."""
     optimize_defaults: tuple[str, ...] = ()
     """Our rewrites that `sweep optimize` applies when given no flag."""
+    own_rewrites: tuple[str, ...] = ()
+    """Our rewrites that serve it alone. Its recipes are first tried with all that apply."""
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Tried on every model that has no catalog, beside the recipes and flags that suit it."""
     arithmetic: Arithmetic = Arithmetic()

@@ -101,6 +101,6 @@ def test_levels_of_support(answer, level, tmp_path, monkeypatch):
 def test_the_flags_that_apply_depend_on_who_fuses(tmp_path):
     text = GRAPHS["matmul_add_fusion"].replace("y = Add(m, B)", "a = Add(m, B) y = Relu(a)")
     path = save(tmp_path, text)
-    assert applicable_flags(path, QNN_NPU) == ["matmul_add_fusion"]
+    assert applicable_flags(path, QNN_NPU) == ["matmul_add_fusion", "matmul_to_gemm"]
     assert applicable_flags(path, CPU) == ["no_matmul_add_fusion", "no_gemm_activation_fusion"]
     assert "nchwc_transformer" not in applicable_flags(save(tmp_path, CONV_RELU), QNN_NPU)

@@ -95,3 +95,11 @@ def test_switches_that_cannot_win_are_left_out():
     assert defaults("cpu", idle + useful).keys() - defaults("cpu") == {f"h_{f}" for f in useful}
     baked = defaults("qnn_npu", ["constant_sharing", "gelu_fusion", "clamp_constant_values"])
     assert baked.keys() - defaults("qnn_npu") == {"h_gelu_fusion", "h_clamp_constant_values"}
+
+
+def test_the_npu_first_tries_w8a16_with_the_rewrites_that_apply():
+    found = defaults("qnn_npu", ["gelu_fusion", "split_heads", "matmul_to_gemm"])
+    assert next(iter(found.values())) == ("split_heads", "matmul_to_gemm", "precision=w8a16")
+    assert found["h_npu_rewrites"] == ("split_heads", "matmul_to_gemm")
+    assert found["h_split_heads"] == ("split_heads",)
+    assert not any("rewrit" in name for name in defaults("qnn_npu", ["gelu_fusion"]))

@@ -13,6 +13,8 @@ from sweep.transform.flags.values import (
 )
 
 OFF = "no_"
+NPU = "npu"
+"""The category of the rewrites that only a target which lists them tries."""
 DEFAULT_CLAMP_LIMIT = 1000
 RECIPES_VERSION = 5
 """Raise it when a precision flag builds another model: what was learned of it goes stale."""
@@ -89,6 +91,41 @@ REWRITES = (
         "Self-attention with its three projections to one Attention node",
         operators="Softmax MatMul Transpose Reshape",
         function="self_attention.fuse_self_attention",
+    ),
+    Rewrite(
+        "fold_scales",
+        NPU,
+        "Fold a constant Mul or Div into the weights before it",
+        operators="MatMul|Gemm Mul|Div",
+        function="linear.fold_scales",
+    ),
+    Rewrite(
+        "expand_masks",
+        NPU,
+        "Give an attention mask a row for each query, or drop one of zeros",
+        operators="Softmax Add MatMul",
+        function="masks.expand_masks",
+    ),
+    Rewrite(
+        "split_heads",
+        NPU,
+        "Attention as single heads, sliced from the projections",
+        operators="Softmax MatMul Transpose",
+        function="heads.split_heads",
+    ),
+    Rewrite(
+        "matmul_to_gemm",
+        NPU,
+        "Every MatMul + bias to Gemm, in attention too",
+        operators="MatMul Add",
+        function="linear.matmul_to_gemm",
+    ),
+    Rewrite(
+        "tile_tables",
+        NPU,
+        "Store the rows of a large embedding table as small matrices",
+        operators="Gather",
+        function="tables.tile_tables",
     ),
     CLAMP,
 )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -24,6 +24,15 @@ class Rewritten:
     changed: int
     notes: tuple[str, ...] = ()
     """What matched but was left alone, and why."""
+
+
+class MismatchError(Exception):
+    """A long match has failed. Its text says why."""
+
+
+def require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise MismatchError(reason)
 
 
 def checked(
@@ -63,6 +72,22 @@ def source(node: ir.Node, index: int = 0) -> ir.Value:
 def only_consumer(value: ir.Value) -> ir.Node | None:
     uses = list(value.uses())
     return uses[0].node if len(uses) == 1 and not value.is_graph_output() else None
+
+
+def floats(value: ir.Value) -> np.ndarray | None:
+    """The values of a float32 constant that no input overrides."""
+    tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+    return tensor.numpy() if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
+
+
+def scaling(node: ir.Node) -> tuple[ir.Value, np.ndarray] | None:
+    """Of a Mul or a Div by finite constants: what it scales, and the factors."""
+    for at in (1, 0) if is_op(node, "Mul") else (1,) if is_op(node, "Div") else ():
+        if (values := floats(source(node, at))) is not None:
+            with np.errstate(all="ignore"):
+                factors = np.asarray(values if node.op_type == "Mul" else 1 / values, np.float32)
+            return (source(node, 1 - at), factors) if np.isfinite(factors).all() else None
+    return None
 
 
 class Editor:
@@ -169,10 +194,16 @@ class Writer:
     def before(cls, editor: Editor, node: ir.Node, typed_as: ir.Value) -> "Writer":
         return cls(editor, node, editor.fact(typed_as).elem_type)
 
-    def op(self, op_type: str, *inputs: ir.Value | np.ndarray, **attributes: int) -> ir.Value:
+    def op(self, op_type: str, *inputs: ir.Value | np.ndarray, **attributes: Any) -> ir.Value:
         constant = self.editor.initializer
         values = [x if isinstance(x, ir.Value) else constant(x, self.node) for x in inputs]
         return self.editor.insert(ir.node(op_type, values, attributes), self.node)
+
+    def reshape(self, value: ir.Value, sizes: Sequence[int]) -> ir.Value:
+        return self.op("Reshape", value, np.array(sizes, np.int64))
+
+    def slice(self, value: ir.Value, start: int, end: int, axis: int) -> ir.Value:
+        return self.op("Slice", value, *(np.array([each], np.int64) for each in (start, end, axis)))
 
     def number(self, value: float) -> ir.Value:
         dtype = ir.DataType(self.elem_type).numpy()

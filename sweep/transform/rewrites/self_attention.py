@@ -14,10 +14,14 @@ import onnx_ir as ir
 
 from sweep.transform.rewrites.editing import (
     Editor,
+    MismatchError,
     Rewritten,
     Writer,
+    floats,
     is_op,
     left_alone,
+    require,
+    scaling,
     source,
 )
 from sweep.transform.rewrites.sizes import Size, sizes_in
@@ -32,10 +36,6 @@ _OTHER_READER = "other nodes read its inner values"
 
 _Flags = dict[tuple[ir.Value, ir.Graph | None], ir.Value]
 """Masks as integers, which the layers of a graph share."""
-
-
-class _MismatchError(Exception):
-    """Its text says why."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def fuse_self_attention(model: ir.Model) -> Rewritten:
     for softmax in (node for node in softmaxes if len(editor.fact(source(node)).shape or ()) == 4):
         try:
             layers.append(_Layer(editor, softmax))
-        except _MismatchError as mismatch:
+        except MismatchError as mismatch:
             obstacles.append(str(mismatch))
     order = {node: index for index, node in enumerate(model.graph.all_nodes())}
     flags: _Flags = {}
@@ -66,7 +66,7 @@ def fuse_self_attention(model: ir.Model) -> Rewritten:
 
 
 class _Layer:
-    """The parts of the attention around a Softmax. Raises _MismatchError where it is none."""
+    """The parts of the attention around a Softmax. Raises MismatchError where it is none."""
 
     def __init__(self, editor: Editor, softmax: ir.Node) -> None:
         self.editor = editor
@@ -102,7 +102,7 @@ class _Layer:
     def _before(self, value: ir.Value, op_type: str) -> ir.Node:
         node = value.producer()
         if node is None or not is_op(node, op_type):
-            raise _MismatchError(_OTHER_FORM)
+            raise MismatchError(_OTHER_FORM)
         self.nodes.append(node)
         return node
 
@@ -113,16 +113,13 @@ class _Layer:
             if casts or is_op(reader, op_type):
                 self.nodes.append(reader)
                 return self._after(reader, op_type) if casts else reader
-        raise _MismatchError(_OTHER_FORM)
+        raise MismatchError(_OTHER_FORM)
 
     def _unscaled(self, value: ir.Value) -> ir.Value:
-        node = value.producer()
-        if node and (is_op(node, "Mul") or is_op(node, "Div")):
-            for index in (1, 0) if node.op_type == "Mul" else (1,):
-                if factor := _scalar(source(node, index)):
-                    self.nodes.append(node)
-                    self.scale *= factor if node.op_type == "Mul" else 1 / factor
-                    return self._unscaled(source(node, 1 - index))
+        if (node := value.producer()) and (found := scaling(node)) and found[1].size == 1:
+            self.nodes.append(node)
+            self.scale *= found[1].item()
+            return self._unscaled(found[0])
         return value
 
     def _unmasked(self, value: ir.Value) -> ir.Value:
@@ -136,7 +133,7 @@ class _Layer:
             if low is not None and len(shape) == 4 and shape[1] == 1:
                 self.mask, self.mask_value = mask if low else None, low
                 return source(node, 1 - index)
-        raise _MismatchError(_OTHER_MASK)
+        raise MismatchError(_OTHER_MASK)
 
     def _projection(self, value: ir.Value, order: tuple[int, ...]) -> _Projection:
         axes: tuple[int, ...] = (0, 1, 2, 3)
@@ -148,13 +145,13 @@ class _Layer:
         value, bias = source(split), None
         if (node := value.producer()) and is_op(node, "Add"):
             self.nodes.append(node)
-            index = int(_constant(source(node, 0)) is None)
-            bias, value = _constant(source(node, index)), source(node, 1 - index)
+            index = int(floats(source(node, 0)) is None)
+            bias, value = floats(source(node, index)), source(node, 1 - index)
             _require(bias is not None)
         product = self._before(value, "MatMul")
-        weights = _constant(source(product, 1))
+        weights = floats(source(product, 1))
         if weights is None or weights.ndim != 2 or axes != order:
-            raise _MismatchError(_OTHER_FORM)
+            raise MismatchError(_OTHER_FORM)
         bias = np.zeros(weights.shape[1], np.float32) if bias is None else bias
         _require(bias.shape == weights.shape[1:])
         return _Projection(product, weights, bias, split)
@@ -171,7 +168,7 @@ class _Layer:
             case [_, _, _, int(size)] if 0 < size <= width:
                 heads = width // size
             case _:
-                raise _MismatchError(_OTHER_FORM)
+                raise MismatchError(_OTHER_FORM)
         _require(width % heads == 0 and self._reshapes(self.merge, [width]))
         _require(all(self._reshapes(p.split, [heads, width // heads]) for p in self.projections))
         return heads
@@ -193,24 +190,18 @@ class _Layer:
 
 
 def _require(condition: bool, reason: str = _OTHER_FORM) -> None:
-    if not condition:
-        raise _MismatchError(reason)
-
-
-def _constant(value: ir.Value) -> np.ndarray | None:
-    tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
-    return tensor.numpy() if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
+    require(condition, reason)
 
 
 def _scalar(value: ir.Value) -> float | None:
-    values = _constant(value)
+    values = floats(value)
     return float(values.item()) if values is not None and values.size == 1 else None
 
 
 def _mask_value(editor: Editor, mask: ir.Value) -> float | None:
     """The one value other than zero that it holds; zero where it masks nothing."""
     node, levels = mask.producer(), set[float | None]()
-    if (values := _constant(mask)) is not None:
+    if (values := floats(mask)) is not None:
         levels = set(np.unique(values).tolist())
     elif node and is_op(node, "Where"):
         levels = {_scalar(source(node, 1)), _scalar(source(node, 2))}

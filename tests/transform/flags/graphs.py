@@ -255,6 +255,18 @@ GRAPHS = {
         p = MatMul(x, W) h = Reshape(p, cut) q = Transpose<perm=[0,2,1,3]>(h)
         k = Transpose<perm=[0,2,3,1]>(h) s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
         t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
+    "fold_scales": _matrix("m = MatMul(x, W) s = Mul(m, B) y = Relu(s)"),
+    "expand_masks": """(float[1,2,2] x) => (float[1,2,2] y) <float[2] mask = {0,-100}> {
+        s = MatMul(x, x) a = Add(s, mask) y = Softmax(a) }""",
+    "split_heads": """(float[1,3,4] x) => (float[1,3,4] y)
+        <int64[4] cut = {1,3,2,2}, int64[3] whole = {1,3,4}> {
+        h = Reshape(x, cut) q = Transpose<perm=[0,2,1,3]>(h) k = Transpose<perm=[0,2,3,1]>(h)
+        s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
+        t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
+    "matmul_to_gemm": _matrix("m = MatMul(x, W) y = Add(m, B)"),
+    "tile_tables": """(float[2] x) => (float[2,256] y) <int64[2] sizes = {4096,256}> {
+        table = ConstantOfShape<value=float[1] {2}>(sizes) zero = Sub(x, x) ids = Cast<to=7>(zero)
+        y = Gather(table, ids) }""",
     "clamp_constant_values": _unary(
         "a = Add(x, mask) y = Softmax(a)", "float[8] mask = {0,0,0,0,0,0,0,-3.4e38}"
     ),

@@ -1,0 +1,186 @@
+"""The NPU's rewrites keep the outputs of attention, however an exporter spells it."""
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sweep.transform.rewrites.heads import split_heads
+from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
+from sweep.transform.rewrites.masks import expand_masks
+from sweep.transform.rewrites.tables import tile_tables
+from tests.graph.build import dims, operators, parse, scrambled
+from tests.transform.rewrites.check import rewrite
+
+LAYERS = " ".join(f"m{n} = MatMul(x, W{n}) p{n} = Add(b, m{n})" for n in "qkv")
+FUSED = "m = MatMul(x, W) p = Add(m, b3)"
+BY_HEAD = " ".join(
+    f"r{n} = Reshape(p{n}, cut) {n} = Transpose<perm=[0,2,1,3]>(r{n})" for n in "qkv"
+)
+HEADS = {
+    "apart": f"{LAYERS} {BY_HEAD}",
+    "fused, as in GPT-2": f"{FUSED} pq, pk, pv = Split<axis=2, num_outputs=3>(p) {BY_HEAD}",
+    "fused, as in timm": f"""{FUSED} r = Reshape(p, thirds) t = Transpose<perm=[2,0,3,1,4]>(r)
+        q = Gather(t, i0) k = Gather(t, i1) v = Gather(t, i2)""",
+    "fused by head, as in GPT-NeoX": f"""{FUSED} r = Reshape(p, wide)
+        t = Transpose<perm=[0,2,1,3]>(r) q = Slice(t, d0, d1, last) k = Slice(t, d1, d2, last)
+        v = Slice(t, d2, d3, last)""",
+}
+TURN = "kt = Transpose<perm=[0,1,3,2]>(k)"
+SCORES = {
+    "eager": f"{TURN} raw = MatMul(q, kt) s = Div(raw, scale)",
+    "SDPA": f"{TURN} qs = Mul(q, scale) ks = Mul(kt, scale) s = MatMul(qs, ks)",
+    "SDPA by dynamo": """k3 = Reshape(k, groups) t3 = Transpose<perm=[0,2,1]>(k3)
+        kt = Reshape(t3, turned) qs = Mul(q, scale) ks = Mul(kt, scale) s = MatMul(qs, ks)""",
+    "bmm": """q3 = Reshape(q, groups) k3 = Reshape(k, groups) kt = Transpose<perm=[0,2,1]>(k3)
+        raw = MatMul(q3, kt) s = Reshape(raw, square)""",
+}
+MASKING = {
+    "none": "a = Identity(s)",
+    "added": "a = Add(s, mask)",
+    "filled": "hide = Greater(mask, scale) a = Where(hide, low, s)",
+}
+WEIGHING = {
+    "plain": "w = Softmax(a) o = MatMul(w, v)",
+    "guarded": "e = Softmax(a) nan = IsNaN(e) w = Where(nan, zero, e) o = MatMul(w, v)",
+    "bmm": """a3 = Reshape(a, squares) w = Softmax(a3) v3 = Reshape(v, groups) o3 = MatMul(w, v3)
+        o = Reshape(o3, heads)""",
+}
+MERGE = "u = Transpose<perm=[0,2,1,3]>(o) y = Reshape(u, whole)"
+PLAIN = HEADS["apart"], SCORES["eager"], MASKING["added"], WEIGHING["plain"]
+quickly = settings(max_examples=30, deadline=None, derandomize=True)
+
+
+def attention(parts=PLAIN, sizes=(1, 2, 3, 4), mask=(1, 1, 1, 3), more=""):
+    batch, heads, tokens, width = sizes
+    channels, rng = heads * width, np.random.default_rng(2)
+    whole = [batch, tokens, channels]
+    text = f"""g (float[{dims(whole)}] x, float[{dims(mask)}] mask)
+        => (float[{dims(whole)}] y {more}) {{ {" ".join(parts)} {MERGE} }}"""
+    weights = {f"W{n}": (channels, channels) for n in "qkv"} | {"W": (channels, 3 * channels)}
+    return parse(
+        text,
+        **{name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in weights.items()},
+        **{f"i{n}": np.int64(n) for n in range(3)},
+        **{f"d{n}": [n * width] for n in range(4)},
+        b=(channels,),
+        b3=(3 * channels,),
+        last=[-1],
+        whole=whole,
+        cut=[batch, tokens, heads, width],
+        wide=[batch, tokens, heads, 3 * width],
+        thirds=[batch, tokens, 3, heads, width],
+        heads=[batch, heads, tokens, width],
+        turned=[batch, heads, width, tokens],
+        groups=[-1, tokens, width],
+        square=[batch, heads, tokens, tokens],
+        squares=[-1, tokens, tokens],
+        scale=np.float32(0.7),
+        low=np.float32(-100),
+        zero=np.float32(0),
+    )
+
+
+@st.composite
+def attentions(draw):
+    parts = [draw(st.sampled_from(list(t.values()))) for t in (HEADS, SCORES, MASKING, WEIGHING)]
+    sizes = [draw(st.integers(least, 4)) for least in (1, 2, 2, 2)]
+    mask = [draw(st.sampled_from([1, size])) for size in sizes[:3]] + [sizes[2]]
+    return scrambled(attention(parts, sizes, mask[draw(st.integers(0, 3)) :])), sizes[1]
+
+
+@quickly
+@given(attentions())
+def test_every_spelling_of_attention_is_split(drawn):
+    model, heads = drawn
+    result, split = rewrite(split_heads, model)
+    assert result.changed == 1
+    assert operators(split).count("Softmax") == operators(split).count("Transpose") == heads
+
+
+@quickly
+@given(attentions())
+def test_the_rewrites_keep_the_outputs_one_after_another(drawn):
+    model, heads = drawn
+    for function in (fold_scales, expand_masks, split_heads, matmul_to_gemm):
+        _, model = rewrite(function, model)
+    assert operators(model).count("Softmax") == heads
+    assert operators(model).count("MatMul") == 2 * heads
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "more", "reason"),
+    [
+        ("Softmax(a)", "Softmax<axis=1>(a)", "", "between the two products"),
+        ("Softmax(a)", "Softmax(a)", ", float[1,2,3,3] w", "other nodes read its scores"),
+        ("raw = MatMul(q,", "z = Tanh(q) raw = MatMul(z,", "", "not slices of projections"),
+    ],
+)
+def test_other_attention_is_left_alone(old, new, more, reason):
+    model = attention([part.replace(old, new) for part in PLAIN], more=more)
+    result, _ = rewrite(split_heads, model)
+    assert not result.changed and reason in result.notes[0]
+
+
+@pytest.mark.parametrize("scores", ["eager", "SDPA", "SDPA by dynamo"])
+def test_the_scale_of_attention_goes_into_the_weights(scores):
+    _, folded = rewrite(fold_scales, attention((PLAIN[0], SCORES[scores], *PLAIN[2:])))
+    assert not {"Mul", "Div"} & set(operators(folded))
+
+
+def test_with_fused_projections_the_scale_moves_to_the_queries():
+    model = attention((HEADS["fused, as in GPT-2"], *PLAIN[1:]), (1, 2, 3, 2))
+    _, moved = rewrite(fold_scales, model)
+    assert [op for op in operators(moved) if op in ("Mul", "Div", "MatMul")][1:3] == [
+        "Mul",
+        "MatMul",
+    ]
+
+
+@quickly
+@given(
+    st.sampled_from(["l = MatMul(x, W)", "m = MatMul(x, W) l = Add(m, b)", "l = Gemm(x, W, b)"])
+    | st.sampled_from(["l = Gemm<transB=1, beta=2.0>(x, W, b)", "l = Gemm<alpha=2.0>(x, W)"]),
+    st.sampled_from(["Mul(l, f)", "Mul(f, l)", "Div(l, f)", "Div(f, l)"]),
+    st.sampled_from([(), (1,), (3,), (1, 3), (3, 1), (1, 1, 1)]),
+    st.booleans(),
+)
+def test_a_scale_is_folded_only_where_that_is_the_same(layer, scaling, shape, shared):
+    outputs = f"float[{dims('?' * max(len(shape), 2))}] y" + ", float[3,3] l" * shared
+    text = f"g (float[3,3] x) => ({outputs}) {{ {layer} s = {scaling} y = Tanh(s) }}"
+    result, _ = rewrite(fold_scales, parse(text, W=(3, 3), b=(3,), f=shape))
+    folds = shape not in ((3, 1), (1, 1, 1)) and scaling != "Div(f, l)" and not shared
+    assert result.changed == folds
+
+
+@quickly
+@given(st.lists(st.sampled_from([1, 2, "N", "M"]), max_size=3), st.sampled_from([(5,), (1, 5), ()]))
+def test_a_layer_with_a_bias_becomes_a_gemm(leading, bias):
+    rank = max(len(leading) + 1, len(bias))
+    text = f"""g (float[{dims([*leading, 4])}] x) => (float[{dims("?" * rank)}] y) {{
+        m = MatMul(x, W) y = Add(m, b) }}"""
+    _, after = rewrite(matmul_to_gemm, parse(text, W=(4, 5), b=bias))
+    dynamic = sum(isinstance(size, str) for size in leading)
+    assert ("Gemm" in operators(after)) == (bias == (5,) and dynamic < 2)
+
+
+def test_layers_share_one_expanded_mask_and_lose_one_of_zeros():
+    text = """g (float[1,2,3,3] x, float[1,1,1,3] mask) => (float[1,2,3,3] y) {
+        a = Add(x, mask) p = Softmax(a) b = Add(mask, p) q = Softmax(b)
+        c = Add(q, zeros) y = Softmax(c) }"""
+    _, after = rewrite(expand_masks, parse(text, zeros=np.zeros((1, 1, 3, 3), np.float32)))
+    assert operators(after) == ["Expand", "Add", "Softmax", "Add", "Softmax", "Softmax"]
+
+
+@settings(quickly, max_examples=4)
+@given(st.integers(12, 800), st.lists(st.integers(1, 3), max_size=2))
+def test_a_large_table_is_tiled_and_stored_once(width, shape):
+    rows = 2**20 // width + 1
+    indices = f"int64[{dims(shape)}]" if shape else "int64"
+    text = f"""g ({indices} ids) => (float[{dims([*shape, width])}] y) {{
+        a = Gather(table, ids) b = Gather(table, ids) y = Add(a, b) }}"""
+    ids = np.random.default_rng(0).integers(-rows, rows, shape)
+    _, after = rewrite(tile_tables, parse(text, table=(rows, width)), ids=np.asarray(ids))
+    (table,) = (t for t in after.graph.initializer if t.data_type == onnx.TensorProto.FLOAT)
+    assert len(table.dims) == 3 and table.dims[1] >= 12

@@ -1,23 +1,26 @@
 """`sweep doctor`."""
 
 import json
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweep.cli import options
+from sweep.cli.commands import print_json, say
+from sweep.destinations import require_own
+from sweep.files import write_atomic, writing
+from sweep.workspace import Workspace
 
 if TYPE_CHECKING:
-    from sweep.lab.selftest.records import Check
-    from sweep.workspace import Workspace
+    from sweep.targets.setup import Diagnosis
 
 _REPORT = "sweep-self-test.json"
 _OPENING = rb'\{\s*"format": \d+,\s*"(host|sweep_version)": '
 
 
-def command(
+def doctor(
+    workspace: Workspace,
+    as_json: bool,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the JSON document here.")
     ] = None,
@@ -29,53 +32,53 @@ def command(
             f"Default: {_REPORT} in the workspace.",
         ),
     ] = False,
-    workspace: options.WorkspaceOption = None,
-    as_json: options.JsonOption = False,
 ) -> None:
     """Show each target as real, emulated or absent, and what would disturb a sweep."""
-    from sweep.destinations import require_own
     from sweep.documents import write_json
     from sweep.targets.setup import diagnose
-    from sweep.workspace import Workspace
 
     if output:
         require_own(output, _OPENING)
     if self_test:
-        raise typer.Exit(_self_test(Workspace.at(workspace), output, as_json))
-    found = diagnose(Workspace.at(workspace))
+        raise typer.Exit(_self_test(workspace, output, as_json))
+    found = diagnose(workspace)
     if output:
         write_json(output, found)
     if as_json:
-        options.print_json(found)
-        return
-    _say("{processor}, {cores} cores, {memory_gb} GB; {os}; Python {python}".format(**found.host))
+        print_json(found)
+    else:
+        _print_diagnosis(found)
+
+
+def _print_diagnosis(found: "Diagnosis") -> None:
+    from sweep.report.screen import print_warnings, write
+
+    write("{processor}, {cores} cores, {memory_gb} GB; {os}; Python {python}".format(**found.host))
     print()
     width = max(9, *map(len, found.targets))
     for name, device in found.targets.items():
-        _say(f"{name:{width}} {device.state:9} {device.name}")
+        write(f"{name:{width}} {device.state:9} {device.name}")
         versions = ", ".join(f"{part} {version}" for part, version in device.versions.items())
-        for line in filter(
-            None, (device.name and f"{versions} (runtime {device.runtime})", device.reason)
-        ):
-            _say(line, indent=width + 1)
+        runtime = device.name and f"{versions} (runtime {device.runtime})"
+        for line in filter(None, (runtime, device.reason)):
+            write(line, " " * (width + 1))
     print()
-    for warning in found.warnings:
-        _say(f"Warning: {warning}")
+    print_warnings(found.warnings)
     if not found.warnings:
-        _say("Battery, power plan, load and disk space are fine.")
+        write("Battery, power plan, load and disk space are fine.")
 
 
-def _self_test(workspace: "Workspace", output: Path | None, as_json: bool) -> int:
+def _self_test(workspace: Workspace, output: Path | None, as_json: bool) -> int:
     """Returns the exit status."""
-    from sweep.files import write_atomic, writing
     from sweep.lab.selftest.main import self_test, shareable
-    from sweep.lab.selftest.records import Outcome
+    from sweep.lab.selftest.records import Check, Outcome
+    from sweep.report.screen import print_warnings, write
     from sweep.targets.setup import diagnose
 
-    def show(check: "Check") -> None:
+    def show(check: Check) -> None:
         if not as_json:
-            _say(f"{check.target:12} {check.name:11} {check.outcome.replace('_', ' ')}")
-            _say(check.seen, indent=13)
+            write(f"{check.target:12} {check.name:11} {check.outcome.replace('_', ' ')}")
+            write(check.seen, " " * 13)
 
     file = output or workspace.root / _REPORT
     with writing(file):  # A path that cannot be written is found before the work.
@@ -86,18 +89,9 @@ def _self_test(workspace: "Workspace", output: Path | None, as_json: bool) -> in
     write_atomic(file, json.dumps(document, indent=2) + "\n")
     failed = sum(check.outcome is Outcome.FAILED for check in report.checks)
     if as_json:
-        options.print_json(document)
+        print_json(document)
     else:
         print()
-        for warning in report.diagnosis.warnings:
-            _say(f"Warning: {warning}")
-        print(f"{failed} check(s) failed. To report a bug, attach {file}")
+        print_warnings(report.diagnosis.warnings)
+        say(f"{failed} check(s) failed. To report a bug, attach {file}")
     return 1 if failed else 0
-
-
-def _say(text: str, indent: int = 0) -> None:
-    from sweep.errors import printable
-
-    margin = " " * indent
-    lines = textwrap.fill(printable(text), 80, initial_indent=margin, subsequent_indent=margin)
-    print(lines, flush=True)

@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweep.cli import why
-from sweep.cli.options import (
-    JsonOption,
-    TargetsOption,
-    WorkspaceOption,
-    group,
-    print_json,
-    target_names,
-)
+from sweep.cli.commands import Group, complain, one_model, print_json, say, takes
 from sweep.errors import SweepError, choose
 from sweep.workspace import Workspace
 
@@ -21,20 +13,9 @@ if TYPE_CHECKING:
     from sweep.knowledge.merging import Merged
     from sweep.knowledge.records import Finding
 
-app = group("Read and curate what sweeps have learned.")
+app = Group("Read and curate what sweeps have learned.")
 
-IdArgument = Annotated[str, typer.Argument(metavar="ID")]
-PathsArgument = Annotated[list[Path], typer.Argument(metavar="PATH...")]
-
-
-def _names(targets: list[str] | None) -> list[str]:
-    return target_names(targets, None, None)
-
-
-def _tags() -> list[str]:
-    from sweep.analysis.patterns import PATTERNS
-
-    return [pattern.tag for pattern in PATTERNS]
+Id = Annotated[str, typer.Argument(metavar="ID")]
 
 
 def _document(target: str, finding: "Finding") -> dict[str, Any]:
@@ -44,41 +25,34 @@ def _document(target: str, finding: "Finding") -> dict[str, Any]:
 def _print_one(target: str, finding: "Finding", as_json: bool) -> None:
     from sweep.report.knowledge import print_finding
 
-    if as_json:
-        print_json(_document(target, finding))
-    else:
-        print_finding(target, finding)
+    return print_json(_document(target, finding)) if as_json else print_finding(target, finding)
 
 
 def _print_merged(outcomes: "list[Merged]", as_json: bool) -> None:
     from sweep.report.knowledge import print_merged
 
-    if as_json:
-        print_json({"findings": [_document(m.target, f) for m in outcomes for f in m.changed]})
-    else:
-        print_merged(outcomes)
+    changed = [_document(each.target, finding) for each in outcomes for finding in each.changed]
+    return print_json({"findings": changed}) if as_json else print_merged(outcomes)
 
 
-@app.command("list")
+@app.add("list")
 def list_findings(
-    targets: TargetsOption = None,
+    targets: list[str],
+    workspace: Workspace,
+    as_json: bool,
     status: Annotated[str | None, typer.Option(metavar="S", help="Only this status.")] = None,
     notes: Annotated[bool, typer.Option("--notes", help="Also the imported remarks.")] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """List the findings, and the wider scopes that they support."""
     from sweep.knowledge.curate import all_findings, all_notes, unused
     from sweep.knowledge.promotion import proposals
     from sweep.knowledge.records import Standing
-    from sweep.report.history import warn
-    from sweep.report.knowledge import print_findings, print_notes, print_proposals
+    from sweep.report.knowledge import print_findings, print_proposals
 
-    space, names = Workspace.at(workspace), _names(targets)
     wanted = status and choose("status", status, Standing)
-    found = [(t, f) for t, f in all_findings(space, names) if not wanted or f.status == wanted]
-    proposed, remarks = proposals(space, names), all_notes(space, names)
-    warn(unused(space, names))
+    found = [(t, f) for t, f in all_findings(workspace, targets) if wanted in (None, f.status)]
+    proposed, remarks = proposals(workspace, targets), all_notes(workspace, targets)
+    complain("warning", *unused(workspace, targets))
     if as_json:
         return print_json(
             {
@@ -87,29 +61,40 @@ def list_findings(
                 "notes": [note.model_dump() for note in remarks],
             }
         )
-    print_findings(found)
-    print_notes(remarks if notes else ())
+    print_findings(found, remarks if notes else ())
     return print_proposals(proposed)
 
 
-@app.command()
-def show(
-    name: IdArgument,
-    targets: TargetsOption = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@app.add("show")
+def show(name: Id, targets: list[str], workspace: Workspace, as_json: bool) -> None:
     """Show one finding with all its evidence."""
     from sweep.knowledge.curate import find
 
-    _print_one(*find(Workspace.at(workspace), name, _names(targets)), as_json)
+    _print_one(*find(workspace, name, targets), as_json)
 
 
-app.command("why")(why.command)
+@app.add("why")
+@takes("targets", "catalog", "dims", "workspace", catalog="Take the hypotheses from here.")
+def why(
+    models: list[str],
+    as_json: bool,
+    argument: Annotated[str | None, typer.Argument(metavar="MODEL")] = None,
+    **options: Any,
+) -> None:
+    """Explain every skip for a model, down to the evidence."""
+    from sweep.lab.request import Request
+    from sweep.lab.why import why
+    from sweep.report.knowledge import print_why
+
+    found = why(Request(models=[one_model(argument, *models)], **options))
+    cells = [each.model_dump(mode="json") for each in found]
+    return print_json({"cells": cells}) if as_json else print_why(found)
 
 
-@app.command()
+@app.add("add")
 def add(
+    workspace: Workspace,
+    as_json: bool,
     target: Annotated[str, typer.Option(metavar="T", help="The target that it is about.")],
     flags: Annotated[list[str], typer.Option("--flag", metavar="F", help="Repeat for several.")],
     effect: Annotated[
@@ -127,97 +112,86 @@ def add(
     architecture: Annotated[
         str | None, typer.Option(metavar="A", help="Scope: cnn, transformer, hybrid or other.")
     ] = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Record a claim as `reported`. With no scope, it is about all models."""
     from sweep.analysis.analyze import analyze
-    from sweep.documents import parse
     from sweep.knowledge import curate
-    from sweep.knowledge.records import ModelScope
 
-    keys = {
-        "fingerprint": model and analyze(model).fingerprint,
-        "tag": tag and choose("tag", tag, _tags()),
-        "architecture": architecture,
-    }
-    scope = parse(ModelScope, keys, "The scope")
-    [name] = _names([target])
-    claim = {"effect": effect, "action": action or "", "summary": summary, "source": source}
-    finding = curate.add(Workspace.at(workspace), name, flags=flags, scope=scope, **claim)
-    _print_one(name, finding, as_json)
+    fingerprint = model and analyze(model).fingerprint
+    scope = {"fingerprint": fingerprint, "tag": tag, "architecture": architecture}
+    claim = {"effect": effect, "action": action, "summary": summary, "source": source}
+    _print_one(*curate.add(workspace, target, {**claim, "flags": flags, "scope": scope}), as_json)
 
 
-@app.command()
+@app.add("promote")
 def promote(
+    targets: list[str],
+    workspace: Workspace,
     name: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Apply every proposal.")] = False,
-    targets: TargetsOption = None,
-    workspace: WorkspaceOption = None,
 ) -> None:
     """Widen what three models confirm to their tag or architecture. Alone, list the proposals."""
     from sweep.knowledge import promotion
-    from sweep.report.knowledge import print_finding, print_proposals, say
+    from sweep.report.knowledge import print_finding, print_proposals
 
-    space, names = Workspace.at(workspace), _names(targets)
     if name or everything:
-        proposals = promotion.promote(space, name, names)
+        proposals = promotion.promote(workspace, name, targets)
         for proposal in proposals:
             print_finding(proposal.target, proposal.finding)
     else:
-        print_proposals(proposals := promotion.proposals(space, names))
+        print_proposals(proposals := promotion.proposals(workspace, targets))
     if not proposals:
         say("Nothing is proposed: that takes three models that agree, and none against.")
 
 
-@app.command()
+@app.add("retract")
 def retract(
-    name: IdArgument,
+    name: Id,
+    targets: list[str],
+    workspace: Workspace,
+    as_json: bool,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it is wrong. Required.")] = "",
-    targets: TargetsOption = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Overturn a finding, packaged or not: its history stays and its skip is lifted."""
     from sweep.knowledge import curate
 
-    _print_one(*curate.retract(Workspace.at(workspace), name, reason, _names(targets)), as_json)
+    _print_one(*curate.retract(workspace, name, reason, targets), as_json)
 
 
-@app.command()
+@app.add("merge")
 def merge(
-    paths: PathsArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...")],
+    workspace: Workspace,
+    as_json: bool,
 ) -> None:
     """Join other machines' knowledge files, folders or workspaces into this workspace."""
     from sweep.knowledge import merging
 
-    _print_merged(merging.merge(Workspace.at(workspace), paths), as_json)
+    _print_merged(merging.merge(workspace, paths), as_json)
 
 
-@app.command("import")
+@app.add("import")
 def import_files(
     path: Annotated[Path, typer.Argument(metavar="PATH")],
+    workspace: Workspace,
+    as_json: bool,
     target: Annotated[str | None, typer.Option(metavar="T", help="If the file names none.")] = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Take in the knowledge files of winml-cli's autoconfig tool, as `reported`."""
     from sweep.lab.autoconfig.knowledge import import_knowledge
 
-    _print_merged(import_knowledge(Workspace.at(workspace), path, target), as_json)
+    _print_merged(import_knowledge(workspace, path, target), as_json)
 
 
-@app.command()
+@app.add("check")
 def check(
+    workspace: Workspace,
     paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...")] = None,
-    workspace: WorkspaceOption = None,
 ) -> None:
     """Validate hand-edited files; by default the workspace's. Exits 2 on a problem."""
     from sweep.knowledge import curate
-    from sweep.report.knowledge import say
 
-    own = sorted(Workspace.at(workspace).knowledge.glob("*.json"))
-    files = curate.knowledge_files(paths) if paths else own
-    if problems := [problem for file in files for problem in curate.check(file, _tags())]:
+    files = curate.knowledge_files(paths) if paths else sorted(workspace.knowledge.glob("*.json"))
+    if problems := [problem for file in files for problem in curate.check(file)]:
         raise SweepError("\nerror: ".join(problems))
     say(f"Knowledge files checked: {len(files)}. No problem found.")

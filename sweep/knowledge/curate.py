@@ -1,21 +1,13 @@
 """What a curator does by hand: find, add, retract and check."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
-from sweep.knowledge.records import (
-    Action,
-    Effect,
-    Evidence,
-    Finding,
-    ModelScope,
-    Note,
-    SetAside,
-    Standing,
-)
+from sweep.knowledge.records import Action, Effect, Evidence, Finding, Note, SetAside, Standing
 from sweep.knowledge.store import new_id, now, read_file, read_findings, read_layer, update
 from sweep.targets import TARGETS, get_target
 from sweep.transform.flags.parse import parse_flags
@@ -47,36 +39,23 @@ def find(workspace: Workspace, name: str, targets: Sequence[str] = ()) -> tuple[
     return found[0]
 
 
-def add(
-    workspace: Workspace,
-    target: str,
-    *,
-    flags: Sequence[str],
-    effect: str,
-    scope: ModelScope,
-    summary: str,
-    source: str,
-    action: str | None = None,
-) -> Finding:
+def add(workspace: Workspace, target: str, claim: Mapping[str, Any]) -> tuple[str, Finding]:
     """Record someone's claim. It is `reported`, since only a measurement confirms."""
-    if not (flags and summary.strip() and source.strip()):
+    if not (claim["flags"] and claim["summary"].strip() and claim["source"].strip()):
         raise SweepError("A finding needs a flag, a summary and a source. Give all three.")
-    claim = {
+    device, promises = get_target(target), spelling(claim["effect"]) == Effect.FASTER
+    entry = {
+        **claim,
         "id": new_id(target, uuid.uuid4()),
         "status": Standing.REPORTED,
-        "effect": effect,
-        "action": action
-        or (Action.TRY_FIRST if spelling(effect) == Effect.FASTER else Action.SKIP),
-        "flags": parse_flags(flags, get_target(target)),
-        "scope": scope,
-        "summary": summary,
-        "source": source,
+        "action": claim["action"] or (Action.TRY_FIRST if promises else Action.SKIP),
+        "flags": parse_flags(claim["flags"], device),
         "evidence": [Evidence(date=now(), status=Standing.REPORTED, note="Added by a curator.")],
     }
-    finding = parse(Finding, claim, "The new finding")
+    finding = parse(Finding, entry, "The new finding")
     if problem := _doubt(finding, target):
         raise SweepError(problem)
-    return update(workspace, target, lambda _: [finding])[0]
+    return device.name, update(workspace, device.name, lambda _: [finding])[0]
 
 
 def retract(
@@ -106,11 +85,8 @@ def knowledge_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def check(file: Path, tags: Sequence[str] = ()) -> list[str]:
-    """What keeps a file from opening, or from doing what its author meant.
-
-    `tags` are the analyzer's: a scope with any other would never match.
-    """
+def check(file: Path) -> list[str]:
+    """What keeps a file from opening, or from doing what its author meant."""
     try:
         knowledge = read_file(file)
     except SweepError as error:
@@ -118,7 +94,7 @@ def check(file: Path, tags: Sequence[str] = ()) -> list[str]:
     problems = [
         f"{file}, at findings[{index}] ({finding.id}): {problem}"
         for index, finding in enumerate(knowledge.findings)
-        if (problem := _doubt(finding, knowledge.target, tags))
+        if (problem := _doubt(finding, knowledge.target))
     ]
     problems += [f"{file}: {_why_aside(each)}" for each in knowledge.set_aside]
     if file.parent.name == "ep_knowledge" and file.stem != knowledge.target:
@@ -142,7 +118,9 @@ def _why_narrowed(finding: Finding) -> str:
     return _UNUSED.format(finding.id, f"condition '{finding.unknown_conditions[0]}'")
 
 
-def _doubt(finding: Finding, target: str, tags: Sequence[str] = ()) -> str | None:
+def _doubt(finding: Finding, target: str) -> str | None:
+    from sweep.analysis.patterns import PATTERNS  # Slow to import.
+
     if finding.unknown_conditions:
         return _why_narrowed(finding)
     if finding.action is (Action.TRY_FIRST if finding.effect.bad else Action.SKIP):
@@ -153,8 +131,8 @@ def _doubt(finding: Finding, target: str, tags: Sequence[str] = ()) -> str | Non
         return "A reported finding needs a source."
     try:
         parse_flags(finding.flags, get_target(target))
-        if tags and finding.scope.tag:
-            choose("tag", finding.scope.tag, tags)
+        if finding.scope.tag:  # With any but the analyzer's, a scope would never match.
+            choose("tag", finding.scope.tag, (pattern.tag for pattern in PATTERNS))
     except SweepError as error:
         return str(error)
     return None

@@ -7,7 +7,7 @@ from sweep.evaluate.status import Status
 from sweep.knowledge.matching import relevant
 from sweep.knowledge.records import Finding, Standing
 from sweep.knowledge.store import read_findings
-from sweep.results.records import Cell, Results, Trial
+from sweep.results.records import Cell, Trial
 from sweep.workspace import Workspace
 
 
@@ -25,17 +25,13 @@ class Why(Record):
     """Those that would skip a hypothesis of this model, or have stopped doing so."""
 
 
-def explain(workspace: Workspace, plan: Results) -> list[Why]:
-    """`plan` is a dry run."""
-    known = {name: read_findings(workspace, name) for name in {c.target for c in plan.cells}}
-    return [_explain(cell, plan.trials, known[cell.target]) for cell in plan.cells]
-
-
-def _explain(cell: Cell, trials: Sequence[Trial], findings: Sequence[Finding]) -> Why:
+def explain(workspace: Workspace, cell: Cell, trials: Sequence[Trial]) -> Why:
+    """Of a cell of a dry run."""
+    findings = read_findings(workspace, cell.target)
     skips = [
         Skip(hypothesis=t.hypothesis, flags=t.flags, reason=t.reason, pruned_by=t.pruned_by)
         for t in trials
-        if (t.model, t.target, t.status) == (cell.model, cell.target, Status.SKIPPED)
+        if t.status is Status.SKIPPED
     ]
     lifted = (Standing.STALE, Standing.REFUTED)
     behind = [

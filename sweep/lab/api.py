@@ -1,14 +1,26 @@
-"""The public functions that sweep, tune and compare."""
+"""The public functions that sweep, tune and compare. Their keywords are the commands' options."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from sweep.lab.loop import execute
-from sweep.lab.request import COMPARE, TUNE, Request, make_order
-from sweep.results.records import Results
-from sweep.study.task import Progress
-from sweep.workload.dims import Dims
-from sweep.workload.samples.load import SamplesArgument
+from sweep.lab.request import COMPARE, RUN, TUNE, Request
 from sweep.workspace import PathLike
+
+if TYPE_CHECKING:  # `sweep --help` reads these signatures, and must load nothing heavy.
+    from sweep.results.records import Results
+    from sweep.study.task import Progress
+    from sweep.workload.dims import Dims
+    from sweep.workload.samples.load import SamplesArgument
+
+
+def perform(request: Request, progress: Progress | None = None) -> Results:
+    from sweep.lab.loop import execute
+    from sweep.lab.order import make_order
+    from sweep.study.task import Progress
+
+    return execute(make_order(request), progress or Progress())
 
 
 def run(
@@ -48,7 +60,7 @@ def run(
 
     A model that cannot be swept has an `error` in its cell. Bad arguments raise SweepError.
     """
-    return execute(make_order(Request.of("run", locals())), _progress or Progress())
+    return perform(Request.of(RUN, locals()), _progress)
 
 
 def tune(
@@ -79,7 +91,7 @@ def tune(
 
     Ctrl-C ends the search, and the results so far are returned with `run.complete` false.
     """
-    return execute(make_order(Request.of(TUNE, locals())), _progress or Progress())
+    return perform(Request.of(TUNE, locals()), _progress)
 
 
 def compare(
@@ -102,4 +114,4 @@ def compare(
     _progress: Progress | None = None,
 ) -> Results:
     """Time models against the first of them, as `sweep compare` does. `flags` apply to all."""
-    return execute(make_order(Request.of(COMPARE, locals())), _progress or Progress())
+    return perform(Request.of(COMPARE, locals()), _progress)

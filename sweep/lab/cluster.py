@@ -8,21 +8,19 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import sweep
 from sweep.errors import MachineError, SweepError
 from sweep.evaluate.status import Status
-from sweep.lab.local import with_knowledge
+from sweep.lab.local import Bench
 from sweep.lab.remote import Capabilities, capabilities, pack, run_remotely, unzip
 from sweep.results.cells import CellResult
 from sweep.results.champions import folder_of, make_room
 from sweep.study.result import left_by_budget, not_run
-from sweep.study.task import Budget, CellTask, Progress
+from sweep.study.task import Budget, CellTask
 from sweep.targets import TARGETS
 from sweep.targets.device import State
-from sweep.workspace import Workspace
 
 _CONNECT_TIMEOUT_S = 20
 _WAIT_FOR_WORKER_S = 60.0
@@ -30,20 +28,12 @@ _MAX_ATTEMPTS = 3
 _POLL_S = 0.2
 
 
-def run_on_cluster(
-    address: str,
-    tasks: Sequence[CellTask],
-    workspace: Workspace,
-    folder: Path,
-    progress: Progress,
-    budget_s: float,
-    any_target: bool,
-) -> Iterator[CellResult]:
+def run_on_cluster(address: str, bench: Bench, tasks: Sequence[CellTask]) -> Iterator[CellResult]:
     with _connect(address) as client:
-        cluster = _Cluster(client, workspace, folder, progress, time.monotonic() + budget_s)
+        cluster = _Cluster(client, bench)
         cluster.wait_for_workers()
-        wanted = [task for task in tasks if not any_target or cluster.hosts(task)]
-        progress.start(len(wanted))
+        wanted = [task for task in tasks if not bench.order.any_target or cluster.hosts(task)]
+        bench.progress.start(len(wanted))
         yield from cluster.run(wanted)
 
 
@@ -64,11 +54,9 @@ def _connect(address: str) -> Any:
 
 
 class _Cluster:
-    def __init__(
-        self, client: Any, workspace: Workspace, folder: Path, progress: Progress, deadline: float
-    ) -> None:
-        self.client, self.workspace, self.folder = client, workspace, folder
-        self.progress, self.deadline = progress, deadline
+    def __init__(self, client: Any, bench: Bench) -> None:
+        self.client, self.bench = client, bench
+        self.progress, self.folder = bench.progress, bench.recorder.folder
         self.workers: dict[str, Capabilities] = {}
         self.asked: dict[str, Any] = {}
         self.running: dict[str, tuple[CellTask, Any]] = {}
@@ -134,7 +122,7 @@ class _Cluster:
 
     def _dispatch(self, task: CellTask, waiting: deque[CellTask]) -> CellResult | None:
         """Start the task on a free machine. Returns its result if it cannot run at all."""
-        left_s, hosts = self.deadline - time.monotonic(), self.hosts(task)
+        left_s, hosts = self.bench.left_s, self.hosts(task)
         if left_s <= 0:
             return left_by_budget(task)
         if not hosts:
@@ -146,9 +134,7 @@ class _Cluster:
         machines = len({has.machine for has in self.workers.values()})
         budget = Budget(min(left_s, left_s * machines / len(waiting)), left_s)
         try:
-            packed = pack(
-                with_knowledge(replace(task, budget=budget), self.workspace, self.folder.name)
-            )
+            packed = pack(self.bench.with_knowledge(replace(task, budget=budget)))
         except SweepError as error:
             return not_run(task, Status.FAILED, str(error), error=True)
         self.progress.stage(f"{task.model.name} on {task.target}: sent to {worker}")

@@ -23,7 +23,8 @@ from sweep.explanation.trace import chrome_trace
 from sweep.files import write_atomic
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
-from sweep.lab.request import Request, with_inputs
+from sweep.lab.entries import with_one_size
+from sweep.lab.request import Request
 from sweep.study.catalog import ModelEntry
 from sweep.study.prepare import set_up
 from sweep.study.task import CellTask, Progress
@@ -62,10 +63,10 @@ def explain(
     device, progress = get_target(target), _progress or Progress()
     base, own = (parse_flags(each, device) for each in (request.baseline, request.flags))
     sources = [os.fspath(each) for each in (model, other) if each is not None]
-    entries = with_inputs((ModelEntry(expand(s)[0].name, s) for s in sources), request)
+    entries = with_one_size((ModelEntry(expand(s)[0].name, s) for s in sources), request)
     piece, trace_file = (None if path is None else Path(path) for path in (output, trace))
     models = [fetch(source).path for source in sources]
-    read = input_files(models, [*sources, inputs, samples, preprocessor, *op_libraries])
+    read = input_files(models, [*sources, inputs, samples, preprocessor, *request.op_libraries])
     _require_destinations(piece, trace_file, read)
     with (
         exclusive(progress.say),

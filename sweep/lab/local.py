@@ -10,10 +10,10 @@ from sweep import cache
 from sweep.device.deadline import OutOfTime, time_limit
 from sweep.evaluate.protocol import AUTO
 from sweep.evaluate.status import BASELINE, Origin, Status
-from sweep.knowledge.records import Finding
 from sweep.knowledge.store import read_findings
+from sweep.lab.order import SEARCH_S, Order
 from sweep.lab.recorder import Recorder
-from sweep.lab.request import SEARCH_S
+from sweep.lab.request import COMPARE, NIGHTLY, TUNE
 from sweep.lab.resume import what_changed
 from sweep.results.cells import CellResult
 from sweep.results.records import Champion, Ending, InTurns
@@ -25,40 +25,12 @@ from sweep.study.result import left_by_budget, not_run
 from sweep.study.task import Aim, Budget, CellTask, Progress, Rival
 from sweep.targets.device import State
 from sweep.transform.flags.parse import combine
-from sweep.workspace import Workspace
 
 _CELLS_TO_GIVE_UP = 2
 _SHARE_FOR_SIZES, _SHARE_FOR_TARGETS = 0.15, 0.1
 _MOST_FOR_TARGETS_S = 30.0
 """For each model."""
 _LEAST_TO_GO_ON_S = 5.0
-
-
-def state_of(task: CellTask, deadline: float) -> State:
-    """A stalled device can come back, and a probe can outlast the budget: both count as real."""
-    try:
-        with time_limit(deadline - time.monotonic()):
-            connection = connection_of(task)
-    except OutOfTime:
-        return State.REAL
-    return State.REAL if connection.stalled else connection.device.state
-
-
-def is_wanted(task: CellTask, deadline: float) -> bool:
-    """Where no target was named. A search does not halve its time for an emulator's sake."""
-    state, takes_any = state_of(task, deadline), task.options.time_emulated or task.aim is Aim.LIST
-    return state is State.REAL or (state is State.EMULATED and takes_any)
-
-
-def with_knowledge(task: CellTask, workspace: Workspace, run_id: str) -> CellTask:
-    """That of this moment. What the cell itself has taught would send it another way."""
-
-    def is_own(finding: Finding) -> bool:
-        origins = {(event.run, event.model) for event in finding.evidence}
-        return origins == {(run_id, task.model.name)}
-
-    known = read_findings(workspace, task.target)
-    return replace(task, findings=tuple(each for each in known if not is_own(each)))
 
 
 def continued(earlier: CellResult | None, result: CellResult) -> CellResult:
@@ -73,7 +45,7 @@ def continued(earlier: CellResult | None, result: CellResult) -> CellResult:
 
 @dataclass(frozen=True)
 class Bench:
-    workspace: Workspace
+    order: Order
     recorder: Recorder
     progress: Progress
     deadline: float
@@ -82,25 +54,70 @@ class Bench:
     def left_s(self) -> float:
         return self.deadline - time.monotonic()
 
-    def shared(self, tasks: Sequence[CellTask], kept_s: float = 0) -> Iterator[CellResult]:
+    def is_wanted(self, task: CellTask) -> bool:
+        """With no target named, a search does not halve its time for an emulator's sake."""
+        if not self.order.any_target:
+            return True
+        state, takes_any = self._state_of(task), task.options.time_emulated or task.aim is Aim.LIST
+        return state is State.REAL or (state is State.EMULATED and takes_any)
+
+    def run(self, tasks: Sequence[CellTask]) -> Iterator[CellResult]:
+        """Each result has to be recorded before the next is asked for."""
+        kind = self.order.request.kind
+        self.progress.start(sum(map(self._is_present, tasks)))
+        kept_s = 0 if kind == COMPARE else self._kept_for_targets_s(tasks)
+        if kind == NIGHTLY:
+            yield from self._in_turn(tasks, kept_s)
+        else:
+            yield from self._shared(tasks, kept_s + _kept_for_sizes_s(tasks, self.order.budget_s))
+        if kind == TUNE:
+            yield from self._again(self.order.tasks, kept_s)
+        for result in self._across_targets(self.order.tasks):
+            self.recorder.add(result)
+
+    def with_knowledge(self, task: CellTask) -> CellTask:
+        """That of this moment. What the cell itself has taught would send it another way."""
+        own = {(self.recorder.run.id, task.model.name)}
+        known = read_findings(self.order.request.workspace, task.target)
+        others = (each for each in known if {(e.run, e.model) for e in each.evidence} != own)
+        return replace(task, findings=tuple(others))
+
+    def _state_of(self, task: CellTask) -> State:
+        """A stalled device can come back, and a probe can outlast the budget: both are real."""
+        try:
+            with time_limit(self.left_s):
+                connection = connection_of(task)
+        except OutOfTime:
+            return State.REAL
+        return State.REAL if connection.stalled else connection.device.state
+
+    def _is_present(self, task: CellTask) -> bool:
+        return self._state_of(task) is not State.ABSENT
+
+    def _kept_for_targets_s(self, tasks: Sequence[CellTask]) -> float:
+        real = Counter(task.model.name for task in tasks if self._state_of(task) is State.REAL)
+        models = sum(count > 1 for count in real.values())
+        return min(_MOST_FOR_TARGETS_S * models, _SHARE_FOR_TARGETS * self.left_s)
+
+    def _shared(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
         """Each cell gets its part of what is left."""
-        waiting = sum(state_of(task, self.deadline) is not State.ABSENT for task in tasks)
+        waiting = sum(map(self._is_present, tasks))
         failures: Counter[str] = Counter()
         for task in tasks:
             share_s = (left_s := self.left_s - kept_s) / max(1, waiting)
             # A search that hangs must not take the time of all the others.
             limit_s = min(left_s, 2 * share_s) if task.aim is Aim.SEARCH else left_s
             limit_s = share_s if task.aim is Aim.BASELINE else limit_s
-            waiting -= state_of(task, self.deadline) is not State.ABSENT
+            waiting -= self._is_present(task)
             yield self._run(task, Budget(share_s, limit_s), failures)
 
-    def in_turn(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
+    def _in_turn(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
         """For a night: every baseline first, and then each cell takes what it needs of the rest."""
         first: dict[tuple[str, str], CellResult] = {}
         alone = [replace(t, aim=Aim.BASELINE, hypotheses=t.hypotheses or {}) for t in tasks]
         # Those that their part was too small for share half of what the others have left.
         for kept_share in (0.0, 0.5) if self.deadline < math.inf else ():
-            first |= {each.key: each for each in self.shared(alone, kept_share * self.left_s)}
+            first |= {each.key: each for each in self._shared(alone, kept_share * self.left_s)}
             alone = [task for task in alone if BASELINE in first[task.key].cell.left_by_budget]
         failures: Counter[str] = Counter()
         for task in tasks:
@@ -112,7 +129,7 @@ class Bench:
                 result = self._run(task, Budget(most_s, most_s), failures)
                 yield continued(first.get(task.key), result)
 
-    def again(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
+    def _again(self, tasks: Sequence[CellTask], kept_s: float) -> Iterator[CellResult]:
         """The searches that the budget cut short, or that have not seen another size's winner."""
         results = self.recorder.cells
 
@@ -126,22 +143,22 @@ class Bench:
         if self.left_s - kept_s > _LEAST_TO_GO_ON_S:
             waiting = [task for task in tasks if task.key in results and has_more(task)]
             same = [t for t in waiting if not what_changed(t, results[t.key].cell)]
-            yield from self.shared(same, kept_s)
+            yield from self._shared(same, kept_s)
 
-    def across_targets(self, tasks: Sequence[CellTask]) -> Iterator[CellResult]:
+    def _across_targets(self, tasks: Sequence[CellTask]) -> Iterator[CellResult]:
         """Each model's champions in turns, since a machine drifts from one cell to the next."""
         by_key = {task.key: task for task in tasks}
         for ranked in ranked_targets(list(self.recorder.cells.values())):
             real = [(r, best) for r, best in ranked if best.recommended and best.ratio]
             real = [(r, best) for r, best in real if r.key in by_key and not best.emulated]
             if len(real) > 1 and not all(best.in_turns for _, best in real) and self.left_s > 0:
-                found = self._in_turns([(by_key[result.key], best) for result, best in real])
+                found = self._timed_together([(by_key[result.key], best) for result, best in real])
                 for (result, best), figures in zip(real, found, strict=False):
                     new = best.replace(in_turns=figures)
                     champions = (new if each is best else each for each in result.champions)
                     yield result.replace(champions=tuple(champions))
 
-    def _in_turns(self, champions: Sequence[tuple[CellTask, Champion]]) -> list[InTurns]:
+    def _timed_together(self, champions: Sequence[tuple[CellTask, Champion]]) -> list[InTurns]:
         """Empty where one of them could not be timed."""
         (first, *others) = (
             Rival(task.target, task.model, combine(task.baseline, best.flags), task.target)
@@ -169,7 +186,7 @@ class Bench:
         return winners_at_other_sizes(task.blank_cell(), list(self.recorder.cells.values()))
 
     def _run(self, task: CellTask, budget: Budget, failures: Counter[str]) -> CellResult:
-        if budget.limit_s <= 0 and state_of(task, self.deadline) is not State.ABSENT:
+        if budget.limit_s <= 0 and self._is_present(task):
             return left_by_budget(task)
         if failures[task.target] >= _CELLS_TO_GIVE_UP:
             reason = (
@@ -177,23 +194,16 @@ class Bench:
                 "Restart the machine, check `sweep doctor`, and use --resume."
             )
             return not_run(task, Status.UNAVAILABLE, reason, error=True)
-        task = replace(task, budget=budget, winners=self._winners(task))
-        task = with_knowledge(task, self.workspace, self.recorder.run.id)
+        task = self.with_knowledge(replace(task, budget=budget, winners=self._winners(task)))
         result = run_cell(task, self.recorder.folder, self.progress)
         failures[task.target] = failures[task.target] + 1 if _device_failed(result) else 0
         return result
 
 
-def kept_for_sizes_s(tasks: Sequence[CellTask], budget_s: float) -> float:
+def _kept_for_sizes_s(tasks: Sequence[CellTask], budget_s: float) -> float:
     """To try the winner of each size of a model at its other sizes."""
     sized = sum(bool(task.model.family) and task.aim is Aim.SEARCH for task in tasks)
     return _SHARE_FOR_SIZES * budget_s * sized / len(tasks) if sized and budget_s < math.inf else 0
-
-
-def kept_for_targets_s(tasks: Sequence[CellTask], deadline: float) -> float:
-    real = Counter(task.model.name for task in tasks if state_of(task, deadline) is State.REAL)
-    models = sum(count > 1 for count in real.values())
-    return min(_MOST_FOR_TARGETS_S * models, _SHARE_FOR_TARGETS * (deadline - time.monotonic()))
 
 
 def _device_failed(result: CellResult) -> bool:

@@ -19,7 +19,8 @@ from sweep.evaluate.status import BASELINE, Status
 from sweep.files import safe_name
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
-from sweep.lab.request import Request, with_inputs
+from sweep.lab.entries import with_one_size
+from sweep.lab.request import Request
 from sweep.study.catalog import ModelEntry
 from sweep.study.cell import observed
 from sweep.study.journal import Journal
@@ -36,6 +37,7 @@ from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, PINNED
 from sweep.transform.flags.settings import session_settings
 from sweep.transform.output import input_files, require_model_destination, write_model
 from sweep.transform.variant import Variant
+from sweep.workload.dims import Dims, one_size
 from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.snapshot import model_bytes
 from sweep.workload.sources import expand, fetch
@@ -78,9 +80,9 @@ def optimize(
     """
     request = Request.of("optimize", locals())
     device = get_target(target) if target else None
-    asked = parse_flags([flags] if isinstance(flags, str) else flags, device)
+    asked = parse_flags(request.flags, device)
     file = fetch(os.fspath(model))
-    (entry,) = with_inputs([ModelEntry(file.path.stem, os.fspath(model))], request)
+    (entry,) = with_one_size([ModelEntry(file.path.stem, os.fspath(model))], request)
     destination = Path(output) if output else _default_output(os.fspath(model), file.path)
     code = [limit.function.file for limit in entry.limits if limit.function]
     given = [file.source, inputs, samples, preprocessor, *code, *entry.op_libraries]
@@ -147,20 +149,14 @@ def _refusal(setup: Setup, reason: str) -> ModelError:
     return ModelError(f"{reason.rstrip('.')}. Nothing was written. {advice}".strip())
 
 
-def preview(
-    model: PathLike,
-    *,
-    flags: Iterable[str] = (),
-    target: str | None = None,
-    dims: Mapping[str, int] | None = None,
-) -> Preview:
+def preview(model: str, flags: Iterable[str], target: str | None, sizes: Dims) -> Preview:
     """What each flag, or each of the given ones, would do to the model. Writes nothing."""
     only = parse_flags(flags, get_target(target) if target else None)
     if others := [flag for flag in only if flag not in GRAPH_FLAGS]:
         raise SweepError(f"--check-optim tries fusions and rewrites alone. Leave out {others[0]}.")
-    path = fetch(os.fspath(model)).path
+    dims, path = one_size(sizes), fetch(model).path
     found = check_optim(path, dims=dims, only=only)
-    risks = _risks(path, target and get_target(target).name, dims)
+    risks = _risks(path, target, dims)
     warnings = (reason for flag in risks if not only or flag in only for reason in risks[flag])
     return Preview(optimizations=found, warnings=tuple(warnings))
 
@@ -175,9 +171,7 @@ def _risks(path: Path, target: str | None, dims: Mapping[str, int] | None) -> di
     return risks
 
 
-def _with_defaults(
-    asked: tuple[str, ...], target: Target, risky: Collection[str]
-) -> tuple[str, ...]:
+def _with_defaults(asked: Flags, target: Target, risky: Collection[str]) -> Flags:
     if not all(flag.startswith(OFF) for flag in asked):
         return asked
     return combine((flag for flag in target.optimize_defaults if flag not in risky), asked)

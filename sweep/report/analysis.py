@@ -2,30 +2,37 @@
 
 from collections.abc import Iterator
 
-from rich.table import Table
-from rich.text import Text
-
-from sweep.analysis.records import Analysis, FusionCandidate, Risk
-from sweep.errors import printable
-from sweep.report.screen import console
+from sweep.analysis.records import Analysis, Risk
+from sweep.report.optimizations import print_optimizations
+from sweep.report.screen import print_warnings, write, write_whole
 
 _STYLES = {Risk.HIGH: "bold red", Risk.MEDIUM: "yellow", Risk.LOW: "green"}
+_LABEL_WIDTH = 16
 
 
 def print_analysis(model: str, analysis: Analysis, verbose: bool) -> None:
-    out = console()
-    out.print(Text(printable(model), "bold"), soft_wrap=True)
-    rows = Table.grid(padding=(0, 2))
-    rows.add_column(style="bold", no_wrap=True)
-    rows.add_column(overflow="fold")
-    for label, value in (*_summary(analysis, verbose), *_decisions(analysis)):
-        rows.add_row(label, value)
-    with out.capture() as table:
-        out.print(rows)
-    for line in table.get().splitlines():  # Without the padding that rich leaves on the right.
-        out.print(Text.from_ansi(line.rstrip()))
-    for warning in analysis.warnings:
-        out.print(Text.assemble("\n", ("warning: ", "bold yellow"), printable(warning)))
+    write_whole(model, style="bold")
+    for label, text in _summary(analysis, verbose):
+        _row(label, text)
+    for number, found in enumerate(analysis.candidates):
+        title = f"{found.risk} {found.tag}" + (f": {found.flag}" if found.flag else "")
+        _row("" if number else "Candidates", title, _STYLES[found.risk])
+        _row("", f"  on {', '.join(found.targets)}")
+        if found.risk is Risk.LOW:  # The reason of a risk is among the warnings.
+            write(found.reason, " " * (_LABEL_WIDTH + 2))
+    if not analysis.candidates:
+        _row("Candidates", "none")
+    for number, (target, flags) in enumerate(analysis.skip_sets.items()):
+        _row("" if number else "Skip sets", f"{target}: {', '.join(flags) or 'none'}")
+    _row("Advice", analysis.advice)
+    print_warnings(analysis.warnings)
+    if analysis.optimizations is not None:
+        write("")
+        print_optimizations(analysis.optimizations, verbose)
+
+
+def _row(label: str, text: str, style: str = "") -> None:
+    write(text, label.ljust(_LABEL_WIDTH), style)
 
 
 def _summary(analysis: Analysis, verbose: bool) -> Iterator[tuple[str, str]]:
@@ -41,19 +48,3 @@ def _summary(analysis: Analysis, verbose: bool) -> Iterator[tuple[str, str]]:
     if verbose:
         yield "", f"{counts.conv_gemm_reshape_transpose:,} Conv -> Gemm -> Reshape -> Transpose"
         yield "Fingerprint", analysis.fingerprint
-
-
-def _decisions(analysis: Analysis) -> Iterator[tuple[str, Text | str]]:
-    yield "Candidates", Text("\n").join(map(_candidate, analysis.candidates)) or "none"
-    skips = (f"{name}: {', '.join(flags) or 'none'}" for name, flags in analysis.skip_sets.items())
-    yield "Skip sets", "\n".join(skips)
-    yield "Advice", analysis.advice
-
-
-def _candidate(candidate: FusionCandidate) -> Text:
-    """The reason of a risk is among the warnings."""
-    text = Text.assemble((candidate.risk, _STYLES[candidate.risk]), f" {candidate.tag}")
-    text.append(f": {candidate.flag}" if candidate.flag else "")
-    text.append(f"\n  on {', '.join(candidate.targets)}")
-    text.append(f"\n  {candidate.reason}" if candidate.risk is Risk.LOW else "")
-    return text

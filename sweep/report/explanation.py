@@ -1,29 +1,14 @@
 """`sweep explain` in the terminal: each answer in a few lines, and all of it with `-v`."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
 
-from rich.text import Text
-
-from sweep.errors import printable
 from sweep.explanation.brief import counted, delta, kinds
-from sweep.explanation.records import (
-    Change,
-    Divergence,
-    Explanation,
-    Fix,
-    Loss,
-    Placing,
-    Share,
-    Time,
-)
-from sweep.report.screen import console
+from sweep.explanation.records import Change, Divergence, Explanation, Fix, Placing, Share, Time
+from sweep.report import screen
 from sweep.results.wording.text import duration
 
-T = TypeVar("T")
-_LOG_WIDTH = 120
+_write = partial(screen.write, log_width=120)
 _LONGEST_PATTERN = 9
 _SMALLEST_SHARE = 0.005
 _SOURCES = {
@@ -35,50 +20,24 @@ _SOURCES = {
 }
 
 
-@dataclass(frozen=True)
-class Line:
-    text: str
-    lead: str = ""
-    style: str = ""
-
-
-Lines = Iterator[Line]
-
-
 def print_explanation(found: Explanation, verbose: bool) -> None:
-    out = console()
-    width = out.width if out.is_terminal else _LOG_WIDTH
-    for number, line in enumerate(_lines(found, None if verbose else 5)):
-        # Names and paths stay whole, so that they can be copied.
-        text = textwrap.fill(
-            printable(line.text),
-            width,
-            initial_indent=line.lead,
-            subsequent_indent=" " * len(line.lead),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        gap = "\n" * (number > 0 and line.style == "bold")
-        out.print(Text(gap + text, line.style), soft_wrap=True)
-
-
-def _lines(found: Explanation, most: int | None) -> Lines:
+    most = None if verbose else 5
     against = " ".join(filter(None, (found.other, *found.flags)))
     title = f"{found.model} on {found.target}" + " (emulated, so no times)" * found.emulated
-    yield Line(title + f", then with {against}" * bool(against), style="bold")
+    _write(title + f", then with {against}" * bool(against), style="bold")
     if found.time:
-        yield from _time(found, found.time, most)
+        _time(found, found.time, most)
     if found.placement:
-        yield from _placement(found.target, found.placement, most)
-    yield from _error(found, most)
+        _placement(found.target, found.placement, most)
+    _error(found, most)
     if found.changes is not None:
-        yield from _changes(found, found.changes, most)
+        _changes(found, found.changes, most)
     for note in found.notes:
-        yield Line(note, "Note: ", "dim")
+        _write(note, "Note: ", "dim")
 
 
-def _time(found: Explanation, time: Time, most: int | None) -> Lines:
-    yield _heading(
+def _time(found: Explanation, time: Time, most: int | None) -> None:
+    _heading(
         "Time",
         f"{duration(time.profiled_ms)} in a profiled run, {found.mapped_share:.1%} of it mapped "
         f"to the model's {_count(len(found.nodes), 'node')}",
@@ -101,31 +60,31 @@ def _time(found: Explanation, time: Time, most: int | None) -> Lines:
         for number, share in enumerate(notable[:count] if most else shares):
             name = share.name + f" ({share.nodes})" * (share.nodes > 1)
             rows.append((kind * (not number), f"{share.time_share:.1%}", _delta(share), name))
-    yield from _table(rows, right=(1, 2))
+    _table(rows, right=(1, 2))
 
 
 def _delta(share: Share | Change) -> str:
     return "" if share.delta_share is None else f"{share.delta_share:+.1%}"
 
 
-def _placement(target: str, placing: Placing, most: int | None) -> Lines:
+def _placement(target: str, placing: Placing, most: int | None) -> None:
     if not placing.fallback_nodes:
-        yield _heading("Placement", f"every node on {target}, in {_count(placing.partitions)}")
+        _heading("Placement", f"every node on {target}, in {_count(placing.partitions)}")
         return
     summary = f"{_count(placing.partitions)}, and {_count(placing.fallback_nodes, 'node')}"
-    yield _heading("Placement", f"{summary} on the CPU")
+    _heading("Placement", f"{summary} on the CPU")
     rows = [("cuts", "nodes", "cause")]
     for cause in placing.causes[:most]:
         said = f'{counted(cause.operators, most and 3)}; first {cause.first}: "{cause.why}"'
         fix = f". Fix: {', '.join(cause.fix)}" * bool(cause.fix)
         rows.append((str(cause.cuts), str(sum(cause.operators.values())), cause.summary + fix))
         rows.append(("", "", said))
-    yield from _table(rows, right=(0, 1))
-    yield from _more(placing.causes, most, "cause")
+    _table(rows, right=(0, 1))
+    _more(placing.causes, most, "cause")
     for each in placing.fixes:
-        yield _indented(_fix(each, placing), "green" if each.helps else "")
+        _indented(_fix(each, placing), "green" if each.helps else "")
     if not placing.fixes:
-        yield _indented("No flag applies to this. Change the model, or leave it to the CPU.")
+        _indented("No flag applies to this. Change the model, or leave it to the CPU.")
 
 
 def _fix(fix: Fix, before: Placing) -> str:
@@ -142,25 +101,29 @@ def _placed(partitions: Sequence[int | None], fallen: Sequence[int | None]) -> s
     return "{} -> {} partitions, {} -> {} nodes on the CPU".format(*partitions, *fallen)
 
 
-def _error(found: Explanation, most: int | None) -> Lines:
+def _error(found: Explanation, most: int | None) -> None:
     size = f"off by {found.output_error:.2g} (relative error)" if found.output_error else ""
     if first := found.first_divergence:
-        yield _heading("Error", f"the answers part at {first.name} ({first.op})")
-        yield from (_indented(line) for line in _divergence(first, size, most))
+        _heading("Error", f"the answers part at {first.name} ({first.op})")
+        for line in _divergence(first, size, most):
+            _indented(line)
     elif found.output_error is None:
-        yield _heading("Error", "no output was compared")
+        _heading("Error", "no output was compared")
     else:
         said = "as the precision allows" if found.losses else "which passes the check"
-        yield _heading("Error", f"the outputs are {size}, {said}" if size else "none")
-    if found.losses:
-        yield from _losses(found.losses, most)
+        _heading("Error", f"the outputs are {size}, {said}" if size else "none")
+    if losses := found.losses:
+        rows = [
+            (f"{x.loss_share:.1%}", f"{x.work_share:.1%}", f"{x.name} ({x.op})") for x in losses
+        ]
+        _table([("of the loss", "of the work", "layer"), *rows[:most]], right=(0, 1))
+        _indented("--flag quant.keep_float=LAYER spares one, and `sweep tune` chooses them.")
 
 
 def _divergence(first: Divergence, size: str, most: int | None) -> Iterator[str]:
     before = "" if first.error_before is None else f" Just before it: {first.error_before:.2g}."
-    yield f"There, {first.description.rstrip('.')}.{before}" + f" The outputs are {size}." * bool(
-        size
-    )
+    outputs = f" The outputs are {size}." if size else ""
+    yield f"There, {first.description.rstrip('.')}.{before}{outputs}"
     if first.error and 2 * (first.error_before or 0) > first.error:
         yield f"The error grows by degrees, and passes {first.tolerance:.2g} at this node."
     cure = " ".join(f"--baseline {flag}" for flag in first.cure)
@@ -172,13 +135,7 @@ def _divergence(first: Divergence, size: str, most: int | None) -> Iterator[str]
     yield f"Wrote {', '.join(first.files)}." if first.files else "-o OUT.onnx cuts that piece out."
 
 
-def _losses(losses: Sequence[Loss], most: int | None) -> Lines:
-    rows = [(f"{x.loss_share:.1%}", f"{x.work_share:.1%}", f"{x.name} ({x.op})") for x in losses]
-    yield from _table([("of the loss", "of the work", "layer"), *rows[:most]], right=(0, 1))
-    yield _indented("--flag quant.keep_float=LAYER spares one, and `sweep tune` chooses them.")
-
-
-def _changes(found: Explanation, changes: Sequence[Change], most: int | None) -> Lines:
+def _changes(found: Explanation, changes: Sequence[Change], most: int | None) -> None:
     whole = found.comparison
     assert whole
     said = [f"{_count(len(changes), 'group')} of nodes changed"]
@@ -186,7 +143,7 @@ def _changes(found: Explanation, changes: Sequence[Change], most: int | None) ->
         said.append(_placed(whole.partitions, whole.fallback_nodes))
     if whole.delta_share is not None:
         said.append(f"{whole.delta_share:+.1%} of profiled time")
-    yield _heading("Change", "; ".join(said))
+    _heading("Change", "; ".join(said))
     alike = kinds(changes)
     totals = {key: delta(group) for key, group in alike.items()}
     ranked = sorted(alike, key=lambda key: (-abs(totals[key]), -len(alike[key])))
@@ -198,33 +155,34 @@ def _changes(found: Explanation, changes: Sequence[Change], most: int | None) ->
         )
         for key in ranked[:most]
     ]
-    yield from _table(rows, right=(0, 1))
-    yield from _more(ranked, most, "kind")
+    _table(rows, right=(0, 1))
+    _more(ranked, most, "kind")
     if changes and all(change.same_kernels for change in changes):
-        yield _indented("The sessions run the same operators either way.")
+        _indented("The sessions run the same operators either way.")
     if whole.delta_share is not None:
         command = "compare" if found.other else "run"
-        yield _indented(f"A profile is no verdict: `sweep {command}` tells a gain from noise.")
+        _indented(f"A profile is no verdict: `sweep {command}` tells a gain from noise.")
 
 
-def _more(items: Sequence[T], most: int | None, noun: str) -> Lines:
+def _more(items: Sequence[object], most: int | None, noun: str) -> None:
     if left := len(items) - len(items[:most]):
-        yield _indented(f"And {_count(left, f'more {noun}')}, which -v shows.", "dim")
+        _indented(f"And {_count(left, f'more {noun}')}, which -v shows.", "dim")
 
 
 def _count(number: int, noun: str = "partition") -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _heading(title: str, summary: str) -> Line:
-    return Line(f"{title}: {summary}", style="bold")
+def _heading(title: str, summary: str) -> None:
+    _write("")
+    _write(f"{title}: {summary}", style="bold")
 
 
-def _indented(text: str, style: str = "") -> Line:
-    return Line(text, "  ", style)
+def _indented(text: str, style: str = "") -> None:
+    _write(text, "  ", style)
 
 
-def _table(rows: Sequence[Sequence[str]], right: Sequence[int]) -> Lines:
+def _table(rows: Sequence[Sequence[str]], right: Sequence[int]) -> None:
     """The last column wraps. One that is empty takes no room."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *cells, last in rows:
@@ -233,4 +191,4 @@ def _table(rows: Sequence[Sequence[str]], right: Sequence[int]) -> Lines:
             for index, cell in enumerate(cells)
             if widths[index]
         )
-        yield Line(last, "  ".join(("", *padded, "")))
+        _write(last, "  ".join(("", *padded, "")))

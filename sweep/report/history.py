@@ -6,19 +6,14 @@ from typing import Any
 from rich.table import Table
 
 from sweep.errors import printable
-from sweep.report.screen import console
+from sweep.report.screen import console, write_whole
 from sweep.results.digest import Overview
 from sweep.results.wording.text import change, duration
 
 
-def warn(problems: Iterable[str]) -> None:
-    for problem in problems:
-        console(stderr=True).print(f"warning: {printable(problem)}", soft_wrap=True)
-
-
 def print_runs(runs: Sequence[Overview]) -> None:
     if not runs:
-        console().print("There are no runs yet. Start with `sweep run`.")
+        write_whole("There are no runs yet. Start with `sweep run`.")
         return
     counts = ("models", "trials", "faster", "slower", "faults", "alarms")
     width = max(len(printable(run.run)) for run in runs)
@@ -29,7 +24,7 @@ def print_runs(runs: Sequence[Overview]) -> None:
         lines.append(f"{printable(run.run):<{width}}  {printable(kind):<8} {figures}")
     if not all(run.complete for run in runs):
         lines.append("* unfinished")
-    console().print("\n".join(lines), soft_wrap=True)
+    write_whole(*lines)
 
 
 def print_diff(before: str, after: str, rows: Sequence[Mapping[str, Any]], verbose: bool) -> None:

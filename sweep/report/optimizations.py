@@ -1,15 +1,12 @@
 """What flags do to a model, and the list of flags, for terminals."""
 
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from rich.text import Text
-
 from sweep.analysis.optimization import Names, Optimization, Optimized
-from sweep.errors import printable
-from sweep.report.screen import console
+from sweep.report.screen import print_warnings, write, write_whole
 from sweep.results.wording.accuracy import accuracy_text, taken_for
+from sweep.results.wording.gain import size_text
 from sweep.transform.flags.listing import ListedFlag, Listing
 from sweep.transform.flags.optimizers import FOLD
 
@@ -20,64 +17,56 @@ _NAME_COLUMN = 36
 
 def print_optimizations(optimizations: Sequence[Optimization], verbose: bool) -> None:
     if not optimizations:
-        _say("No flag changes this model.")
+        write("No flag changes this model.")
         return
     count = len(optimizations)
-    _say(f"{count} flags change this model." if count > 1 else "1 flag changes this model.")
+    write(f"{count} flags change this model." if count > 1 else "1 flag changes this model.")
     for item in optimizations:
-        _say(f"\n{item.flag}", style="bold")
+        write_whole("", item.flag, style="bold")
         for label, text in _details(item, verbose):
-            _say(text, f"  {label:<10}")
+            write(text, f"  {label:<10}")
     if not verbose:
-        _say("\nAdd -v to name every node and constant.")
-
-
-def print_warnings(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        _say(warning, "warning: ", style="yellow")
+        write_whole("", "Add -v to name every node and constant.")
 
 
 def print_optimized(result: Optimized) -> None:
     print_warnings(result.warnings)
     if result.matched:
-        _say(", ".join(result.matched), "Applied:  ")
+        write(", ".join(result.matched), "Applied:  ")
     if result.unmatched:
-        _say(", ".join(result.unmatched), "No match: ")
+        write(", ".join(result.unmatched), "No match: ")
     if result.changed:
-        _say(f"{result.nodes_before} -> {result.nodes_after}", "Nodes:    ")
-        _say(f"{_size(result.size_mb_before)} -> {_size(result.size_mb)}", "Size:     ")
+        write(f"{result.nodes_before} -> {result.nodes_after}", "Nodes:    ")
+        write(f"{size_text(result.size_mb_before)} -> {size_text(result.size_mb)}", "Size:     ")
     elif result.written:
-        _say("No flag matched, so the output is the model unchanged.")
+        write("No flag matched, so the output is the model unchanged.")
     if result.changed and result.relative_error is None:
-        _say("not checked, since nothing could be compared", "Outputs:  ")
+        write("not checked, since nothing could be compared", "Outputs:  ")
     elif result.changed and result.relative_error != (result.accuracy and result.accuracy.error):
-        _say(f"relative error {result.relative_error:.2g} against the original", "Outputs:  ")
+        write(f"relative error {result.relative_error:.2g} against the original", "Outputs:  ")
     if result.accuracy:
         verdict = ". It meets the limit." if result.accuracy.meets else ""
-        _say(
+        write(
             f"{accuracy_text(result.accuracy)}, run on {result.measured_on}{verdict}", "Accuracy: "
         )
     for note in (*taken_for([result.accuracy]), *result.notes):
-        _say(note, "Note:     ")
+        write(note, "Note:     ")
     if result.written:
-        _say(f"Wrote {result.output}", wrap=False)
-
-
-def _size(size_mb: float) -> str:
-    return f"{size_mb:.1f} MB" if size_mb >= 1 else f"{size_mb * 1000:.1f} kB"
+        write_whole(f"Wrote {result.output}")
 
 
 def print_flags(listing: Listing) -> None:
     for category, flags in groupby(listing.flags, key=lambda flag: flag.category):
-        _say(category.capitalize(), style="bold")
+        write(category.capitalize(), style="bold")
         for flag in flags:
             label = f"  {flag.usage}  "
             if len(label) > _NAME_COLUMN:
-                _say(label.rstrip(), wrap=False)
+                write_whole(label.rstrip())
                 label = ""
-            _say(_about(flag), label.ljust(_NAME_COLUMN))
-    _say(
-        "\nNAME applies a fusion or a rewrite to the file, and no_NAME disables it. Most fold "
+            write(_about(flag), label.ljust(_NAME_COLUMN))
+    write("")
+    write(
+        "NAME applies a fusion or a rewrite to the file, and no_NAME disables it. Most fold "
         f"constants first, unless given with no_{FOLD}."
     )
 
@@ -123,17 +112,3 @@ def _sample(names: Iterable[str]) -> str:
     shown = [name if len(name) <= 40 else f"...{name[-37:]}" for name in distinct[:_SAMPLE]]
     more = len(distinct) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
-
-
-def _say(text: str, label: str = "", *, style: str = "", wrap: bool = True) -> None:
-    """Wrapped under its label. Names are never cut, so that they can be searched for."""
-    out = console()
-    if text.startswith("\n") and not label:
-        out.print()
-        text = text[1:]
-    text = printable(text).replace("\n", "\\n")
-    lines = textwrap.wrap(
-        text, max(out.width - len(label), 20), break_long_words=False, break_on_hyphens=False
-    )
-    shown = f"\n{' ' * len(label)}".join(lines) if wrap else text
-    out.print(Text(label + shown, style), soft_wrap=True)

@@ -34,12 +34,30 @@ def say(out: Console, lines: Iterable[str], style: str = "", indent: int = 3) ->
         out.print(Text(wrapped, style))
 
 
+def write(text: str, label: str = "", style: str = "", log_width: int = 0) -> None:
+    """Wrapped under its label. Names and paths stay whole, to be copied and searched for."""
+    out = console()
+    width = max((log_width if log_width and not out.is_terminal else out.width) - len(label), 20)
+    lines = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    out.print(Text(label + f"\n{' ' * len(label)}".join(lines), style), soft_wrap=True)
+
+
+def write_whole(*lines: str, style: str = "") -> None:
+    """Unbroken, however long."""
+    console().print(Text("\n".join(map(printable, lines)), style), soft_wrap=True)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        write(warning, "warning: ", "yellow")
+
+
 def span(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def console(*, stderr: bool = False) -> Console:
+def console() -> Console:
     """A console that reads no markup; style with `rich.text.Text`."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return Console(markup=False, emoji=False, highlight=False)

@@ -5,16 +5,18 @@ from pathlib import Path
 
 import pytest
 
-from sweep.lab.request import Request, make_order
+from sweep.lab.order import make_order
+from sweep.lab.request import Request
 from sweep.lab.resume import fingerprint
 from sweep.transform.flags.parse import parse_flags
+from sweep.workspace import Workspace
 
 RELEASED = json.loads((Path(__file__).parent / "hypotheses-1.json").read_text("utf-8"))
 MODELS = ["zoo:resnet-demo"]
 
 
 def tasks(folder, **request):
-    return make_order(Request(models=MODELS, workspace=folder, **request)).tasks
+    return make_order(Request(models=MODELS, workspace=Workspace(folder), **request)).tasks
 
 
 @pytest.mark.parametrize("catalog", RELEASED)

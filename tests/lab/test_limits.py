@@ -8,7 +8,8 @@ import pytest
 
 from sweep.knowledge.store import read_layer
 from sweep.lab import remote
-from sweep.lab.request import Request, make_order
+from sweep.lab.order import make_order
+from sweep.lab.request import Request
 from sweep.results.cells import CellResult
 from tests.lab import rig
 from tests.lab.snapdragon import is_quantized

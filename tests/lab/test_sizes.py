@@ -5,7 +5,8 @@ import pytest
 
 import sweep
 from sweep.errors import SweepError
-from sweep.lab.request import Request, make_order
+from sweep.lab.order import make_order
+from sweep.lab.request import Request
 from sweep.lab.resume import fingerprint
 from sweep.report.terminal import print_results
 from sweep.study.strategies import space as spaces
@@ -28,9 +29,7 @@ def decoder(path, new="seq"):
 
 
 def tasks(space, *models, targets=("cpu",), **request):
-    return make_order(
-        Request(models=models, targets=targets, workspace=space.root, **request)
-    ).tasks
+    return make_order(Request(models=models, targets=targets, workspace=space, **request)).tasks
 
 
 def names(found):

@@ -10,9 +10,11 @@ import pytest
 import sweep.targets
 from sweep.device import system
 from sweep.device.runtimes import DEFAULT
-from sweep.lab.request import Request, make_order
+from sweep.lab.order import make_order
+from sweep.lab.request import Request
 from sweep.targets import TARGETS, detect, targets_for
 from sweep.targets.device import Adapter, Offer
+from sweep.workspace import Workspace
 
 USUAL = ["qnn_npu", "qnn_gpu", "dml_gpu", "cpu"]
 SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
@@ -25,7 +27,7 @@ def seen(target, *adapters):
 @pytest.mark.parametrize("installed, more", [("", []), ("onnxruntime_ep_webgpu", ["webgpu"])])
 def test_an_extra_is_tried_unasked_only_once_installed(tmp_path, monkeypatch, installed, more):
     monkeypatch.setattr(sweep.targets, "find_spec", lambda name: name == installed)
-    order = make_order(Request(models=["zoo:resnet-18"], workspace=tmp_path))
+    order = make_order(Request(models=["zoo:resnet-18"], workspace=Workspace(tmp_path)))
     assert [task.target for task in order.tasks] == USUAL + more
     assert [target.name for target in targets_for(None, "gpu")] == ["qnn_gpu", "dml_gpu", *more]
     assert [target.name for target in targets_for("OpenVINO", "npu")] == ["openvino_npu"]

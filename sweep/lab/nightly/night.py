@@ -7,27 +7,21 @@ from sweep.evaluate.status import BASELINE
 from sweep.files import write_atomic, writing
 from sweep.lab.loop import execute
 from sweep.lab.nightly.alarms import find_alarms, with_pending
-from sweep.lab.nightly.history import (
-    PENDING_FILE,
-    History,
-    night_of,
-    read_histories,
-    rotate,
-)
+from sweep.lab.nightly.history import PENDING_FILE, History, night_of, read_histories, rotate
 from sweep.lab.nightly.inquiry import Inquiry
 from sweep.lab.nightly.pruning import JUNIT_FILE, SUMMARY_FILE, prune_old_nights
 from sweep.lab.nightly.standards import Standards, read_standards
-from sweep.lab.request import Request, make_order
+from sweep.lab.order import make_order
+from sweep.lab.request import Request
 from sweep.report.junit import junit
 from sweep.report.markdown import summary
 from sweep.results.cells import CellResult
 from sweep.results.records import Results
 from sweep.study.task import CellTask, Progress
-from sweep.workspace import Workspace
 
 
 def nightly(request: Request, progress: Progress, keep_days: int) -> Results:
-    order, workspace = make_order(request), Workspace.at(request.workspace)
+    order, workspace = make_order(request), request.workspace
     read_standards(workspace)  # A damaged file should stop a night in its first second.
     standards = Standards(workspace, order.catalog, progress.say)
     sources = {task.model.name: task.source for task in order.tasks}
@@ -70,4 +64,7 @@ def nightly(request: Request, progress: Progress, keep_days: int) -> Results:
     write_atomic(folder / JUNIT_FILE, junit(results))
     with writing(folder):
         (folder / PENDING_FILE).unlink(missing_ok=True)
+    for alarm in results.alarms:
+        progress.say(alarm.summary)
+    progress.say(f"The night is recorded as {results.run.id}")
     return results

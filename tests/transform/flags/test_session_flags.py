@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweep.errors import SweepError
-from sweep.lab.request import Request, make_order
+from sweep.lab.order import make_order
+from sweep.lab.request import Request
 from sweep.study.strategies.changes import Processor, registry_changes
 from sweep.study.strategies.space import acting
 from sweep.targets import TARGETS
@@ -101,8 +102,8 @@ def test_kernels_of_another_platform_cannot_help(monkeypatch, windows, x86, idle
 
 
 @pytest.mark.parametrize("catalog", ["qnn", "dml", "cpu", "demo"])
-def test_no_packaged_hypothesis_is_futile(catalog, tmp_path):
-    for task in make_order(Request("run", catalog, workspace=tmp_path)).tasks:
+def test_no_packaged_hypothesis_is_futile(catalog, space):
+    for task in make_order(Request("run", catalog, workspace=space)).tasks:
         tables = task.hypotheses or {}, TARGETS[task.target].default_hypotheses
         for flags in (flags for table in tables for flags in table.values()):
             assert not futile.futile_flags(flags, on(task.target))

@@ -1,0 +1,165 @@
+"""The cells of a request: which models, at which sizes, on which targets, and what they try."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sweep.device.energy import require_meter
+from sweep.documents import parse
+from sweep.errors import SweepError, choose, spelling, unknown
+from sweep.evaluate.protocol import AUTO, Protocol
+from sweep.lab.entries import at_each_size, existing, with_inputs, with_one_size
+from sweep.lab.hypotheses import baselines_of, hypotheses_of, require_runtimes
+from sweep.lab.request import COMPARE, NIGHTLY, TUNE, Request, parse_budget, parse_pace
+from sweep.objective import Objective
+from sweep.study.catalog import (
+    MAX_TRIALS,
+    RESERVED,
+    Catalog,
+    ModelEntry,
+    entries_of,
+    find_catalog,
+    read_catalog,
+)
+from sweep.study.prepare import prepare_model
+from sweep.study.task import Aim, CellTask, Options, Rival
+from sweep.targets import CPU, get_target, installed_targets
+from sweep.transform.flags.parse import parse_flags
+from sweep.workload.sources import ModelRef, expand, unique_names
+
+SEARCH_S = 600.0
+"""What a search takes at most where nothing else is said."""
+_DEFAULT_CATALOG = "demo"
+_OVERHEAD_S = 2.5
+
+
+@dataclass(frozen=True)
+class Order:
+    """The cells of a request."""
+
+    request: Request
+    tasks: Sequence[CellTask]
+    options: Options
+    catalog: str | None = None
+    any_target: bool = False
+    """No target was named, so those that the machine lacks are left out."""
+    budget_s: float = math.inf
+
+
+def make_order(request: Request) -> Order:
+    """The cells, model by model. With no target named anywhere, there is one for every target."""
+    if request.kind == COMPARE:
+        return _comparison(request)
+    if request.kind == TUNE and request.catalog is None and not request.models:
+        raise SweepError("No model is given. Name an ONNX file, hf:REPO or zoo:NAME, or a catalog.")
+    catalog = _catalog(request)
+    named = tuple(dict.fromkeys(get_target(name).name for name in request.targets))
+    targets = named or catalog.targets or tuple(installed_targets())
+    hypotheses = hypotheses_of(request, catalog, targets)
+    baselines = baselines_of(request, catalog, targets)
+    trials = {target: len(table or ()) + 1 for target, table in hypotheses.items()}
+    _require_few(len(catalog.models) * sum(trials.values()))  # Before any model is read.
+    require_runtimes([baselines, *hypotheses.values()])
+    searches = request.kind == TUNE or (request.kind == NIGHTLY and catalog.tune)
+    options = _options(
+        request, catalog.protocol.replace(iterations=AUTO) if searches else catalog.protocol
+    )
+    objective = options.protocol.objective
+    if request.kind == NIGHTLY and objective is not Objective.LATENCY:
+        raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
+    if objective is Objective.ENERGY and not (request.scheduler or options.dry_run):
+        require_meter()
+    cells = at_each_size(with_inputs(catalog.models, request), targets, request.dims)
+    _require_few(sum(trials[target] for _, target in cells))
+    aim, confined = Aim.SEARCH if searches else Aim.LIST, bool(request.hypotheses or request.flags)
+    tasks = [
+        CellTask(
+            entry, t, options, baselines[t], hypotheses[t], aim, confined, request.force, t in named
+        )
+        for entry, t in cells
+    ]
+    return Order(
+        request,
+        _in_shard(tasks, request.shard) if request.shard else tasks,
+        options,
+        catalog.name,
+        any_target=not named and not catalog.targets,
+        budget_s=_budget_s(request, len({entry.name for entry, _ in cells})),
+    )
+
+
+def _comparison(request: Request) -> Order:
+    refs = unique_names(ref for model in request.models for ref in expand(str(model)))
+    if len(refs) < 2:
+        raise SweepError("compare needs two models or more. The first is the baseline.")
+    first, *others = with_one_size((ModelEntry(ref.name, ref.source) for ref in refs), request)
+    for entry in (first, *others):
+        prepare_model(entry, entry.source, CPU)  # A bad file is found before anything is written.
+    common, options = parse_flags(request.flags), _options(request, Protocol())
+    rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
+    tasks = [
+        CellTask(first, target, options, common, {}, Aim.COMPARE, required=True, rivals=rivals)
+        for target in dict.fromkeys(get_target(name).name for name in request.targets or [CPU.name])
+    ]
+    return Order(request, tasks, options)
+
+
+def _require_few(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise SweepError(f"{trials} trials are over the limit of {MAX_TRIALS}. Split the catalog.")
+
+
+def _options(request: Request, protocol: Protocol) -> Options:
+    """With what the request says in place of the protocol's own."""
+    said = {key: getattr(request, key, None) for key in Protocol.model_fields}
+    said["objective"] = request.objective and choose("objective", request.objective, Objective)
+    said["pace_ms"] = parse_pace(request.pace)
+    given = {key: value for key, value in said.items() if value is not None}
+    protocol = parse(Protocol, protocol.model_dump() | given, "The protocol")
+    if request.scheduler and request.ep_library:
+        raise SweepError("--ep-library names a file here. On Dask, add a runtime on each worker.")
+    library = existing(request.ep_library, "provider library")
+    switches = request.dry_run, request.require_device, request.time_emulated
+    return Options(protocol, *switches, str(library) if library else None)
+
+
+def _budget_s(request: Request, models: int) -> float:
+    if request.kind != TUNE:
+        return parse_budget(request.budget)
+    whole_s = SEARCH_S * models if request.budget is None else parse_budget(request.budget)
+    return whole_s - min(_OVERHEAD_S, whole_s / 3)  # Starting up and reporting come out of it too.
+
+
+def _in_shard(tasks: Sequence[CellTask], shard: str) -> list[CellTask]:
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise SweepError(f"--shard '{shard}' is not I/N. Count from 1, as in --shard 2/4.")
+    # Target by target, or each of four shards would get one of four targets.
+    order = sorted(range(len(tasks)), key=lambda index: tasks[index].target)
+    return [tasks[index] for index in sorted(order[int(found[1]) - 1 :: int(found[2])])]
+
+
+def _catalog(request: Request) -> Catalog:
+    if request.catalog is None and request.models:
+        return Catalog(None, entries_of(request.models))
+    catalog = read_catalog(find_catalog(request.catalog or _DEFAULT_CATALOG, request.workspace))
+    if not request.models:
+        return catalog
+    picked = (entry for name in request.models for entry in _choose(str(name), catalog))
+    chosen = list({(entry.name, entry.source): entry for entry in picked}.values())
+    names = unique_names(ModelRef(entry.name, entry.source) for entry in chosen)
+    models = (replace(entry, name=ref.name) for entry, ref in zip(chosen, names, strict=True))
+    return replace(catalog, models=tuple(models))
+
+
+def _choose(name: str, catalog: Catalog) -> Sequence[ModelEntry]:
+    """A model of the catalog, or else another to sweep with the catalog's hypotheses."""
+    by_name = {entry.name: entry for entry in catalog.models}
+    if any(spelling(name) == spelling(known) for known in by_name):
+        return [by_name[choose("model", name, by_name)]]
+    if not re.search(r"^\s*(hf|zoo):|[/\\*]|\.onnx$", name, re.I) and not Path(name).exists():
+        raise SweepError(f"In the catalog {catalog.name}: {unknown('model', name, by_name)}")
+    by_source = {entry.source: entry for entry in catalog.models}
+    return [by_source.get(entry.source, entry) for entry in entries_of([name])]

@@ -18,7 +18,6 @@ from sweep.results.cells import CellResult
 from sweep.results.records import Ending, Results
 from sweep.results.wording.text import command_line
 from sweep.study.task import CellTask, Progress
-from sweep.workload.usercode import user_workers
 
 Arrange = Callable[[Sequence[CellTask]], Sequence[CellTask]]
 """Orders the cells, once the machine is ours."""
@@ -35,7 +34,7 @@ def execute(
     request, by_key = order.request, {task.key: task for task in order.tasks}
     for target in dict.fromkeys(task.target for task in order.tasks):
         read_findings(request.workspace, target)  # A damaged file stops a run in its first second.
-    with _recording(order, progress) as recorder, user_workers():
+    with _recording(order, progress) as recorder:
         deadline = time.monotonic() + (order.budget_s if recorder.writes else math.inf)
         bench = Bench(order, recorder, progress, deadline)
         done = {key for key, result in recorder.cells.items() if is_done(result.cell)}

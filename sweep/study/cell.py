@@ -31,6 +31,7 @@ from sweep.study.strategies.space import choices_of, strategy_for
 from sweep.study.task import Aim, CellTask, Progress
 from sweep.transform.variant import builder_key
 from sweep.workload.snapshot import model_bytes
+from sweep.workload.usercode import user_workers
 
 _COPIES_AT_ONCE = 3
 _MOST_STARTS = 4
@@ -45,7 +46,7 @@ def run_cell(task: CellTask, folder: Path, progress: Progress) -> CellResult:
         if missing and not task.hypotheses:
             result = not_run(task, Status.UNAVAILABLE, missing[0], error=missing[1])
         else:
-            with time_limit(task.budget.limit_s):
+            with time_limit(task.budget.limit_s), user_workers(task.options.protocol.timeout_s):
                 result = _outlasting_the_cache(partial(_run, task, folder, progress))
     except OutOfTime:
         result = left_by_budget(task)

@@ -129,3 +129,10 @@ def test_a_cell_blames_its_metric_and_learns_nothing(tmp_path):
     results = rig.run(tmp_path, rig.negated(tmp_path / "m.onnx"), samples=feeds, accuracy=limit)
     assert "mine.py:f crashed" in results.cells[0].error
     assert not any(trial.origin in ("model", "flag") for trial in results.trials)
+
+
+def test_the_timeout_of_a_run_binds_the_function(tmp_path):
+    function(tmp_path, "import time\ndef f():\n    time.sleep(4)\n    return []")
+    model, samples = rig.negated(tmp_path / "m.onnx"), f"{tmp_path / 'mine.py'}:f"
+    results = rig.run(tmp_path, model, samples=samples, timeout_s=1)
+    assert "mine.py:f did not return within 1 s" in results.cells[0].error

@@ -1,9 +1,9 @@
 """Values of one output that are also measured apart, since larger ones could hide their faults."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
+
+from sweep.evaluate.rows import Array
 
 Where = NDArray[np.bool_]
 
@@ -15,7 +15,7 @@ _NEGLIGIBLE = 1e-4
 _FEWEST_SCORES, _LEAST_BEST_SCORE = 8, 0.1
 
 
-def tiers(want: NDArray[Any]) -> list[Where]:
+def tiers(want: Array) -> list[Where]:
     """The finite values, split wherever huge ones such as -1e4 lie far from the smaller ones."""
     finite: Where = np.isfinite(want)
     sizes = np.abs(np.where(finite, want, 0), dtype=np.float64)
@@ -28,7 +28,7 @@ def tiers(want: NDArray[Any]) -> list[Where]:
     return [finite & (tier == index) for index in range(len(starts) + 1)]
 
 
-def parts(want: NDArray[Any]) -> dict[str, Where]:
+def parts(want: Array) -> dict[str, Where]:
     """The slices of an axis that share a scale, such as scores beside pixel boxes, by their place.
 
     Empty where the output has one scale. Huge values are in no part. Parts may overlap.
@@ -45,7 +45,7 @@ def parts(want: NDArray[Any]) -> dict[str, Where]:
     return found
 
 
-def scores_among(want: NDArray[Any]) -> list[Where]:
+def scores_among(want: Array) -> list[Where]:
     """Where an output has probabilities beside larger values, as a detector has beside boxes."""
     return [
         where

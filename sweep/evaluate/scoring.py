@@ -13,7 +13,7 @@ from sweep.evaluate.accuracy.running import Scores, score, score_outputs
 from sweep.evaluate.candidate import Candidate
 from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.inspector import Inspector
-from sweep.evaluate.setup import Model, Original, Setup
+from sweep.evaluate.setup import Original, Setup
 
 _FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
 _BRIEF_S, _PATIENT_S = 3.0, 30.0
@@ -54,7 +54,8 @@ def score_candidate(
 
     Each of the choices that the held-out samples have refused raises the bar for the next.
     """
-    if (original := setup.original) is None or not _takes_the_same(setup.model, original.model):
+    original = setup.original
+    if original is None or original.model.inputs.signature != setup.model.inputs.signature:
         return Scored()
     model, limits = original.model, setup.limits
     # An emulator takes seconds a sample, and the CPU computes a quantized graph almost alike.
@@ -107,14 +108,6 @@ def _doubt(setup: Setup, part: Part, scores: Scores) -> str | None:
     if not (setup.original.model.samples.held_out or is_only_rounding(scores)):
         return "One set of inputs cannot show that a limit is met. Give more with --samples."
     return None
-
-
-def _takes_the_same(model: Model, other: Model) -> bool:
-    ours, theirs = (
-        {name: (array.shape, array.dtype) for name, array in each.inputs.arrays.items()}
-        for each in (model, other)
-    )
-    return ours == theirs
 
 
 def _on_the_timed_inputs(

@@ -126,11 +126,8 @@ def _or_why(lack: str, work: Callable[[], list[T]]) -> tuple[list[T], list[str]]
 def _is_comparable(first: Setup, second: Setup) -> bool:
     assert first.reference
     assert second.reference
-    ours, theirs = (
-        {name: (array.shape, array.dtype) for name, array in setup.model.inputs.arrays.items()}
-        for setup in (first, second)
-    )
-    return ours == theirs and set(first.reference.outputs) <= set(second.reference.outputs)
+    takes_the_same = first.model.inputs.signature == second.model.inputs.signature
+    return takes_the_same and set(first.reference.outputs) <= set(second.reference.outputs)
 
 
 def _without_sizes(

@@ -76,7 +76,7 @@ def summary(profile: Profile, pair: tuple[Profile, Profile] | None = None) -> Ti
         return UNMAPPED if each.node is None else "/".join(path) or _NO_MODULE
 
     def shares(group: Naming, part: Naming) -> tuple[Share, ...]:
-        own, before, after = (_grouped(p, group) for p in (profile, *(pair or (profile,) * 2)))
+        own, before, after = (_by(spent(p), group) for p in (profile, *(pair or (profile,) * 2)))
         found = []
         for name in list({**before, **after}):
             parts = {key: _us(inner) for key, inner in _by(own[name], part).items()}
@@ -101,10 +101,6 @@ def summary(profile: Profile, pair: tuple[Profile, Profile] | None = None) -> Ti
         if any(share.name not in (_NO_MODULE, UNMAPPED) for share in modules)
         else (),
     )
-
-
-def _grouped(profile: Profile, naming: Naming) -> dict[str, list[Spent]]:
-    return _by(spent(profile), naming)
 
 
 def _by(times: Iterable[Spent], naming: Naming) -> dict[str, list[Spent]]:

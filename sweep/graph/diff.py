@@ -1,7 +1,7 @@
 """What differs between two models: nodes by their outputs, and constants by their content."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -55,7 +55,7 @@ def diff(old: ModelProto, new: ModelProto, old_folder: Path, new_folder: Path) -
     def same_node(a: NodeProto, b: NodeProto) -> bool:
         return (a.input, a.output) == (b.input, b.output) and _same_operation(a, b, opsets)
 
-    before, after, opsets = _Parts.of(old), _Parts.of(new), walk.opsets(new)
+    before, after, opsets = _Parts(old), _Parts(new), walk.opsets(new)
     produced = tuple(
         node
         for key, node in after.nodes.items()
@@ -68,18 +68,13 @@ def diff(old: ModelProto, new: ModelProto, old_folder: Path, new_folder: Path) -
     )
 
 
-@dataclass
 class _Parts:
-    nodes: dict[Key, NodeProto] = field(default_factory=dict)
-    constants: dict[Key, TensorProto] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, model: ModelProto) -> "_Parts":
-        parts = cls()
-        parts.add_graph(model.graph, ())
+    def __init__(self, model: ModelProto) -> None:
+        self.nodes: dict[Key, NodeProto] = {}
+        self.constants: dict[Key, TensorProto] = {}
+        self.add_graph(model.graph, ())
         for function in model.functions:
-            parts.add_nodes(function.node, (function.domain, function.name, function.overload))
-        return parts
+            self.add_nodes(function.node, (function.domain, function.name, function.overload))
 
     def add_graph(self, graph: GraphProto, scope: Key) -> None:
         self.constants.update({(*scope, tensor.name): tensor for tensor in graph.initializer})

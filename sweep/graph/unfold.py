@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from sweep.graph.layout import static
-from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS, TRANSPARENT
+from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS, READS_SHAPE, TRANSPARENT
 from sweep.graph.order import MOVES, SHUFFLES, Order, move_of, natural, split
 from sweep.graph.shapes import Scope
 from sweep.graph.walk import attribute
@@ -65,7 +65,7 @@ class _Search:
     def count(self) -> int | None:
         folded = set()
         for position, node in enumerate(self.scope.nodes):
-            if not node.input or node.op_type in ("Shape", "Size"):
+            if not node.input or node.op_type in READS_SHAPE:
                 continue
             unfold = self.track(node, position) or _latest(self.unfolds, node)
             attended = _latest(self.attended, node)

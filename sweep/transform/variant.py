@@ -104,8 +104,8 @@ def build_variant(
     """Apply parsed flags to the model whose `content_hash` is `content`.
 
     `shapes` pins the inputs first. `calibration` holds saved inputs, which are the user's where
-    `own_inputs`. Where nothing changes, the
-    variant's path is the model's. Raises ModelError where a flag cannot be applied.
+    `own_inputs`. Where nothing changes, the variant's path is the model's. Raises ModelError where
+    a flag cannot be applied.
     """
     stage = _Stage(model, cache.key(content, builder_key(), op_libraries), tuple(op_libraries))
     if shapes:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from logging import CRITICAL
 from pathlib import Path, PurePosixPath
@@ -73,23 +74,14 @@ def download(address: Address) -> tuple[Path, Address]:
 
 def companions(address: Address, mains: Sequence[str], others: Sequence[str]) -> dict[str, Path]:
     """The first of `mains` that the repository has, and the `others` that it has."""
-    from huggingface_hub import constants
-
-    def get(name: str) -> Path | None:
-        try:
-            return companion(address, name)
-        except _Unreachable:
-            if constants.HF_HUB_OFFLINE:  # Then the cache is all, as for the Transformers library.
-                return None
-            raise
-
+    get = partial(companion, address)
     main = next(filter(None, map(get, mains)), None)
     return {file.name: file for file in (main, *map(get, others)) if file} if main else {}
 
 
 def companion(address: Address, name: str) -> Path | None:
     """A file that comes with a model, such as its tokenizer: in its folder, or above."""
-    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import _CACHED_NO_EXIST, constants, hf_hub_download, try_to_load_from_cache
 
     unreachable = None
     for folder in PurePosixPath(address.file or "model.onnx").parents:
@@ -102,7 +94,7 @@ def companion(address: Address, name: str) -> Path | None:
                 return Path(hf_hub_download(address.repo, file, revision=address.revision))
         except _Unreachable as error:  # The cache may still have the one above.
             unreachable = error
-    if unreachable:
+    if unreachable and not constants.HF_HUB_OFFLINE:  # Offline, the cache is all that there is.
         raise unreachable
     return None
 

@@ -37,6 +37,11 @@ class Inputs:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: array.shape for name, array in self.arrays.items()}
 
+    @property
+    def signature(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        """Models whose inputs agree in it can be fed the same."""
+        return {name: (array.shape, array.dtype) for name, array in self.arrays.items()}
+
     def save(self, path: Path) -> None:
         npz.save(self.arrays, path)
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from sweep.errors import ModelError
 from sweep.workload import hub
+from sweep.workload.inputs import Inputs, make_inputs
 from sweep.workload.signature import Ports
 from sweep.workload.sources import ModelFile
 
@@ -20,6 +22,10 @@ class Consumer:
     ports: Ports
     preprocessor: Path | None
     one_size: bool
+
+    def inputs(self, given: Mapping[str, np.ndarray]) -> Inputs:
+        """With generated values for those that are not given."""
+        return make_inputs(self.graph, self.dims, given=given)
 
     def companions(self, of: str, mains: Sequence[str], others: Sequence[str]) -> dict[str, Path]:
         """The first of `mains` that there is, and the `others` that come with it, by name.

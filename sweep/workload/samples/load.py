@@ -74,7 +74,7 @@ def _generated(model: Consumer) -> tuple[Inputs, Samples]:
 
 def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
     if is_array_file(path) and (given := one_set(path, ports_of(model.graph, {}))) is not None:
-        timed = _completed(given, model)
+        timed = model.inputs(given)
         following = implied(given, timed.shapes, model.ports)
         made_up = tuple(name for name in timed.made_up if name not in following)
         only = Sample(str(path), timed.arrays, made_up)
@@ -86,11 +86,7 @@ def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
 def _timed(stored: Samples, model: Consumer) -> Inputs:
     if stored.origin is Provenance.GENERATED:
         return make_inputs(model.graph, model.dims)
-    return _completed(npz.load_saved(stored.typical), model)
-
-
-def _completed(given: Mapping[str, np.ndarray], model: Consumer) -> Inputs:
-    return make_inputs(model.graph, model.dims, given=given)
+    return model.inputs(npz.load_saved(stored.typical))
 
 
 def _read(given: SamplesArgument, model: Consumer) -> Samples:
@@ -140,7 +136,7 @@ def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:
 
 def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[str]) -> Samples:
     feeds = prepare.batched_and_fitted(samples, model.ports)
-    feeds = prepare.completed(feeds, model.ports, lambda a: _completed(a, model), notes)
+    feeds = prepare.completed(feeds, model, notes)
     if model.one_size:
         feeds = prepare.of_one_size(feeds, model.ports)
     feeds = _at_least_one(prepare.within_limits(feeds, notes), origin)

@@ -1,17 +1,18 @@
 """From samples as they were read to whole feeds: batched, typed, completed and of one size."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain, cycle, islice
 
 import numpy as np
 
 from sweep.errors import ModelError
-from sweep.workload.inputs import Inputs, quoted
+from sweep.workload.inputs import quoted
+from sweep.workload.samples.consumer import Consumer
 from sweep.workload.samples.source import MAX_SAMPLE_BYTES, MAX_SAMPLES, Sample
 from sweep.workload.samples.tokens import implied
 from sweep.workload.signature import Ports
 
-Arrays = Mapping[str, np.ndarray]
+LIMITS = f"the limit is {MAX_SAMPLES} samples or {MAX_SAMPLE_BYTES >> 30} GiB"
 
 
 def _batch_size(sample: Sample, ports: Ports) -> int:
@@ -91,17 +92,15 @@ def _require_alike(sample: Sample, first: Sample, why: str) -> None:
             )
 
 
-def completed(
-    samples: Iterable[Sample], ports: Ports, complete: Callable[[Arrays], Inputs], notes: list[str]
-) -> Iterator[Sample]:
+def completed(samples: Iterable[Sample], model: Consumer, notes: list[str]) -> Iterator[Sample]:
     """With values for the inputs that a sample lacks. `notes` names those that are made up."""
-    shapes = None
+    shapes, ports = None, model.ports
     lacking: dict[str, None] = {}
     for sample in samples:
         given = {name: array for name, array in sample.arrays.items() if name in ports}
         if len(given) < len(ports):
             if shapes != (shapes := {name: array.shape for name, array in given.items()}):
-                whole = complete(given)
+                whole = model.inputs(given)
             following = implied(given, whole.shapes, ports)
             made_up = tuple(name for name in whole.made_up if name not in following)
             lacking |= dict.fromkeys(made_up)
@@ -120,6 +119,3 @@ def within_limits(samples: Iterable[Sample], notes: list[str]) -> Iterator[Sampl
             notes.append(f"Only the first {count} samples are used: {LIMITS}.")
             return
         yield sample
-
-
-LIMITS = f"the limit is {MAX_SAMPLES} samples or {MAX_SAMPLE_BYTES >> 30} GiB"

@@ -138,15 +138,15 @@ def problem(folder: Path, build: Build) -> str | None:
     plugin, context = settings["provider"]["plugin"], settings["context"]
     command = build(folder, bool(plugin), bool(settings["session"]["io_binding"]))
     command += [import_module(plugin.partition(":")[2]).get_library_path()] if plugin else []
-    for stale in folder.glob("model/compiled-*"):
-        stale.unlink()
+    contexts = Path(tempfile.mkdtemp(prefix="é", dir=folder))
+    env = os.environ | dict.fromkeys(("LOCALAPPDATA", "XDG_CACHE_HOME"), str(contexts))
     saved = set()
     for _ in range(2):
-        out = subprocess.check_output(command, cwd=folder, text=True)
+        out = subprocess.check_output(command, cwd=folder, env=env, text=True)
         found = next(line for line in out.splitlines() if line.startswith("y ")).split()[1:]
         if not np.allclose(np.array(found, float), EXPECTED, rtol=0.01):
             return f"computes {found}"
-        saved |= {file.stat().st_mtime_ns for file in folder.glob(context or "none")}
+        saved |= {file.stat().st_mtime_ns for file in contexts.rglob(context or "none")}
     return "does not compile exactly once" if context and len(saved) != 1 else None
 
 

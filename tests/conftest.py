@@ -16,6 +16,7 @@ def private_machine_state(tmp_path_factory):
     folder = tmp_path_factory.mktemp("machine")
     os.environ["SWEEP_CACHE_DIR"] = str(folder / "cache")
     os.environ["SWEEP_DATA_DIR"] = str(folder / "data")
+    os.environ["LOCALAPPDATA"] = str(folder / "user")  # Champions save their contexts there.
     os.environ["SWEEP_LOCK_FILE"] = str(folder / "timing.lock")
 
 

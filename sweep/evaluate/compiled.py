@@ -1,6 +1,7 @@
 """Compiling a variant once: its EPContext model, and the compiler's cycle estimate."""
 
 import json
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from sweep.files import write_atomic
 from sweep.graph.hashing import content_hash
 from sweep.targets.detect import Connection
 
-_CONTEXT, _FACTS = "context.onnx", "facts.json"
+_CONTEXT, _FACTS, _SECONDS = "context.onnx", "facts.json", "seconds.json"
 _COMPILES = "Each session compiles the model, and its time to start includes that."
 
 
@@ -63,7 +64,9 @@ def compile_once(
             "ep.context_embed_mode": "0",
             "ep.context_file_path": str(folder / _CONTEXT),
         }
+        start = time.perf_counter()
         parts = inspector.inspect(replace(job, config={**job.config, **saving}), ()).parts
+        write_atomic(folder / _SECONDS, json.dumps(time.perf_counter() - start))
         write_atomic(folder / _FACTS, json.dumps([asdict(part) for part in parts or ()]))
 
     key = _key(job, connection)
@@ -89,6 +92,12 @@ def compile_once(
             Way(rescued, parts, f"Its saved context was refused, so it is loaded with {flags}.")
         )
     return [*ways, Way(job, note=f"Its saved context was refused. {_COMPILES}")]
+
+
+def compile_seconds(job: Job) -> float | None:
+    """How long the context that it loads took to compile, if the cache still knows."""
+    file = job.model.with_name(_SECONDS)
+    return float(file.read_text(encoding="utf-8")) if job.compiled_from and file.is_file() else None
 
 
 def estimate_cycles(inspector: Inspector, job: Job, connection: Connection) -> int | None:

@@ -14,6 +14,7 @@ from sweep import cache
 from sweep.device.job import CPU_PROVIDER, Job
 from sweep.errors import ModelError
 from sweep.evaluate.candidate import Candidate
+from sweep.evaluate.compiled import compile_seconds
 from sweep.evaluate.setup import Setup, is_pinned
 from sweep.evaluate.timing.readings import rounded
 from sweep.files import write_atomic, writing
@@ -43,7 +44,7 @@ from sweep.targets.cpu import processor_features
 from sweep.transform.flags.parse import combine
 from sweep.transform.flags.recipe import spelled_out
 from sweep.transform.flags.registry import PINNED
-from sweep.transform.flags.settings import with_settings
+from sweep.transform.flags.settings import session_settings, with_settings
 from sweep.workload.inputs import make_inputs
 from sweep.workload.snapshot import copy_model
 
@@ -89,6 +90,9 @@ def export(
         "facts": facts(task, setup, champion),
         "unmet": unmet_limit(task, setup, champion),
         "rebuild": rebuild_command(task, setup, champion),
+        "compile_s": compile_seconds(candidate.job),
+        "wheels": setup.target.wheels,
+        "nuget_packages": setup.target.nuget_packages,
         "inputs": {name: list(shape) for name, shape in setup.model.inputs.shapes.items()},
         "baseline_session": _baseline_session(setup),
     }
@@ -158,7 +162,7 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
             "is_default": job.provider == CPU_PROVIDER,
             "plugin": job.plugin and Path(job.plugin).name,
             "device": setup.target.device,
-            "options": _plain(candidate.job.provider_options),
+            "options": _provider_options(setup, candidate.job, champion.flags),
         },
         "device": device.name,
         "versions": device.versions,
@@ -172,12 +176,12 @@ def _settings(setup: Setup, candidate: Candidate, champion: Champion, model: str
 
 
 def _context(candidate: Candidate) -> str | None:
-    """Where an app saves what it compiles. Another champion in its place gets another name."""
-    job = candidate.portable
+    """The file in which an app saves what it compiles. All champions' files share one folder."""
+    job, versions = candidate.portable, candidate.connection.device.versions
     if candidate.job.model == job.model:
         return None
-    key = cache.key(content_hash(job.model), _session(job), job.provider_options)
-    return f"{MODEL_FOLDER}/compiled-{key[:12]}.onnx"
+    key = cache.key(content_hash(job.model), _session(job), job.provider_options, versions)
+    return f"compiled-{key[:12]}.onnx"
 
 
 def _session(asked: Job) -> dict[str, Any]:
@@ -193,10 +197,17 @@ def _session(asked: Job) -> dict[str, Any]:
     }
 
 
+def _provider_options(setup: Setup, job: Job, flags: Sequence[str] = ()) -> dict[str, str]:
+    """The chip that an emulator has to be told of would keep an app from suiting any other."""
+    asked = session_settings((*setup.baseline_flags, *flags)).provider_options
+    unasked = {setup.target.chip_option} - asked.keys()
+    return _plain({key: text for key, text in job.provider_options.items() if key not in unasked})
+
+
 def _plain(options: Mapping[str, str]) -> dict[str, str]:
     return {key: plain_value(value) for key, value in options.items()}
 
 
 def _baseline_session(setup: Setup) -> dict[str, Any]:
     job = with_settings(setup.connection.job(setup.model.path), setup.baseline_flags, setup.target)
-    return _session(job) | {"provider_options": _plain(job.provider_options)}
+    return _session(job) | {"provider_options": _provider_options(setup, job)}

@@ -29,6 +29,8 @@ def _target(device: str) -> Target:
         finding_prefix=f"ov{device}",
         how_to_get="Install the plug-in with `pip install onnxruntime-ep-openvino`, on x86-64.",
         identify=partial(_identify, device),
+        wheels=("onnxruntime", "onnxruntime-ep-openvino"),
+        nuget_packages=("Microsoft.ML.OnnxRuntime", "Intel.ML.OnnxRuntime.EP.OpenVINO"),
         plugin_package="onnxruntime_ep_openvino",
         extra=True,
         default_hypotheses={"h_no_opt": ("opt_level=disable",)},

@@ -11,6 +11,15 @@ from sweep.targets.target import Futile, Tracer
 PROVIDER = "QNNExecutionProvider"
 PACKAGE = "onnxruntime_qnn"
 INSTALL = "Install the plug-in with `pip install onnxruntime-qnn`"
+WHEELS = ("onnxruntime", "onnxruntime-qnn")
+NUGET_PACKAGES = ("Microsoft.ML.OnnxRuntime", "Qualcomm.ML.OnnxRuntime.QNN")
+REFUSES = frozenset(
+    {
+        *("Attention", "BiasGelu", "DynamicQuantizeMatMul", "EmbedLayerNormalization", "FastGelu"),
+        *("FusedConv", "FusedGemm", "MatMulIntegerToFloat", "SkipLayerNormalization"),
+    }
+)
+"""As of plug-in 2.7.0. Its Attention is ONNX's operator, not ONNX Runtime's of the same name."""
 SWITCH = ("0", "1")
 PRIORITIES = ("low", "normal", "normal_high", "high")
 NO_MAPPING = {"disable_file_mapped_weights": "1"}

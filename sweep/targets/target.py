@@ -71,6 +71,10 @@ class Target:
     """What a runtime's offer amounts to, given the provider options."""
     plugin_package: str | None = None
     """The module whose `get_library_path()` gives the provider's plug-in."""
+    wheels: tuple[str, ...] = ("onnxruntime",)
+    """What an app in Python installs to run on it."""
+    nuget_packages: tuple[str, ...] = ("Microsoft.ML.OnnxRuntime",)
+    """The same for C# and C++."""
     extra: bool = False
     """It is tried unasked only where that module is installed."""
     takes_ep_library: bool = False
@@ -89,6 +93,8 @@ class Target:
     run_options: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
     """The keys that `run.KEY=VALUE` takes, as `known_options`. They reach the whole device."""
     futile: tuple[Futile, ...] = ()
+    chip_option: str | None = None
+    """It names the chip to compile for. A champion has it only if a flag does."""
     shared_memory_option: str | None = None
     """The switch that `io_binding=shared` turns on."""
     context_rescue: Mapping[str, str] = field(default_factory=dict)
@@ -104,6 +110,8 @@ class Target:
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Tried on every model that has no catalog, beside the recipes and flags that suit it."""
     arithmetic: Arithmetic = Arithmetic()
+    refuses: frozenset[str] = frozenset()
+    """Operators of ONNX Runtime's own that it leaves to the CPU, whatever their shapes."""
     bakes_fusions: bool = False
     """It takes its nodes before ONNX Runtime's later fusions run, so those matter baked in."""
     needs_static_shapes: bool = False

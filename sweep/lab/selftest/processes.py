@@ -39,13 +39,15 @@ def of_champion(
     """Its run.py is as fast as the sweep said, and saves a context where it should."""
     assert champion.path and champion.median_ms
     folder = (run_folder / champion.path).parents[1]
+    contexts = run_folder / "app"  # In place of the user's cache.
+    settings = {"PYTHONUTF8": "1", "EP_LIBRARY": ep_library or "", "LOCALAPPDATA": str(contexts)}
     try:
         done = subprocess.run(
             [python, folder / "run.py"],
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | {"PYTHONUTF8": "1", "EP_LIBRARY": ep_library or ""},
+            env=os.environ | settings,
             timeout=_TIMEOUT_S,
             check=False,
         )
@@ -54,9 +56,7 @@ def of_champion(
     found, said = re.search(r"median (\S+) ms", done.stdout), done.stderr.strip()[-500:]
     if not found:
         return judged(champion.target, "champion", False, f"run.py failed: {said}")
-    if (context := read_json(folder / "settings.json")["context"]) and not (
-        folder / context
-    ).exists():
+    if (name := read_json(folder / "settings.json")["context"]) and not any(contexts.rglob(name)):
         return judged(champion.target, "champion", False, f"run.py saved no context: {said}")
     alike = 1 / _MEDIAN_WITHIN <= float(found[1]) / champion.median_ms <= _MEDIAN_WITHIN
     seen = f"run.py takes {found[1]} ms, and the sweep measured {champion.median_ms:.4g} ms."

@@ -14,6 +14,7 @@ from sweep.graph.load import read_graph
 from sweep.graph.operators import CONVOLUTIONS, Architecture
 from sweep.graph.shapes import Scope
 from sweep.targets import TARGETS, get_target, installed_targets
+from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.workload import sources
 from sweep.workload.dims import one_size
 
@@ -74,6 +75,7 @@ def analyze_graph(
         counts=found.counts,
         candidates=candidates,
         skip_sets={name: _skip_set(candidates, name) for name in names},
+        refused={name: flags for name in names if (flags := _refused(found, name))},
         fingerprint=structure,
         tags=tuple(dict.fromkeys(candidate.tag for candidate in candidates)),
         advice=_advise(architecture, found),
@@ -125,6 +127,15 @@ def _skip_set(candidates: Sequence[FusionCandidate], target: str) -> dict[str, s
         candidate.flag: candidate.reason
         for candidate in candidates
         if candidate.risk is Risk.HIGH and candidate.flag and target in candidate.targets
+    }
+
+
+def _refused(found: Survey, target: str) -> dict[str, str]:
+    present = {node.op_type for scope in found.scopes for node in scope.nodes}
+    return {
+        name: row.produces
+        for name, row in GRAPH_FLAGS.items()
+        if row.produces in TARGETS[target].refuses and row.produces and row.may_match(present)
     }
 
 

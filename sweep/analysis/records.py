@@ -52,6 +52,8 @@ class Analysis(Record):
     candidates: tuple[FusionCandidate, ...] = ()
     skip_sets: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For each target, the flags not to try, with their reasons."""
+    refused: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For a target, the flags that could only send nodes to the CPU, and the operator of each."""
     fingerprint: str = ""
     tags: tuple[str, ...] = ()
     advice: str = ""

@@ -24,6 +24,8 @@ def print_analysis(model: str, analysis: Analysis, verbose: bool) -> None:
         _row("Candidates", "none")
     for number, (target, flags) in enumerate(analysis.skip_sets.items()):
         _row("" if number else "Skip sets", f"{target}: {', '.join(flags) or 'none'}")
+    for number, (target, flags) in enumerate(analysis.refused.items()):
+        _row("" if number else "Would fall back", f"{target}: {', '.join(flags)}")
     _row("Advice", analysis.advice)
     print_warnings(analysis.warnings)
     if analysis.optimizations is not None:

@@ -201,6 +201,8 @@ def _planned(
 ) -> Configuration:
     skip_set = analysis.skip_sets.get(cell.target, {})
     risky = [flag for flag in flags if flag in skip_set]
+    refused = analysis.refused.get(cell.target, {})
+    falling = next((flag for flag in flags if flag in refused), None)
     said = decide(findings, cell, flags, risky)
     if said.skip and said.finding:
         reason, source = said.reason, said.finding.id
@@ -209,6 +211,9 @@ def _planned(
         source = next(
             c.tag for c in analysis.candidates if c.flag == risky[0] and c.risk is Risk.HIGH
         )
+    elif falling and not said.try_first:  # A forced trial may have shown a newer provider to gain.
+        reason = f"{falling} makes {refused[falling]}, which {cell.target} leaves to the CPU."
+        source = "refused_operator"
     elif said.retest:
         return Configuration(name, flags, priority=Priority.RETEST, note=said.reason)
     elif said.try_first:

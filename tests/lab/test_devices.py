@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -84,6 +85,30 @@ def test_emulated_times_are_labelled_and_a_context_is_compiled_once(npu, tmp_pat
     assert statuses == {"baseline": "estimated", "h_sustained": "estimated", "h_opset21": "skipped"}
 
 
+@pytest.mark.parametrize("chip", [(), ("ep.soc_model=88",)])
+def test_a_champion_names_a_chip_only_if_asked_and_says_what_an_app_needs(npu, tmp_path, chip):
+    given = npu | {"baseline": chip}
+    results = rig.run(tmp_path, rig.dense(tmp_path / "m.onnx"), hypotheses="h_gelu", **given)
+    folder = (tmp_path / "results" / results.run.id / results.champions[0].path).parents[1]
+    for name in ("settings.json", "run.py", "Run.cs", "run.cpp"):
+        assert ("soc_model" in (folder / name).read_text(encoding="utf-8")) == bool(chip)
+    readme = (folder / "README.md").read_text(encoding="utf-8")
+    assert re.search(r"That took \d+\.\d s on the build machine", readme)
+    assert "onnxruntime-qnn`" in readme and "Qualcomm.ML.OnnxRuntime.QNN" in readme
+
+
+def test_a_fusion_that_could_only_fall_back_is_skipped_and_teaches_nothing(npu, tmp_path):
+    graph = "g (float[2, 4] x) => (float[2, 4] y) { g = Gemm(x, w) y = Relu(g) }"
+    model, name = rig.save(tmp_path / "m.onnx", graph, w=(4, 4)), "h_gemm_activation_fusion"
+    results = rig.run(tmp_path, model, **npu)
+    trial = rig.by_name(results)[name]
+    assert (trial.status, trial.pruned_by) == ("skipped", "refused_operator")
+    assert "makes FusedGemm, which qnn_npu leaves to the CPU" in trial.reason
+    assert results.learned == ()
+    forced = rig.by_name(rig.run(tmp_path, model, hypotheses=name, force=True, **npu))[name]
+    assert forced.forced and "FusedGemm" in forced.reason
+
+
 APP = """
 import run
 for _ in range(2):
@@ -97,7 +122,10 @@ def check_an_app_compiles_once(folder):
     """And again once its context is refused. The emulator is listed as a CPU."""
     code = (folder / "run.py").read_text(encoding="utf-8")
     (folder / "run.py").write_text(code.replace("Type.NPU", "Type.CPU"), encoding="utf-8")
-    out = subprocess.check_output([sys.executable, "-c", APP], cwd=folder, text=True)
+    shipped, user = set(folder.glob("model/*")), folder.with_name("José")
+    env = os.environ | {"LOCALAPPDATA": str(user)}
+    out = subprocess.check_output([sys.executable, "-c", APP], cwd=folder, env=env, text=True)
+    assert set(folder.glob("model/*")) == shipped and any(user.glob("onnx-contexts/*.onnx"))
     first, second, third = (line for line in out.splitlines() if line.startswith("QNNExec"))
     assert first == second != third
 

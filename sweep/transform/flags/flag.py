@@ -20,6 +20,8 @@ class GraphFlag:
     """The flags applied with it, those that they need included."""
     exact: bool = True
     """False where it trades accuracy on purpose, so that its loss is reported, not judged."""
+    produces: str | None = None
+    """The operator of ONNX Runtime's own that it writes, which a provider may lack."""
 
     def may_match(self, present: Set[str]) -> bool:
         return _holds(present, self.operators)

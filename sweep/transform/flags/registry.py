@@ -49,7 +49,8 @@ REWRITES = (
         "spell_out_operators",
         "rewrite",
         "Trilu, Softsign, ReduceL1 and others that the NPU lacks to ones that it has",
-        operators="Equal|GreaterOrEqual|LessOrEqual|Neg|ReduceL1|ReduceSumSquare|Softsign|Trilu",
+        operators="Equal|GatherND|GreaterOrEqual|LessOrEqual|Neg|ReduceL1|ReduceSumSquare|Softsign"
+        "|Trilu",
         function="spell_out.spell_out_operators",
         cures_fallback=True,
     ),
@@ -91,6 +92,7 @@ REWRITES = (
         "Self-attention with its three projections to one Attention node",
         operators="Softmax MatMul Transpose Reshape",
         function="self_attention.fuse_self_attention",
+        produces="Attention",
     ),
     Rewrite(
         "fold_scales",
@@ -126,6 +128,13 @@ REWRITES = (
         "Store the rows of a large embedding table as small matrices",
         operators="Gather",
         function="tables.tile_tables",
+    ),
+    Rewrite(
+        "multiply_out_powers",
+        NPU,
+        "A third or fourth power, as in the Tanh form of GELU, to products",
+        operators="Pow",
+        function="spell_out.multiply_out_powers",
     ),
     CLAMP,
 )

@@ -74,10 +74,14 @@ def only_consumer(value: ir.Value) -> ir.Node | None:
     return uses[0].node if len(uses) == 1 and not value.is_graph_output() else None
 
 
-def floats(value: ir.Value) -> np.ndarray | None:
-    """The values of a float32 constant that no input overrides."""
+def constant(value: ir.Value, dtype: ir.DataType | None = None) -> np.ndarray | None:
+    """Its values, if they are stored, are of that type, and no input overrides them."""
     tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
-    return tensor.numpy() if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
+    return tensor.numpy() if tensor is not None and dtype in (None, tensor.dtype) else None
+
+
+def floats(value: ir.Value) -> np.ndarray | None:
+    return constant(value, ir.DataType.FLOAT)
 
 
 def scaling(node: ir.Node) -> tuple[ir.Value, np.ndarray] | None:

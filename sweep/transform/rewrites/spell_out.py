@@ -1,16 +1,17 @@
-"""`spell_out_operators`: operators that the NPU lacks, written with ones that it has.
+"""Operators that the NPU lacks, or is slow at, written with others.
 
-Before: y = Equal(a, b), of booleans.
-After:  y = Not(Xor(a, b)).
+`spell_out_operators`   Before: Equal(a, b), of booleans   After: Not(Xor(a, b))
+`multiply_out_powers`   Before: Pow(x, 3)                  After: Mul(Mul(x, x), x)
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
 from sweep.graph.layout import static
-from sweep.transform.rewrites.editing import Editor, Rewritten, Writer, checked, source
+from sweep.transform.rewrites.editing import Editor, Rewritten, Writer, checked, constant, source
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _AXES_ARE_AN_INPUT_SINCE = 13
@@ -28,16 +29,42 @@ def spell_out_operators(model: ir.Model) -> Rewritten:
     return result
 
 
+def multiply_out_powers(model: ir.Model) -> Rewritten:
+    """Squares stay: the NPU is quick at them, and a norm is recognized by its square."""
+    editor, changed = Editor(model), 0
+    for node in editor.find("Pow"):
+        x, exponent = source(node), editor.fact(source(node, 1)).array()
+        if exponent is not None and exponent.shape == () and exponent in (3, 4):
+            square = Writer(editor, node).op("Mul", x, x)
+            editor.replace(node, ir.node("Mul", [square, x if exponent == 3 else square]))
+            changed += 1
+    return Rewritten(changed)
+
+
 def _is_lacking(writer: Writer) -> bool:
     match writer.node.op_type:
         case "Equal":
             return writer.elem_type == ir.DataType.BOOL
+        case "GatherND":
+            return _picks_all_in_order(writer)
         case "Neg":
             return writer.elem_type in _INTEGERS
         case "GreaterOrEqual" | "LessOrEqual":
             # In older opsets ONNX Runtime knows no shape for these, nor for anything after them.
             return writer.editor.opset < _COMPARISONS_HAVE_SHAPES_SINCE
     return True
+
+
+def _picks_all_in_order(writer: Writer) -> bool:
+    """The dynamo exporter gives an attention mask its four axes in this way."""
+    shape, places = static(writer.editor.fact(source(writer.node)).shape), source(writer.node, 1)
+    indices = constant(places)
+    if not shape or indices is None or writer.node.attributes.get_int("batch_dims"):
+        return False
+    depth = indices.shape[-1]
+    if indices.size != math.prod(shape[:depth]) * depth or not indices.size:
+        return False
+    return np.array_equal(indices.reshape(-1, depth), np.argwhere(np.ones(shape[:depth], bool)))
 
 
 def _check(writer: Writer) -> str | None:
@@ -59,6 +86,11 @@ def _equal(writer: Writer) -> ir.Node:
 def _or_equal(writer: Writer) -> ir.Node:
     strictly, (a, b) = writer.node.op_type.removesuffix("OrEqual"), filter(None, writer.node.inputs)
     return ir.node("Or", [writer.op(strictly, a, b), writer.op("Equal", a, b)])
+
+
+def _reshape(writer: Writer) -> ir.Node:
+    sizes = static(writer.editor.fact(writer.node.outputs[0]).shape) or ()
+    return ir.node("Reshape", [source(writer.node), writer.editor.constant(sizes, writer.node)])
 
 
 def _neg(writer: Writer) -> ir.Node:
@@ -96,6 +128,7 @@ def _trilu(writer: Writer) -> ir.Node:
 
 _SPELLINGS: dict[str, Callable[[Writer], ir.Node]] = {
     "Equal": _equal,
+    "GatherND": _reshape,
     "GreaterOrEqual": _or_equal,
     "LessOrEqual": _or_equal,
     "Neg": _neg,

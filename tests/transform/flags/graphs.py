@@ -267,6 +267,7 @@ GRAPHS = {
     "tile_tables": """(float[2] x) => (float[2,256] y) <int64[2] sizes = {4096,256}> {
         table = ConstantOfShape<value=float[1] {2}>(sizes) zero = Sub(x, x) ids = Cast<to=7>(zero)
         y = Gather(table, ids) }""",
+    "multiply_out_powers": _unary("y = Pow(x, three)", "float three = {3}"),
     "clamp_constant_values": _unary(
         "a = Add(x, mask) y = Softmax(a)", "float[8] mask = {0,0,0,0,0,0,0,-3.4e38}"
     ),

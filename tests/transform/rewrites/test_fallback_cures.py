@@ -162,3 +162,20 @@ def test_an_operator_that_cannot_be_spelled_out_says_why():
     model = parse("g (float[n,n] x) => (float[n,n] y) { y = Trilu(x) }")
     result, _ = rewrite(spell_out.spell_out_operators, model)
     assert result.notes == ("Left 1 node alone: its triangle is not fixed, or too large.",)
+
+
+@given(st.sampled_from([2.0, 3.0, 4.0, 3.5, 3]), sizes)
+def test_third_and_fourth_powers_become_products(exponent, size):
+    text = f"g (float[{size}] x) => (float[{size}] y) {{ a = Abs(x) y = Pow(a, e) }}"
+    model = parse(text, e=np.float32(exponent) if isinstance(exponent, float) else np.int64(3))
+    _, changed = rewrite(spell_out.multiply_out_powers, model)
+    assert operators(changed)[1:] == (["Mul", "Mul"] if exponent in (3, 4) else ["Pow"])
+
+
+@given(sizes, sizes, st.booleans())
+def test_a_gather_of_everything_in_order_becomes_a_reshape(batch, tokens, backwards):
+    places = np.argwhere(np.ones((batch, tokens)))[:: -1 if backwards else 1]
+    text = f"g (float[{batch},{tokens}] x) => (float[?,?,?,?] y) {{ y = GatherND(x, places) }}"
+    model = parse(text, places=places.reshape(batch, 1, 1, tokens, 2))
+    _, changed = rewrite(spell_out.spell_out_operators, model)
+    assert operators(changed) == ["GatherND" if backwards and len(places) > 1 else "Reshape"]

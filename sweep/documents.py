@@ -5,7 +5,7 @@ import json
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -139,15 +139,13 @@ def parse(
 
 
 def read_json(path: Path) -> Any:
-    with _reading_json(path):
-        return _writable(json.loads(read_text(path), object_pairs_hook=_unique_keys))
+    return _from_json(read_text(path), path, _writable)
 
 
-@contextmanager
-def _reading_json(path: Path) -> Iterator[None]:
+@in_bulk()
+def _from_json(text: str, path: Path, convert: Callable[[Any], Any] = lambda data: data) -> Any:
     try:
-        with in_bulk():
-            yield
+        return convert(json.loads(text, object_pairs_hook=_unique_keys))
     except json.JSONDecodeError as error:
         raise SweepError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON "
@@ -188,8 +186,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 def from_versioned(text: str, path: Path, newest: int) -> dict[str, Any]:
     """Parse a JSON document that has a `format`, and refuse one from a newer release."""
-    with _reading_json(path):
-        data = json.loads(text, object_pairs_hook=_unique_keys)
+    data = _from_json(text, path)
     if not isinstance(data, dict):
         raise SweepError(f"{path} holds no JSON object, so it is not a file of sweep's.")
     found = next((str(v).strip() for k, v in data.items() if spelling(k) == "format"), "")
@@ -242,10 +239,6 @@ def _leaves(data: Any, place: str = "") -> Iterator[tuple[str, Any]]:
         yield place, data
 
 
-def to_json(record: Record) -> str:
-    """Stable order and indentation, so that a diff is a review."""
-    return record.model_dump_json(indent=2) + "\n"
-
-
 def write_json(path: Path, record: Record) -> None:
-    write_atomic(path, to_json(record))
+    """Stable order and indentation, so that a diff is a review."""
+    write_atomic(path, record.model_dump_json(indent=2) + "\n")

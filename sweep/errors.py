@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 MISSED_LIMIT = 4
 """The exit status for wrong outputs, or for an accuracy under its limit."""
@@ -14,6 +14,14 @@ class SweepError(Exception):
     """Bad usage or a bad file. The message names the cause and the fix."""
 
     exit_status = 2
+
+
+class UnknownName(SweepError):
+    """None of the names that this release knows. A later one may know it."""
+
+
+class Typo(UnknownName):
+    """One that is a slip of the finger for a known name."""
 
 
 class ModelError(SweepError):
@@ -61,10 +69,9 @@ def is_typo(name: str, known: str) -> bool:
     return abs(len(name) - len(known)) <= 1 and similar() >= 0.8
 
 
-def tells_of_typo(message: str) -> bool:
-    """Whether a message made by `unknown` is about a slip of the finger."""
-    found = re.search(r"Unknown [^']*'(.*?)'\. Did you mean '(.*?)'\?", message)
-    return found is not None and is_typo(found[1], found[2])
+def unknown_name(kind: str, name: str, known: Collection[str], advice: str = "") -> UnknownName:
+    error = Typo if any(is_typo(name, each) for each in known) else UnknownName
+    return error(f"{unknown(kind, name, known)} {advice}".rstrip())
 
 
 def spelling(name: str) -> str:
@@ -80,4 +87,4 @@ def choose(kind: str, name: str, known: Iterable[str]) -> str:
     for candidate in names:
         if spelling(candidate) == spelling(name):
             return candidate
-    raise SweepError(unknown(kind, name, names))
+    raise unknown_name(kind, name, names)

@@ -37,20 +37,20 @@ def doctor(
     from sweep.documents import write_json
     from sweep.targets.setup import diagnose
 
-    if output:
-        require_own(output, _OPENING)
-    if self_test:
-        raise typer.Exit(_self_test(workspace, output, as_json))
+    if file := output or (workspace.root / _REPORT if self_test else None):
+        require_own(file, _OPENING)
+    if file and self_test:
+        raise typer.Exit(_self_test(workspace, file, as_json))
     found = diagnose(workspace)
     if output:
         write_json(output, found)
     if as_json:
         print_json(found)
     else:
-        _print_diagnosis(found)
+        print_diagnosis(found)
 
 
-def _print_diagnosis(found: "Diagnosis") -> None:
+def print_diagnosis(found: "Diagnosis") -> None:
     from sweep.report.screen import print_warnings, write
 
     write("{processor}, {cores} cores, {memory_gb} GB; {os}; Python {python}".format(**found.host))
@@ -68,7 +68,7 @@ def _print_diagnosis(found: "Diagnosis") -> None:
         write("Battery, power plan, load and disk space are fine.")
 
 
-def _self_test(workspace: Workspace, output: Path | None, as_json: bool) -> int:
+def _self_test(workspace: Workspace, file: Path, as_json: bool) -> int:
     """Returns the exit status."""
     from sweep.lab.selftest.main import self_test, shareable
     from sweep.lab.selftest.records import Check, Outcome
@@ -80,7 +80,6 @@ def _self_test(workspace: Workspace, output: Path | None, as_json: bool) -> int:
             write(f"{check.target:12} {check.name:11} {check.outcome.replace('_', ' ')}")
             write(check.seen, " " * 13)
 
-    file = output or workspace.root / _REPORT
     with writing(file):  # A path that cannot be written is found before the work.
         file.parent.mkdir(parents=True, exist_ok=True)
         file.open("ab").close()

@@ -1,12 +1,11 @@
 """`sweep schedule`."""
 
-import textwrap
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sweep.cli.commands import Group, say, takes
+from sweep.cli.doctor import print_diagnosis
 from sweep.errors import SweepError
 from sweep.workspace import Workspace
 
@@ -49,9 +48,15 @@ def install(
     notes = scheduler.register(job)
     say(f"Installed {job.name}: every day at {job.at:%H:%M}.", *notes)
     say(f"Log: {schedule.log_file(workspace)}")
-    if wait:
-        say("", "Running `sweep doctor` as the job...")
-        _show_doctor(schedule.run_doctor(scheduler, job, workspace, wait), wait)
+    if not wait:
+        return
+    say("", "Running `sweep doctor` as the job...")
+    if seen := schedule.run_doctor(scheduler, job, workspace, wait):
+        print_diagnosis(seen)
+        say("Compare with `sweep doctor`. If the job sees less, try --logged-on on Windows.")
+    else:
+        say(f"Warning: no answer in {wait} s, so the nightly job may not run either.")
+        say("See `sweep schedule show`. On Windows, try --logged-on.")
 
 
 @app.add("show")
@@ -73,19 +78,3 @@ def remove(workspace: Workspace) -> None:
 
     schedule.remove(schedule.get_scheduler(), workspace)
     say(f"Removed {schedule.job_name(workspace)}.")
-
-
-def _show_doctor(output: Path | None, wait: int) -> None:
-    from sweep.documents import read_json
-
-    if output is None:
-        say(
-            f"Warning: no answer in {wait} s, so the nightly job may not run either.",
-            "See `sweep schedule show`. On Windows, try --logged-on.",
-        )
-        return
-    seen = read_json(output)
-    for name, device in seen["targets"].items():
-        say(f"  {name:9} {device['state']:9} {device['name']}".rstrip())
-    say(*(textwrap.fill(f"Warning: {warning}", 80) for warning in seen["warnings"]))
-    say("Compare with `sweep doctor`. If the job sees less, try --logged-on on Windows.")

@@ -49,9 +49,8 @@ class Protocol(Record):
     """The most that a trial with an open verdict gets beyond `sessions`."""
     timeout_s: float = Field(default=TIMEOUT_S, gt=0, le=1e6)
     """How long creating a session may take."""
-    # Both are out of its repr, which is in the hash by which a stored run is resumed.
-    objective: Objective = Field(default=Objective.LATENCY, repr=False)
-    pace_ms: float | None = Field(default=None, ge=1, le=10_000, repr=False)
+    objective: Objective = Objective.LATENCY
+    pace_ms: float | None = Field(default=None, ge=1, le=10_000)
     """One run starts this often, as with a camera. Null stands for back to back."""
 
     _numbers = field_validator("*", mode="before")(not_a_bool)

@@ -8,7 +8,7 @@ from typing import Any
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.knowledge.records import Action, Effect, Evidence, Finding, Note, SetAside, Standing
-from sweep.knowledge.store import new_id, now, read_file, read_findings, read_layer, update
+from sweep.knowledge.store import new_id, now, put, read_file, read_findings, read_layer, update
 from sweep.targets import TARGETS, get_target
 from sweep.transform.flags.parse import parse_flags
 from sweep.workspace import Workspace
@@ -55,7 +55,8 @@ def add(workspace: Workspace, target: str, claim: Mapping[str, Any]) -> tuple[st
     finding = parse(Finding, entry, "The new finding")
     if problem := _doubt(finding, target):
         raise SweepError(problem)
-    return device.name, update(workspace, device.name, lambda _: [finding])[0]
+    put(workspace, device.name, finding)
+    return device.name, finding
 
 
 def retract(

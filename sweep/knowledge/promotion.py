@@ -6,23 +6,15 @@ from dataclasses import dataclass
 
 from sweep.errors import SweepError, spelling
 from sweep.graph.operators import Architecture
-from sweep.knowledge.matching import in_scope, recipe_changes, version_changes
+from sweep.knowledge.matching import recipe_changes, relevant
 from sweep.knowledge.observations import reading
-from sweep.knowledge.records import (
-    Action,
-    Binding,
-    Evidence,
-    Finding,
-    ModelScope,
-    Standing,
-)
-from sweep.knowledge.store import new_id, now, read_findings, update
-from sweep.results.digest import CellDigest, TrialDigest, read_digest
+from sweep.knowledge.records import Action, Binding, Evidence, Finding, ModelScope, Standing
+from sweep.knowledge.store import new_id, now, put, read_findings
+from sweep.results.digest import CellDigest, TrialDigest, key_of, read_digest
 from sweep.results.history import read_each
 from sweep.results.records import Cell
 from sweep.results.store import run_folders
 from sweep.targets import TARGETS
-from sweep.targets.device import State
 from sweep.workspace import Workspace
 
 MODELS_NEEDED = 3
@@ -33,20 +25,18 @@ class Proposal:
     target: str
     finding: Finding
     """The wider finding, as `promote` would write it."""
-    binding: Binding
     members: tuple[Finding, ...]
 
 
 def proposals(workspace: Workspace, targets: Sequence[str] = ()) -> list[Proposal]:
     """The narrowest first."""
-    found = [
-        p for name in targets or TARGETS for p in _agreed(name, read_findings(workspace, name))
-    ]
+    names = targets or TARGETS
+    found = [p for name in names for p in _agreed(name, read_findings(workspace, name))]
     # A trial that reads `same` leaves no finding, so only the results can tell of it.
     for digest in read_each(run_folders(workspace) if found else (), read_digest, damaged=[]):
-        cells = {(cell["model"], cell["target"]): cell for cell in digest.cells}
+        cells = {key_of(cell): cell for cell in digest.cells}
         for trial in digest.trials:
-            if cell := cells.get((trial["model"], trial["target"])):
+            if cell := cells.get(key_of(trial)):
                 found = [p for p in found if not _measured_otherwise(p, cell, trial)]
     return sorted(found, key=lambda proposal: -proposal.finding.scope.narrowness)
 
@@ -63,12 +53,8 @@ def promote(workspace: Workspace, name: str | None, targets: Sequence[str] = ())
                 "effect and none against it; `sweep knowledge promote` lists them."
             )
     for proposal in chosen:
-        _apply(workspace, proposal)
+        put(workspace, proposal.target, proposal.finding)
     return chosen
-
-
-def _apply(workspace: Workspace, proposal: Proposal) -> None:
-    update(workspace, proposal.target, lambda _: [proposal.finding])
 
 
 def _agreed(target: str, findings: Sequence[Finding]) -> Iterator[Proposal]:
@@ -101,9 +87,8 @@ def _wider_scopes(finding: Finding) -> list[ModelScope]:
         return []
     # `other` is what is left over: its models have nothing in common.
     kinds = [kind for kind in Architecture if kind == finding.model.architecture != "other"]
-    return [ModelScope(tag=tag) for tag in finding.model.tags] + [
-        ModelScope(architecture=k) for k in kinds
-    ]
+    tags = [ModelScope(tag=tag) for tag in finding.model.tags]
+    return tags + [ModelScope(architecture=kind) for kind in kinds]
 
 
 def _propose(target: str, scope: ModelScope, group: Sequence[Finding]) -> Iterator[Proposal]:
@@ -131,23 +116,15 @@ def _propose(target: str, scope: ModelScope, group: Sequence[Finding]) -> Iterat
             for member in members
         ),
     )
-    yield Proposal(target, wider, binding, tuple(members))
+    yield Proposal(target, wider, tuple(members))
 
 
 def _measured_otherwise(proposal: Proposal, cell: CellDigest, trial: TrialDigest) -> bool:
-    finding, binding, device = proposal.finding, proposal.binding, cell["device"]
-    if trial["flags"] != finding.flags or trial["target"] != proposal.target or not device:
+    finding = proposal.finding
+    if trial["flags"] != finding.flags or trial["target"] != proposal.target:
         return False
-    model = Cell(model="", target="", architecture=cell["architecture"], tags=cell["tags"])
-    shown = reading(
-        trial["verdict"], trial["ratio"], trial["ratio_ci"], trial["ratio_ci_corrected"]
-    )
-    return (
-        shown is not None
-        and str(shown) != str(finding.effect)
-        and not (cell["void"] or cell.get("disturbed"))
-        and (device["state"], device["name"]) == (State.REAL, binding.device)
-        and not version_changes(binding.versions, device["versions"])
-        and set(cell["baseline_flags"]) == set(binding.baseline_flags)
-        and in_scope(finding.scope, model)
-    )
+    figures = trial["ratio"], trial["ratio_ci"], trial["ratio_ci_corrected"]
+    shown = reading(trial["verdict"], *figures)
+    if shown is None or str(shown) == str(finding.effect) or cell["void"] or cell["disturbed"]:
+        return False
+    return relevant([finding], Cell.model_validate(cell)) == (finding,)  # And not stale there.

@@ -40,7 +40,7 @@ _layers: dict[Path, tuple[_Layer, object]] = {}
 """The last seen state of each file, with the stamp under which it need not be read again."""
 
 
-def knowledge_file(workspace: Workspace, target: str) -> Path:
+def _file(workspace: Workspace, target: str) -> Path:
     return workspace.knowledge / f"{get_target(target).name}.json"
 
 
@@ -58,7 +58,7 @@ def read_findings(workspace: Workspace, target: str) -> Findings:
 
 
 def _layer(workspace: Workspace, target: str) -> _Layer:
-    path = knowledge_file(workspace, target)
+    path = _file(workspace, target)
     if not path.exists():
         return _empty(target)
     layer, known_stamp = _layers.get(path, (_empty(target), None))
@@ -131,8 +131,12 @@ def update(
         changed = list(change(read_findings(workspace, target)))
         amended = amend(layer.knowledge)
         if changed or amended is not layer.knowledge:
-            _write(knowledge_file(workspace, target), with_findings(amended, changed), layer)
+            _write(_file(workspace, target), with_findings(amended, changed), layer)
     return changed
+
+
+def put(workspace: Workspace, target: str, finding: Finding) -> None:
+    update(workspace, target, lambda _: [finding])
 
 
 @contextmanager

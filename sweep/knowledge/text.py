@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from sweep.documents import STORED, from_versioned, in_bulk, parse
-from sweep.errors import SweepError, is_typo, tells_of_typo
+from sweep.errors import SweepError, Typo, UnknownName, is_typo
 from sweep.knowledge.records import FORMAT, Finding, Knowledge, SetAside
 from sweep.targets import TARGETS, get_target
 
@@ -24,7 +24,8 @@ _NO_FINDINGS = '\n  "findings": []'
 @in_bulk()
 def from_text(text: str, path: Path) -> Knowledge:
     if has_conflict(text):
-        workspace = f' --workspace "{path.absolute().parents[1]}"' if _in_workspace(path) else ""
+        folder = path.absolute().parent
+        workspace = f' --workspace "{folder.parent}"' if folder.name == "ep_knowledge" else ""
         raise SweepError(
             f"{path} has a merge conflict. To keep the findings of both sides, run: "
             f'sweep knowledge merge "{path}"{workspace}'
@@ -51,10 +52,6 @@ def sides(text: str, path: Path) -> list[Knowledge]:
     if any(map(has_conflict, texts)):
         raise SweepError(f"{path} has half a merge conflict. Remove its last markers by hand.")
     return [from_text(side, path) for side in texts]
-
-
-def _in_workspace(path: Path) -> bool:
-    return path.absolute().parent.name == "ep_knowledge"
 
 
 def _records(data: dict[str, Any], path: Path) -> Knowledge:
@@ -90,15 +87,18 @@ def _set_aside(entry: Any) -> SetAside | None:
 def _is_new_word(problem: ErrorDetails) -> bool:
     if problem["type"] == "enum":
         return isinstance(problem["input"], str) and bool(problem["input"].strip())
-    of_flags = problem["loc"][-1:] in (("flags",), ("baseline_flags",))
-    return of_flags and "Unknown " in problem["msg"]
+    return _goes_back_to(problem.get("ctx", {}).get("error"), UnknownName)
 
 
 def _is_typo(problem: ErrorDetails) -> bool:
     if problem["type"] != "enum":
-        return tells_of_typo(problem["msg"])
+        return _goes_back_to(problem["ctx"]["error"], Typo)
     known = re.findall(r"'(\w+)'", problem["ctx"]["expected"])
     return any(is_typo(problem["input"], word) for word in known)
+
+
+def _goes_back_to(error: BaseException | None, kind: type[SweepError]) -> bool:
+    return error is not None and (isinstance(error, kind) or _goes_back_to(error.__cause__, kind))
 
 
 def finding_text(finding: Finding) -> str:

@@ -1,6 +1,7 @@
 """Recording a run: each finished cell goes to disk at once, and the knowledge learns from it."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,9 +19,9 @@ from sweep.knowledge.learn import learn_all, mark_stale
 from sweep.lab.request import COMPARE
 from sweep.lab.resume import is_done
 from sweep.results.cells import CellResult, cell_results
-from sweep.results.records import Cell, Results, Run, Trial
+from sweep.results.records import Results, Run
 from sweep.results.store import journal_of, new_run_id, write_pending, write_results
-from sweep.targets.device import State
+from sweep.targets.device import Device, State
 from sweep.workspace import Workspace
 
 _CHORES_SHARE = 0.05
@@ -45,14 +46,17 @@ def new_results(kind: str, protocol: Protocol, **fields: Any) -> Results:
 class _Chore:
     """Work whose cost grows with the run. Doing it after every cell would be quadratic."""
 
-    def __init__(self, work: Callable[[], object]) -> None:
-        self._work, self._due = work, 0.0
+    def __init__(self, work: Callable[[], object], always_due: int = 0) -> None:
+        """It is `always_due` for so many times at first."""
+        self._work, self._due, self._free = work, 0.0, always_due
 
     def do_if_due(self) -> bool:
         if (start := time.monotonic()) < self._due:
             return False
         self._work()
-        self._due = start + (time.monotonic() - start) / _CHORES_SHARE
+        self._free -= 1
+        if self._free < 0:
+            self._due = start + (time.monotonic() - start) / _CHORES_SHARE
         return True
 
 
@@ -65,13 +69,13 @@ class Recorder:
         self._learned = list(results.learned)
         self._started, self._unsaved = time.monotonic() - results.run.wall_s, False
         self._saving, self._pruning = _Chore(self._save), _Chore(cache.prune)
-        self._unlearned: list[tuple[Cell, Sequence[Trial]]] = []
-        self._learning, self._to_learn_from = _Chore(self._catch_up), 0
+        self._unlearned: dict[str, list[tuple[Device, CellResult]]] = defaultdict(list)
+        self._learning = _Chore(self._catch_up, _LEARNED_AT_ONCE)
 
     def start(self) -> None:
         """A resumed run may have been killed between storing a cell and learning from it."""
         for result in self.cells.values():
-            self._learn(result.cell, result.trials)
+            self._learn(result)
         self._save()
 
     def add(self, result: CellResult) -> None:
@@ -85,8 +89,8 @@ class Recorder:
             self._save()
         elif not self._saving.do_if_due():
             write_pending(self.folder, len(self.cells), _joined(self.run, [result]))
-        if self._learn(result.cell, result.trials):
-            self._unsaved = True
+        self._learn(result)
+        if self._unsaved:
             self._saving.do_if_due()
         self._pruning.do_if_due()
 
@@ -104,35 +108,26 @@ class Recorder:
         if not self.writes:
             return self._results(complete=True)
         results = self._save(complete=complete)
-        done = (result.cell for result in self.cells.values() if is_done(result.cell))
-        remove_files(
-            self.folder, [journal_of(self.folder, cell.model, cell.target) for cell in done]
-        )
+        done = (key for key, result in self.cells.items() if is_done(result.cell))
+        remove_files(self.folder, [journal_of(self.folder, *key) for key in done])
         write_report(self.folder, self._workspace)
         cache.prune()
         return results
 
-    def _learn(self, cell: Cell, trials: Sequence[Trial]) -> bool:
-        if self.run.kind == COMPARE or not cell.device or cell.device.state is State.ABSENT:
-            return False
-        self._unlearned.append((cell, trials))
-        self._to_learn_from, before = self._to_learn_from + 1, len(self._learned)
-        if self._to_learn_from <= _LEARNED_AT_ONCE:
-            self._catch_up()
-        else:
+    def _learn(self, result: CellResult) -> None:
+        device = result.cell.device
+        if self.run.kind != COMPARE and device and device.state is not State.ABSENT:
+            self._unlearned[result.cell.target].append((device, result))
             self._learning.do_if_due()
-        return len(self._learned) > before
 
     def _catch_up(self) -> None:
         """Learn from the cells that wait, which are on disk already."""
-        waiting, self._unlearned, before = self._unlearned, [], len(self._learned)
-        for (target, device), cells in groupby(
-            sorted(waiting, key=lambda each: each[0].target),
-            key=lambda each: (each[0].target, each[0].device),
-        ):
-            assert device
-            self._learned += mark_stale(self._workspace, target, device)
-            self._learned += learn_all(self._workspace, self.run.id, cells)
+        waiting, self._unlearned, before = self._unlearned, defaultdict(list), len(self._learned)
+        for target, results in waiting.items():
+            for device, group in groupby(results, key=lambda each: each[0]):
+                cells = ((result.cell, result.trials) for _, result in group)
+                self._learned += mark_stale(self._workspace, target, device)
+                self._learned += learn_all(self._workspace, self.run.id, cells)
         self._unsaved |= len(self._learned) > before
 
     def _save(self, *, complete: bool = False) -> Results:

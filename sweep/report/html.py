@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from sweep.destinations import require_own
 from sweep.documents import parse, read_json
 from sweep.errors import SweepError, printable
-from sweep.files import safe_name, write_atomic
+from sweep.files import write_atomic
 from sweep.knowledge.promotion import Proposal, proposals
 from sweep.report import answer, choices, html_figures
 from sweep.report.conclusion import for_every_model
@@ -22,7 +22,7 @@ from sweep.results.cells import CellResult, cell_results
 from sweep.results.digest import digest_of, read_digest
 from sweep.results.history import read_each
 from sweep.results.records import Results
-from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders
+from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders, timings_of
 from sweep.results.trends import trends
 from sweep.results.wording import accuracy, gain
 from sweep.results.wording.text import change, change_parts, duration
@@ -88,21 +88,14 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
     trades = filter(None, (choices.trade_off(view, comparing) for view in views))
     targets = dict.fromkeys(view.cell.target for view in views if not comparing)
     maps = {t: html_figures.heat_maps([v for v in views if v.cell.target == t]) for t in targets}
-    plots = [
-        (
-            view,
-            html_figures.intervals(view),
-            html_figures.latency(view, _samples(folder, view, unread)),
-        )
-        for view in views
-    ]
+    latencies = (html_figures.latency(view, _samples(folder, view, unread)) for view in views)
+    plots = list(zip(views, map(html_figures.intervals, views), latencies, strict=True))
+    shown_folder = PurePosixPath(*folder.resolve().parts[1:][-2:])
     return {
         "results": results,
         "views": views,
         "answer": answer,
-        "answers": for_every_model(
-            results, PurePosixPath(*folder.resolve().parts[1:][-2:]), folder
-        ),
+        "answers": for_every_model(results, shown_folder, folder),
         "comparing": comparing,
         "trade_offs": [(trade, speed_against_accuracy(trade)) for trade in trades],
         "across_targets": {} if comparing else choices.across_targets(views),
@@ -117,7 +110,7 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
 
 
 def _samples(folder: Path, view: CellResult, unread: list[str]) -> dict[str, list[list[float]]]:
-    file = folder / SAMPLES_FOLDER / f"{safe_name(view.cell.model)}.{view.cell.target}.json"
+    file = timings_of(folder, *view.key)
     if file.parent != folder / SAMPLES_FOLDER or not file.is_file():
         return {}
     try:
@@ -133,11 +126,7 @@ def _trends(
     earlier = [folder for folder in run_folders(workspace) if folder.name < results.run.id]
     latest = digest_of(results)
     found = trends(read_each(earlier[-TREND_RUNS:], read_digest, unread), latest)
-    return [
-        (view, html_figures.trend(points))
-        for view in views
-        if (points := found.get((view.cell.model, view.cell.target)))
-    ]
+    return [(view, html_figures.trend(found[view.key])) for view in views if view.key in found]
 
 
 def _proposals(workspace: Workspace, unread: list[str]) -> list[Proposal]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Literal, NotRequired
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from sweep.documents import STORED
 from sweep.evaluate.status import FAULTS, Status
 from sweep.files import read_text
+from sweep.objective import Objective
 from sweep.results.history import read_each
 from sweep.results.records import Alarm, Interval, Results, Run
 from sweep.results.store import PENDING_FOLDER, RESULTS_FILE, read_results, run_folders
@@ -21,6 +22,10 @@ from sweep.workspace import Workspace
 class InCell(TypedDict):
     model: str
     target: str
+
+
+def key_of(row: InCell) -> tuple[str, str]:
+    return row["model"], row["target"]
 
 
 class TrialDigest(InCell):
@@ -38,7 +43,7 @@ class ChampionDigest(InCell):
     flags: tuple[str, ...]
     median_ms: float | None
     exact: bool
-    recommended: NotRequired[bool]
+    recommended: bool
 
 
 class DeviceDigest(TypedDict):
@@ -55,11 +60,13 @@ class CellDigest(InCell):
     baseline_flags: tuple[str, ...]
     device: DeviceDigest | None
     void: bool
-    disturbed: NotRequired[bool]
+    disturbed: bool
+    objective: Objective
+    pace_ms: float | None
 
 
 class Digest(BaseModel):
-    """Keys are required where they can be, so that one spelled loosely is never missed."""
+    """Its keys are required, so that one which is missing or spelled loosely is noticed."""
 
     format: Literal[1]
     run: Run
@@ -74,7 +81,7 @@ def read_digest(folder: Path) -> Digest:
         return digest_of(read_results(folder))
     try:
         return Digest.model_validate_json(read_text(folder / RESULTS_FILE), context=STORED)
-    except ValidationError:  # Edited or damaged: the full reader takes it, or says what is wrong.
+    except ValidationError:  # Old, edited or damaged: the full reader takes it, or says why not.
         return digest_of(read_results(folder))
 
 

@@ -31,9 +31,18 @@ def run_folders(workspace: Workspace) -> list[Path]:
     return sorted(file.parent for file in workspace.results.glob(f"*/{RESULTS_FILE}"))
 
 
+def file_name(model: str, target: str) -> str:
+    """Of a cell's journal, timings, logs, champions and standard."""
+    return f"{safe_name(model)}.{target}"
+
+
 def journal_of(folder: Path, model: str, target: str) -> Path:
     """In a run's folder, for as long as the cell can be resumed."""
-    return folder / _JOURNALS_FOLDER / f"{safe_name(model)}.{target}.jsonl"
+    return folder / _JOURNALS_FOLDER / f"{file_name(model, target)}.jsonl"
+
+
+def timings_of(folder: Path, model: str, target: str) -> Path:
+    return folder / SAMPLES_FOLDER / f"{file_name(model, target)}.json"
 
 
 def read_results(path: Path) -> Results:

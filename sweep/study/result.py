@@ -12,7 +12,7 @@ from sweep.evaluate.timing.meter import meter_for
 from sweep.files import write_atomic
 from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Ending, Trial
-from sweep.results.store import SAMPLES_FOLDER
+from sweep.results.store import timings_of
 from sweep.study.export import export
 from sweep.study.journal import Journal, Setback
 from sweep.study.loop import Next
@@ -159,7 +159,7 @@ def _save_timings(task: CellTask, journal: Journal, folder: Path) -> float:
         seconds += sum(sum(map(sum, sessions)) for sessions in runs.values()) / 1000
     if timings:
         text = json.dumps({"format": 1, "hypotheses": timings}, separators=(",", ":"))
-        write_atomic(folder / SAMPLES_FOLDER / f"{task.file_name}.json", text)
+        write_atomic(timings_of(folder, *task.key), text)
     return round(seconds, 3)
 
 

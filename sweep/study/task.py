@@ -7,9 +7,9 @@ from enum import Enum, auto
 
 from sweep.device.deadline import time_left_s
 from sweep.evaluate.protocol import Protocol
-from sweep.files import safe_name
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
+from sweep.results.store import file_name
 from sweep.study.catalog import ModelEntry
 from sweep.study.plan import Flags
 
@@ -96,8 +96,7 @@ class CellTask:
 
     @property
     def file_name(self) -> str:
-        """Of its journal, timings, logs and champions in the run's folder."""
-        return f"{safe_name(self.model.name)}.{self.target}"
+        return file_name(*self.key)
 
     def blank_cell(self) -> Cell:
         model = self.model

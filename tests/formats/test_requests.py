@@ -36,3 +36,9 @@ def test_a_run_can_be_resumed_but_not_with_auto(tmp_path):
     first, again = (fingerprint(tasks(tmp_path, targets=["cpu"])) for _ in range(2))
     assert first == again
     assert fingerprint(tasks(tmp_path, targets=["cpu"], iterations="auto")) != first
+
+
+@pytest.mark.parametrize("changed", [{"objective": "memory"}, {"pace": "33ms"}])
+def test_a_run_is_not_resumed_with_another_objective_or_pace(tmp_path, changed):
+    first = fingerprint(tasks(tmp_path, targets=["cpu"]))
+    assert fingerprint(tasks(tmp_path, targets=["cpu"], **changed)) != first

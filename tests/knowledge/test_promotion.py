@@ -57,3 +57,10 @@ def test_a_trial_that_read_same_blocks_its_scope(agreed):
     place = cell("d")
     store(agreed.root, Results(run=Run(id="r"), cells=[place], trials=[timed(place, ratio=1.0)]))
     assert scopes(agreed) == ["tag t"]
+
+
+@pytest.mark.parametrize("question", [{"objective": "memory"}, {"pace_ms": 33}])
+def test_a_trial_of_another_question_blocks_nothing(agreed, question):
+    place = cell("d", **question)
+    store(agreed.root, Results(run=Run(id="r"), cells=[place], trials=[timed(place, ratio=1.0)]))
+    assert scopes(agreed) == ["tag t", "cnn models"]

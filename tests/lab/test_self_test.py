@@ -73,3 +73,12 @@ def test_a_champion_is_held_to_the_median_of_its_sweep(cpu, tmp_path):
 def test_a_killed_run_passes(tmp_path):
     check = processes.of_kill("cpu", str(rig.dense(tmp_path / "m.onnx")), Workspace(tmp_path))
     assert check.outcome == "passed", check.seen
+
+
+def test_a_users_file_under_the_reports_name_is_kept(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(main, "_of_target", lambda *_: ())
+    (file := tmp_path / "sweep-self-test.json").write_text("my notes", encoding="utf-8")
+    assert cli("doctor", "--self-test")[0] == 2
+    assert file.read_text(encoding="utf-8") == "my notes"
+    file.unlink()
+    assert [cli("doctor", "--self-test")[0] for _ in range(2)] == [0, 0]

@@ -7,7 +7,8 @@ from pathlib import PurePath
 from sweep.device.host import exclusive
 from sweep.errors import SweepError, choose
 from sweep.lab.nightly.history import Night, read_histories
-from sweep.lab.nightly.standards import Standards, drop_unused_models, read_standards
+from sweep.lab.nightly.old_models import drop_models
+from sweep.lab.nightly.standards import Standards, read_standards
 from sweep.report.answer import flags_text
 from sweep.results.records import Cell
 from sweep.results.wording.text import duration
@@ -36,7 +37,7 @@ def accept_latest(
                 say(f"{title}: the standard is now the night of {latest.run_id}{_figures(latest)}")
             else:
                 gone.append(title)
-        drop_unused_models(workspace)
+        drop_models(workspace, [standard.night.cell for standard in read_standards(workspace)])
     if gone:
         raise SweepError(
             f"Not accepted, since the model that was timed is gone: {', '.join(gone)}. "

@@ -42,8 +42,9 @@ class Inquiry:
         if then.cell.baseline_flags != now.cell.baseline_flags:
             return WhatChanged("model", " ".join(["The baseline's flags changed.", *said]))
         if changes:
-            only_driver = all(change.startswith("driver") for change in changes)
-            return WhatChanged("driver" if only_driver else "runtime", said[0])
+            software = {key: old for key, old in then.versions.items() if key != "driver"}
+            cause = "runtime" if version_changes(software, now.versions) else "driver"
+            return WhatChanged(cause, said[0])
         return None
 
     def model_of(self, night: Night) -> ModelEntry | None:

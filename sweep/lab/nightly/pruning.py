@@ -8,15 +8,16 @@ from pathlib import Path
 
 from sweep.destinations import require_own
 from sweep.errors import SweepError
-from sweep.files import remove_files, safe_name, write_atomic
+from sweep.files import remove_files, write_atomic
 from sweep.graph.load import model_files
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.standards import read_standards
 from sweep.report.html import REPORT_FILE, REPORT_OPENING
 from sweep.report.markdown import summary
+from sweep.results import store
 from sweep.results.champions import CHAMPIONS_FOLDER, MODEL_FOLDER, folder_of, is_unchanged
 from sweep.results.records import Results
-from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER, journal_of, read_results, run_folders
+from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER, read_results, run_folders
 from sweep.workspace import Workspace
 
 SUMMARY_FILE = "summary.md"
@@ -68,11 +69,10 @@ def _models(
 
 
 def _timings_and_logs(folder: Path, results: Results) -> Iterator[Path]:
-    for cell in results.cells:
-        name = f"{safe_name(cell.model)}.{cell.target}"
-        yield folder / SAMPLES_FOLDER / f"{name}.json"
-        yield journal_of(folder, cell.model, cell.target)
-        yield from (folder / LOGS_FOLDER / name).glob("*.log")
+    for key in ((cell.model, cell.target) for cell in results.cells):
+        yield store.timings_of(folder, *key)
+        yield store.journal_of(folder, *key)
+        yield from (folder / LOGS_FOLDER / store.file_name(*key)).glob("*.log")
 
 
 def _retract_advice(folder: Path, results: Results) -> None:

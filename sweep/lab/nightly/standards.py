@@ -11,9 +11,10 @@ from pathlib import Path
 from sweep import cache
 from sweep.documents import STORED, Record, parse, read_versioned, write_json
 from sweep.errors import SweepError
-from sweep.files import remove_files, safe_name
+from sweep.files import remove_files
 from sweep.lab.nightly.history import NIGHTS_KEPT, Night, renamed
-from sweep.lab.nightly.old_models import drop_models, find_model, keep_model
+from sweep.lab.nightly.old_models import find_model, keep_model
+from sweep.results.store import file_name
 from sweep.results.wording.text import command_line
 from sweep.workspace import Workspace
 
@@ -97,15 +98,11 @@ class Standards:
     def _file(self, night: Night) -> Path:
         cell = night.cell
         key = cache.key(self.catalog, platform.node(), night.device_name)[:8]
-        return self.workspace.standards / f"{safe_name(cell.model)}.{cell.target}.{key}.json"
+        return self.workspace.standards / f"{file_name(cell.model, cell.target)}.{key}.json"
 
 
 def read_standards(workspace: Workspace) -> list[Standard]:
     return [_read(file) for file in sorted(workspace.standards.glob("*.json"))]
-
-
-def drop_unused_models(workspace: Workspace) -> None:
-    drop_models(workspace, [standard.night.cell for standard in read_standards(workspace)])
 
 
 def _lean(night: Night) -> Night:

@@ -36,8 +36,9 @@ def of_sweep(target: Target, results: Results) -> Iterator[Check]:
     steady = abs(ratio - 1) <= _CONTROL_WITHIN and not cell.void
     seen = f"A second session of the baseline takes {ratio:.3f} times as long."
     yield judged(target.name, "control", steady, seen)
-    seen = " ".join(note for note in cell.notes if "alternate" in note) or "Sessions take turns."
-    yield judged(target.name, "neighbours", cell.timing == "interleaved", seen)
+    in_turns = cell.timing == "interleaved"
+    seen = "Sessions take turns." if in_turns else " ".join(cell.notes)
+    yield judged(target.name, "neighbours", in_turns, seen)
     if fused := trials.get(FALLS_BACK):
         fell = fused.placement and "FusedConv" in fused.placement.fallback_ops
         slower = fused.verdict is Verdict.SLOWER

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from sweep.errors import SweepError, choose, spelling, unknown
+from sweep.errors import SweepError, choose, spelling, unknown_name
 from sweep.targets import TARGETS, Target
 from sweep.transform.flags.flag import Rewrite
 from sweep.transform.flags.quant import PRECISION, PREFIX
@@ -160,8 +160,10 @@ def _look_up(written: str, target: Target | None) -> tuple[str, Speller | None]:
     if switch := next((prefix for prefix in _SWITCHES if name.startswith(prefix)), None):
         name = _SWITCHES[switch] + name.removeprefix(switch)
     if name not in _NAMES:
-        nearest = unknown("flag", name if switch else written, [*_NAMES.values(), *OPTIONS])
-        raise SweepError(f"{nearest} `sweep optimize --list-flags` lists them.")
+        advice = "`sweep optimize --list-flags` lists them."
+        raise unknown_name(
+            "flag", name if switch else written, [*_NAMES.values(), *OPTIONS], advice
+        )
     row = GRAPH_FLAGS.get(_NAMES[name])
     return _NAMES[name], positive_number if isinstance(row, Rewrite) and row.takes_limit else None
 

@@ -10,12 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweep import cache
+from sweep.documents import parse, read_json
 from sweep.errors import SweepError, choose
 from sweep.files import writing
 from sweep.lab.nightly.schedule import systemd, windows
 from sweep.lab.nightly.schedule.scheduler import ScheduledJob, Scheduler
 from sweep.lab.request import parse_budget
 from sweep.study.catalog import find_catalog, read_catalog
+from sweep.targets.setup import Diagnosis
 from sweep.workspace import PACKAGED, Workspace
 
 SCHEDULERS: dict[str, Scheduler] = {"windows": windows, "systemd": systemd}
@@ -69,8 +71,8 @@ def nightly_job(
 
 def run_doctor(
     scheduler: Scheduler, job: ScheduledJob, workspace: Workspace, wait_s: float
-) -> Path | None:
-    """Run `sweep doctor` as the job would run. Returns its JSON file, if that came in time."""
+) -> Diagnosis | None:
+    """Run `sweep doctor` as the job would run. None if it does not answer in time."""
     output = workspace.results / "scheduled-doctor.json"
     with writing(output):
         output.unlink(missing_ok=True)
@@ -85,7 +87,7 @@ def run_doctor(
             time.sleep(_POLL_S)
     finally:
         scheduler.unregister(probe.name)
-    return output if output.exists() else None
+    return parse(Diagnosis, read_json(output), output) if output.exists() else None
 
 
 def status(scheduler: Scheduler, workspace: Workspace) -> str:

@@ -19,6 +19,8 @@ class Hypothesis:
     name: str
     flags: tuple[str, ...] = ()
     """On top of the cell's baseline flags."""
+    first_look: bool = False
+    """An emulator, which takes seconds a run, may wait until it is known to matter."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,17 @@ class Facts:
     precision_loss: float | None = None
     size_mb: float | None = None
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a compiler expects of it on a device that is not here."""
+
+    cycles: int
+    low_ms: float
+    high_ms: float
+    rank_ms: float
+    """What a choice goes by."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,9 @@ class Candidate:
     """It is known to compute what the model as given does, to rounding."""
     run_ms: float = 1.0
     memory_bytes: int = 0
-    cycles: int | None = None
+    estimate: Estimate | None = None
+    simulated: bool = False
+    """It was compiled for an estimate, and has run on the CPU alone."""
     check_s: float = 0.0
     disturbed: bool = False
     """It passed only when it was tried again."""

@@ -15,6 +15,7 @@ from sweep.graph.hashing import content_hash
 from sweep.targets.detect import Connection
 
 _CONTEXT, _FACTS, _SECONDS = "context.onnx", "facts.json", "seconds.json"
+_CYCLES = "cycles.json"
 _COMPILES = "Each session compiles the model, and its time to start includes that."
 
 
@@ -67,7 +68,7 @@ def compile_once(
         start = time.perf_counter()
         parts = inspector.inspect(replace(job, config={**job.config, **saving}), ()).parts
         write_atomic(folder / _SECONDS, json.dumps(time.perf_counter() - start))
-        write_atomic(folder / _FACTS, json.dumps([asdict(part) for part in parts or ()]))
+        _write_parts(folder, parts)
 
     key = _key(job, connection)
     if afresh and (stale := cache.lookup("context", key)):
@@ -78,8 +79,7 @@ def compile_once(
         if fault.kind is not FaultKind.FAILED:
             raise
         return [Way(job, note=f"No context could be saved: {fault.reason} {_COMPILES}")]
-    saved = json.loads((folder / _FACTS).read_text(encoding="utf-8"))
-    parts = [Part(part["on_target"], tuple(map(tuple, part["nodes"]))) for part in saved]
+    parts = _read_parts(folder)
     if not (folder / _CONTEXT).is_file() or not any(part.on_target for part in parts):
         return [Way(job)]
     loading = replace(job, model=folder / _CONTEXT, compiled_from=job.model)
@@ -100,7 +100,10 @@ def compile_seconds(job: Job) -> float | None:
     return float(file.read_text(encoding="utf-8")) if job.compiled_from and file.is_file() else None
 
 
-def estimate_cycles(inspector: Inspector, job: Job, connection: Connection) -> int | None:
+def compile_to_estimate(
+    inspector: Inspector, job: Job, connection: Connection
+) -> tuple[int, list[Part]] | None:
+    """The compiler's cycles, and where the nodes went."""
     estimator = connection.target.cycles
     if estimator is None:
         return None
@@ -109,12 +112,22 @@ def estimate_cycles(inspector: Inspector, job: Job, connection: Connection) -> i
         with cache.scratch() as scratch:
             file = scratch / "profile.csv"
             options = {**job.provider_options, **estimator.options(file)}
-            inspector.inspect(replace(job, provider_options=options), ())
-            write_atomic(folder / _FACTS, json.dumps(estimator.read(file)))
+            parts = inspector.inspect(replace(job, provider_options=options), ()).parts
+            write_atomic(folder / _CYCLES, json.dumps(estimator.read(file)))
+            _write_parts(folder, parts)
 
     try:
-        folder = cache.entry("cycles", _key(job, connection), make)
+        folder = cache.entry("estimate", _key(job, connection), make)
     except WorkerFault:
         return None  # The estimate is for another chip, whose refusal says nothing of ours.
-    cycles: int | None = json.loads((folder / _FACTS).read_text(encoding="utf-8"))
-    return cycles
+    cycles = json.loads((folder / _CYCLES).read_text(encoding="utf-8"))
+    return (cycles, _read_parts(folder)) if cycles else None
+
+
+def _write_parts(folder: Path, parts: list[Part] | None) -> None:
+    write_atomic(folder / _FACTS, json.dumps([asdict(part) for part in parts or ()]))
+
+
+def _read_parts(folder: Path) -> list[Part]:
+    saved = json.loads((folder / _FACTS).read_text(encoding="utf-8"))
+    return [Part(part["on_target"], tuple(map(tuple, part["nodes"]))) for part in saved]

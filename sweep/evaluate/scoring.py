@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from sweep.device.job import Job
-from sweep.evaluate.accuracy.judging import is_only_rounding, margin, samples_needed, summarize
+from sweep.evaluate.accuracy.judging import (
+    is_only_rounding,
+    margin,
+    samples_needed,
+    summarize,
+)
 from sweep.evaluate.accuracy.limits import Limit
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores, score, score_outputs
+from sweep.evaluate.accuracy.simulated import as_on_device, follows
 from sweep.evaluate.candidate import Candidate
 from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.inspector import Inspector
@@ -19,6 +25,7 @@ _FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
 _BRIEF_S, _PATIENT_S = 3.0, 30.0
 _CLEARLY_MISSES, _CLEARLY_MEETS, _CAUTION = -4.0, 6.0, 0.5
 """In standard errors."""
+_TO_FOLLOW = 8
 _TOO_CLOSE = (
     "The held-out samples refused an earlier choice, and this one is too close to the limit to "
     "have passed by more than luck."
@@ -58,20 +65,27 @@ def score_candidate(
     if original is None or original.model.inputs.signature != setup.model.inputs.signature:
         return Scored()
     model, limits = original.model, setup.limits
-    # An emulator takes seconds a sample, and the CPU computes a quantized graph almost alike.
-    simulated = setup.preflight and part is Part.CHOOSING
-    job = before_compiling(candidate.portable) if simulated else candidate.job
-    on_emulator = setup.emulated and not simulated
-    samples = model.samples
+    samples, ignore = model.samples, original.reference.random
     is_one_set = not (samples.held_out and (model.own_inputs or limits))
     held_out = part is Part.HELD_OUT and not is_one_set
     files = samples.held_out if held_out else (*samples.search, *samples.calibration)
-    if is_one_set and setup.model.inputs_key == model.inputs_key:
-        scores, files = _on_the_timed_inputs(inspector, job, original, limits), ()
+
+    def scores_of(job: Job, stop: Callable[[Scores], bool] | None) -> Scores:
+        if is_one_set and setup.model.inputs_key == model.inputs_key:
+            return _on_the_timed_inputs(inspector, job, original, limits)
+        return score(inspector, job, original.job, files, limits, ignore=ignore, stop=stop)
+
+    # An emulator takes seconds a sample, and the CPU computes the graph that it gets almost alike.
+    simulation, emulated = before_compiling(candidate.portable), None
+    if setup.emulated and part is Part.CHOOSING:
+        scores = scores_of(simulation, _when_to_stop(limits, part, brief))
+    elif setup.emulated and held_out and setup.target.bakes_fusions:
+        whole = scores_of(simulation, None)
+        scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, True, whole))
+        if len(scores) < len(whole) and follows(scores, whole):
+            scores, emulated = as_on_device(scores, whole), len(scores)
     else:
-        stop = _when_to_stop(limits, part, brief, on_emulator)
-        ignore = original.reference.random
-        scores = score(inspector, job, original.job, files, limits, ignore=ignore, stop=stop)
+        scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, setup.emulated))
     if original.reference.checks_nothing and len(scores) == 1:
         return Scored()
     too_close = refusals > 0 and 0 <= margin(scores, limits) < _CAUTION * refusals
@@ -84,7 +98,8 @@ def score_candidate(
         doubt=_TOO_CLOSE if too_close else _doubt(setup, part, scores),
     )
     misses = too_close or (accuracy is not None and (accuracy.ruined or accuracy.meets is False))
-    return Scored(accuracy, misses, whole=on_emulator or len(scores) >= len(files))
+    accuracy = accuracy and accuracy.replace(emulated_samples=emulated)
+    return Scored(accuracy, misses, whole=setup.emulated or is_one_set or len(scores) >= len(files))
 
 
 def lacks_evidence(setup: Setup) -> str | None:
@@ -120,12 +135,19 @@ def _on_the_timed_inputs(
 
 
 def _when_to_stop(
-    limits: Sequence[Limit], part: Part, brief: bool, on_emulator: bool
+    limits: Sequence[Limit],
+    part: Part,
+    brief: bool,
+    on_emulator: bool = False,
+    simulated: Scores | None = None,
 ) -> Callable[[Scores], bool]:
     start = time.monotonic()
 
     def is_enough(scores: Scores) -> bool:
         count, spent_s = len(scores), time.monotonic() - start
+        is_sampled = count >= _TO_FOLLOW or spent_s > _BRIEF_S
+        if simulated and is_sampled and follows(scores, simulated):
+            return True
         patience_s = _PATIENT_S if on_emulator and limits and not brief else _BRIEF_S
         is_slow = spent_s > patience_s
         # What is reported is measured whole where that is quick, so that all commands agree.

@@ -8,7 +8,8 @@ from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
 from sweep.evaluate.candidate import Candidate, Facts, Rejection, faulted, wrong
 from sweep.evaluate.compare import Difference
-from sweep.evaluate.compiled import Way, before_compiling, compile_once, estimate_cycles
+from sweep.evaluate.compiled import Way, before_compiling, compile_once, compile_to_estimate
+from sweep.evaluate.estimate import estimate_of
 from sweep.evaluate.expectation import Expectation, expectation
 from sweep.evaluate.inspector import Inspection, Inspector
 from sweep.evaluate.outputs import first_violation
@@ -66,6 +67,14 @@ def _compiled(
     exact = _run(inspector, before_compiling(job), expected.reference, 1, candidate.facts)
     if isinstance(exact, Rejection):
         return exact
+    if setup.preflight and (compiled := compile_to_estimate(inspector, job, connection)):
+        cycles, parts = compiled
+        facts = _placed(setup, candidate.facts, parts)
+        assert facts.placement
+        estimate = estimate_of(setup, inspector, job, cycles, facts.placement)
+        candidate = replace(candidate, estimate=estimate)
+        if candidate.hypothesis.first_look:
+            return replace(candidate, facts=facts, simulated=True)
     ways = [Way(job)]
     if setup.target.caches_context:
         shared = baseline is not None and baseline.portable.model == job.model
@@ -78,8 +87,7 @@ def _compiled(
     outcome = _first_that_loads(ways, start)
     if isinstance(outcome, Rejection):
         return replace(outcome, session=None)  # The optimizers have just been cleared.
-    cycles = estimate_cycles(inspector, job, connection) if setup.preflight else None
-    return replace(outcome, cycles=cycles)
+    return outcome
 
 
 def _first_that_loads(

@@ -18,11 +18,12 @@ from sweep.lab.resume import what_changed
 from sweep.results.cells import CellResult
 from sweep.results.records import Champion, Ending, InTurns
 from sweep.study.across import ranked_targets, winners_at_other_sizes
+from sweep.study.catalog import Rival
 from sweep.study.cell import run_cell
 from sweep.study.journal import DEVICE_FAULTS
 from sweep.study.prepare import connection_of
 from sweep.study.result import left_by_budget, not_run
-from sweep.study.task import Aim, Budget, CellTask, Progress, Rival
+from sweep.study.task import Aim, Budget, CellTask, Progress
 from sweep.targets.device import State
 from sweep.transform.flags.parse import combine
 

@@ -12,21 +12,22 @@ from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.evaluate.protocol import AUTO, Protocol
 from sweep.lab.entries import at_each_size, existing, with_inputs, with_one_size
 from sweep.lab.hypotheses import baselines_of, hypotheses_of, require_runtimes
-from sweep.lab.request import COMPARE, NIGHTLY, TUNE, Request, parse_budget, parse_pace
+from sweep.lab.request import COMPARE, NIGHTLY, RUN, TUNE, Request, parse_budget, parse_pace
 from sweep.objective import Objective
 from sweep.study.catalog import (
     MAX_TRIALS,
     RESERVED,
     Catalog,
     ModelEntry,
+    Rival,
     entries_of,
     find_catalog,
     read_catalog,
 )
 from sweep.study.prepare import prepare_model
-from sweep.study.task import Aim, CellTask, Options, Rival
+from sweep.study.task import Aim, CellTask, Options
 from sweep.targets import CPU, get_target, installed_targets
-from sweep.transform.flags.parse import parse_flags
+from sweep.transform.flags.parse import combine, parse_flags
 from sweep.workload.sources import ModelRef, expand, unique_names
 
 SEARCH_S = 600.0
@@ -55,6 +56,8 @@ def make_order(request: Request) -> Order:
     if request.kind == TUNE and request.catalog is None and not request.models:
         raise SweepError("No model is given. Name an ONNX file, hf:REPO or zoo:NAME, or a catalog.")
     catalog = _catalog(request)
+    if catalog.contests:
+        return _settling(request, catalog)
     named = tuple(dict.fromkeys(get_target(name).name for name in request.targets))
     targets = named or catalog.targets or tuple(installed_targets())
     hypotheses = hypotheses_of(request, catalog, targets)
@@ -104,6 +107,24 @@ def _comparison(request: Request) -> Order:
         for target in dict.fromkeys(get_target(name).name for name in request.targets or [CPU.name])
     ]
     return Order(request, tasks, options)
+
+
+def _settling(request: Request, catalog: Catalog) -> Order:
+    """A shortlist is a comparison for each of its models."""
+    if request.kind != RUN or request.hypotheses or request.flags:
+        raise SweepError("A shortlist holds built models. Time them with a plain `sweep run`.")
+    options, extra, tasks = _options(request, catalog.protocol), parse_flags(request.baseline), []
+    for entry in with_one_size(catalog.models, request):
+        if (contest := catalog.contests.get(entry.name)) is None:
+            raise SweepError(unknown("model", entry.name, catalog.contests))
+        rivals = tuple(
+            Rival(r.name, replace(entry, source=r.model.source), combine(r.flags, extra))
+            for r in contest.rivals
+        )
+        task = CellTask(entry, contest.target, options, combine(contest.flags, extra), {})
+        tasks.append(replace(task, aim=Aim.COMPARE, required=True, rivals=rivals))
+    comparing = replace(request, kind=COMPARE)
+    return Order(comparing, tasks, options, catalog.name, budget_s=parse_budget(request.budget))
 
 
 def _require_few(trials: int) -> None:

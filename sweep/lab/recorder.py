@@ -18,6 +18,7 @@ from sweep.files import remove_files
 from sweep.knowledge.learn import learn_all, mark_stale
 from sweep.lab.request import COMPARE
 from sweep.lab.resume import is_done
+from sweep.lab.shortlist import write_shortlist
 from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Results, Run
 from sweep.results.store import journal_of, new_run_id, write_pending, write_results
@@ -110,6 +111,7 @@ class Recorder:
         results = self._save(complete=complete)
         done = (key for key, result in self.cells.items() if is_done(result.cell))
         remove_files(self.folder, [journal_of(self.folder, *key) for key in done])
+        write_shortlist(results.cells, self.folder)
         write_report(self.folder, self._workspace)
         cache.prune()
         return results

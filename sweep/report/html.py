@@ -67,6 +67,7 @@ def _template() -> jinja2.Template:
         "duration": duration,
         "size": gain.size_text,
         "speed_up": gain.speed_up,
+        "estimate_text": gain.estimate_text,
         "gain": gain.gain_text,
         "folded": folded,
         "accuracy_text": accuracy.accuracy_text,

@@ -12,15 +12,17 @@ from sweep.report.answer import REFERENCES
 from sweep.report.families import elsewhere, everywhere, size_of, tokens_text
 from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Champion, Ending, Trial
+from sweep.results.store import SHORTLIST_FILE
 from sweep.results.wording.accuracy import accuracy_text, brief_accuracy
 from sweep.results.wording.gain import (
+    estimate_text,
     gain_text,
     processor_price,
     short_flags,
     size_text,
     speed_up,
 )
-from sweep.results.wording.text import change, duration
+from sweep.results.wording.text import change, command_line, duration
 from sweep.stats import DIFFERENT, Verdict
 from sweep.study.across import Pick, Won, picks
 from sweep.transform.flags.parse import changes_graph
@@ -94,6 +96,10 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
         *(("More", text) for text in _looser(view, best)),
         *(("Also", _other_target(other, best, view.cell.objective)) for _, other in others),
     ]
+    if len(view.cell.shortlist) > 1:
+        command = command_line(["sweep", "run", "--catalog", str(run_folder / SHORTLIST_FILE)])
+        count = len(view.cell.shortlist)
+        rest.append(("Next", f"On the device, this times {count} built candidates: {command}"))
     is_new = best.flags or best.emulated or any(map(changes_graph, view.cell.baseline_flags))
     if not (is_new and best.path and view.baseline):
         advice = f"keep what you have, on {best.target}"
@@ -171,6 +177,8 @@ def _preflight(best: Champion, trial: Trial | None) -> str:
     if trial and (placed := trial.placement):
         on_cpu = sum(placed.fallback_ops.values())
         facts.append(f"{placed.partitions} partition(s), {on_cpu} node(s) on the CPU")
+    if trial and trial.estimated_ms:
+        facts.append(f"an estimate for an X Elite is {estimate_text(trial.estimated_ms)}")
     if trial and trial.cycle_ratio and trial.flags:
         facts.append(f"estimated cycles {change(trial.cycle_ratio)}")
     elif trial and trial.cycles is None:

@@ -20,7 +20,7 @@ from sweep.report.shipping import GO_ON, Answer
 from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Cell, Champion, Results, Trial
 from sweep.results.wording.accuracy import accuracy_text, taken_for
-from sweep.results.wording.gain import processor_price, short_flags
+from sweep.results.wording.gain import estimate_text, processor_price, short_flags
 from sweep.results.wording.text import change, change_parts, duration
 from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
@@ -132,7 +132,7 @@ def _table(trials: Sequence[Trial]) -> Table:
     if Status.TIMED in statuses:
         table, row = new_table("Hypothesis", "Median", "Change", "95% interval", "Verdict"), _timed
     elif Status.ESTIMATED in statuses:
-        titles = "Partitions", "On CPU", "Error", "Cycles", "Status"
+        titles = "Partitions", "On CPU", "Error", "Cycles", "Estimate", "Status"
         table, row = new_table("Hypothesis", *titles), _estimated
     else:
         table, row = new_table("Hypothesis", "Flags", "Status"), _listed
@@ -164,6 +164,7 @@ def _estimated(trial: Trial) -> tuple[str, ...]:
         str(sum(placed.fallback_ops.values())) if placed else "",
         f"{trial.output_error:.2g}" if trial.output_error is not None else "",
         change(trial.cycle_ratio) if trial.cycle_ratio and trial.hypothesis != BASELINE else "",
+        estimate_text(trial.estimated_ms),
     )
 
 

@@ -12,7 +12,7 @@ from sweep.report.screen import new_table, span
 from sweep.results.cells import CellResult
 from sweep.results.records import Trial
 from sweep.results.wording.accuracy import accuracy_columns, basis
-from sweep.results.wording.gain import short_flags, size_text, speed_up
+from sweep.results.wording.gain import estimate_text, short_flags, size_text, speed_up
 from sweep.results.wording.text import change
 
 _OUTCOMES = {
@@ -27,7 +27,7 @@ def frontier_table(view: CellResult) -> Table:
     trials, timed = view.frontier, any(trial.median_ms for trial in view.frontier)
     metrics = _metrics(trials)
     gain = "Speed" if view.cell.objective is Objective.LATENCY else "Gain"
-    speed = (gain,) if timed else ("On CPU", "Cycles")
+    speed = (gain,) if timed else ("On CPU", "Cycles", "Estimate")
     table = new_table("", *speed, *metrics, "Size", "Flags")
     for trial in trials:
         figures = accuracy_columns(trial.accuracy)
@@ -65,10 +65,10 @@ def _speed(view: CellResult, trial: Trial) -> str:
     return "~" * _is_rough(view, trial) + speed_up(trial.ratio or 1)
 
 
-def _placed(view: CellResult, trial: Trial) -> tuple[str, str]:
+def _placed(view: CellResult, trial: Trial) -> tuple[str, ...]:
     on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
     cycles = change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else ""
-    return "~" * _is_rough(view, trial) + str(on_cpu), cycles
+    return "~" * _is_rough(view, trial) + str(on_cpu), cycles, estimate_text(trial.estimated_ms)
 
 
 def costs_table(trials: Sequence[Trial]) -> Table:

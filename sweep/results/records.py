@@ -88,6 +88,8 @@ class Trial(Record):
     """Of the variant's files."""
     cycles: int | None = None
     """In a preflight, the compiler's estimate for the nodes that it takes."""
+    estimated_ms: Interval | None = None
+    """What those cycles and the nodes on the CPU may take on the device. Never a verdict."""
     cycle_ratio: float | None = None
     """The compiler's cycle estimate over the baseline's. Not a latency."""
     ratio_to_opset: float | None = None
@@ -117,6 +119,16 @@ class Ending(Word):
     DEVICE_FAILED = "device_failed"
     ERROR = "error"
     """The cell's `error` says which, such as one in the user's metric."""
+
+
+class Shortlisted(Record):
+    """A configuration with its built model."""
+
+    hypothesis: str
+    path: str
+    """Relative to the run's folder, in a folder like a champion's."""
+    session_flags: tuple[str, ...] = ()
+    """Those that the file cannot hold."""
 
 
 class Cell(Record):
@@ -165,6 +177,8 @@ class Cell(Record):
     """On accuracy, as `--accuracy` takes them."""
     search: Ending | None = None
     """Null where the cell was not tuned."""
+    shortlist: tuple[Shortlisted, ...] = ()
+    """In a preflight, what the device has to choose among. The first is the one to beat."""
     frontier: tuple[str, ...] = ()
     """The trials of a search that no other beats in both speed and accuracy, the slowest first."""
     notes: tuple[str, ...] = ()

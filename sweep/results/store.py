@@ -15,6 +15,7 @@ from sweep.workspace import Workspace
 RESULTS_FILE = "results.json"
 SAMPLES_FOLDER = "samples"
 LOGS_FOLDER = "logs"
+SHORTLIST_FILE = "shortlist.toml"
 _JOURNALS_FOLDER = "journals"
 PENDING_FOLDER = "pending"
 _PENDING_FILES = f"{PENDING_FOLDER}/{'[0-9]' * 6}.json"

@@ -30,8 +30,14 @@ _Size = Annotated[int, BeforeValidator(not_a_bool), Field(ge=0)]
 _Sizes = Annotated[tuple[_Size, ...], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
-class _ModelTable(Record):
+class _FileTable(Record):
     source: str
+    flags: _Names = ()
+
+
+class _ModelTable(_FileTable):
+    target: str | None = None
+    rivals: dict[str, _FileTable] | None = None
     name: str | None = Field(default=None, min_length=1)
     dims: dict[str, _Sizes] = Field(default_factory=dict)
     inputs: str | None = None
@@ -77,6 +83,25 @@ class ModelEntry:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """Another model, or the model on another target, to time against the cell's own."""
+
+    name: str
+    model: ModelEntry
+    flags: tuple[str, ...] = ()
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A model's built files, to time against the first on one target."""
+
+    target: str
+    flags: tuple[str, ...]
+    rivals: tuple[Rival, ...]
+
+
+@dataclass(frozen=True)
 class Catalog:
     name: str | None
     models: tuple[ModelEntry, ...]
@@ -88,6 +113,8 @@ class Catalog:
     """By target. None stands for the flags that apply to each model."""
     tune: bool = False
     """`nightly` searches, as `tune` does, instead of timing the list of hypotheses."""
+    contests: Mapping[str, Contest] = field(default_factory=dict)
+    """In a shortlist, by the model's name."""
 
 
 def find_catalog(name: PathLike, workspace: Workspace) -> Path:
@@ -109,14 +136,10 @@ def read_catalog(path: Path) -> Catalog:
             name: parse_flags(flags, TARGETS[name]) for name, flags in _by_target(file.baseline)
         }
     hypotheses = None if file.hypotheses is None else _hypotheses(file.hypotheses, path)
+    models = _models(file.models, path)
+    contests = dict(_contests(file, models, path))
     return Catalog(
-        path.stem,
-        _models(file.models, path),
-        targets,
-        file.protocol,
-        baseline,
-        hypotheses,
-        file.tune,
+        path.stem, models, targets, file.protocol, baseline, hypotheses, file.tune, contests
     )
 
 
@@ -181,6 +204,32 @@ def _models(tables: Sequence[_ModelTable], path: Path) -> tuple[ModelEntry, ...]
             found += [_entry(table, ref, path) for ref in _refs(table, path.parent)]
     named = unique_names(ModelRef(entry.name, entry.source) for entry in found)
     return tuple(replace(entry, name=ref.name) for entry, ref in zip(found, named, strict=True))
+
+
+def _contests(
+    file: _CatalogFile, models: Sequence[ModelEntry], path: Path
+) -> Iterator[tuple[str, Contest]]:
+    if not any(table.rivals is not None or table.target or table.flags for table in file.models):
+        return
+    is_whole = all(table.rivals is not None and table.target for table in file.models)
+    if not is_whole or file.hypotheses or file.baseline or len(models) != len(file.models):
+        raise SweepError(
+            f"{path}: `target`, `flags` and `rivals` belong to a shortlist, where every model is "
+            "one file with a `target` and `rivals`. Otherwise use `targets` and [hypotheses]."
+        )
+    for index, (table, entry) in enumerate(zip(file.models, models, strict=True)):
+        with _at(path, f"models[{index}]"):
+            target, files = get_target(table.target or ""), table.rivals or {}
+            _require_distinct([*RESERVED, *files], "name")
+            rivals = tuple(
+                Rival(
+                    name,
+                    replace(entry, name=name, source=_one(each.source, path.parent)),
+                    parse_flags(each.flags, target),
+                )
+                for name, each in files.items()
+            )
+            yield entry.name, Contest(target.name, parse_flags(table.flags, target), rivals)
 
 
 def _entry(table: _ModelTable, ref: ModelRef, path: Path) -> ModelEntry:

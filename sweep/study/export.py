@@ -53,16 +53,18 @@ _SNIPPETS = ("run.py", "Run.cs", "run.cpp", "README.md")
 
 
 def export(
-    task: CellTask, setup: Setup, account: Account, entry: Entry, run_folder: Path
+    task: CellTask, setup: Setup, account: Account, entry: Entry, run_folder: Path, suffix: str
 ) -> Champion:
-    """Write the champion's folder, and return its record."""
+    """Write the folder of a champion, or of one that the device may yet make it."""
     candidate, ranking = entry.shipped, account.ranking
-    folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + ".inexact" * ranking.trades(entry))
+    folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + suffix)
     make_room(folder)
     model = copy_model(candidate.portable.model, folder / MODEL_FOLDER)
     cut_folders(model, Path(task.source))
     flags = combine(setup.baseline_flags, candidate.hypothesis.flags)
-    figures = (entry.confirmation or account.timed).readings[entry.name].figures
+    timed = account.timed if entry is ranking.baseline else entry.confirmation or entry.timed
+    assert timed
+    figures = timed.readings[entry.name].figures
     champion = Champion(
         model=task.model.name,
         target=task.target,

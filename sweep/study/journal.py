@@ -11,7 +11,16 @@ from sweep.evaluate.candidate import Candidate, Rejection
 from sweep.evaluate.scoring import Part, Scored
 from sweep.evaluate.status import SAFE_BASELINE, Origin, Status
 from sweep.evaluate.timing.readings import Cost, Measurement, Reading
-from sweep.study.observations import Check, Confirm, Observation, Race, Request, Score, Time
+from sweep.study.observations import (
+    Check,
+    CheckOnDevice,
+    Confirm,
+    Observation,
+    Race,
+    Request,
+    Score,
+    Time,
+)
 from sweep.study.plan import Configuration, Flags
 from sweep.transform.flags.parse import concerns_threads
 
@@ -65,6 +74,11 @@ class Entry:
     @property
     def ran(self) -> bool:
         return self.cost is not None and self.rejection is None
+
+    @property
+    def is_estimated(self) -> bool:
+        reading = self.timed.readings.get(self.name) if self.timed else None
+        return reading is not None and reading.figures.status is Status.ESTIMATED
 
     @property
     def confirmed(self) -> bool:
@@ -160,8 +174,11 @@ def _changes(journal: Journal, observation: Observation) -> Iterator[Entry]:
             twin = entries.get(outcome.same_as)
             if twin and outcome.twin and set(configuration.flags) < set(twin.flags):
                 yield replace(twin, shortest=(configuration.flags, outcome.twin))
-        case Score(name) if isinstance(outcome, Rejection):
+        case CheckOnDevice(name) | Score(name) if isinstance(outcome, Rejection):
             yield replace(entries[name], rejection=outcome)
+        case CheckOnDevice(name):
+            shortest = (entry := entries[name]).shortest
+            yield replace(entry, candidate=outcome, shortest=shortest and (shortest[0], outcome))
         case Score(name, Part.CHOOSING):
             yield replace(entries[name], choosing=outcome)
         case Score(name, refusals=refusals):

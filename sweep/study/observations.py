@@ -18,6 +18,13 @@ class Check:
 
 
 @dataclass(frozen=True)
+class CheckOnDevice:
+    """What its first look left out."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Score:
     name: str
     part: Part
@@ -69,10 +76,11 @@ class RankLayers:
     flags: Flags
 
 
-Request = Check | Score | Time | Race | Confirm | ListChanges | RankLayers
+Request = Check | CheckOnDevice | Score | Time | Race | Confirm | ListChanges | RankLayers
 
 OUTCOMES: dict[type[Request], Any] = {
     Check: Candidate | Rejection,
+    CheckOnDevice: Candidate | Rejection,
     Score: Rejection | Scored,
     Time: Measurement,
     Race: Measurement,
@@ -93,6 +101,8 @@ def describe(request: Request) -> str:
     match request:
         case Check(configuration):
             return f"checking {configuration.name}"
+        case CheckOnDevice(name):
+            return f"checking {name} on the emulator"
         case Score(name):
             return f"measuring the accuracy of {name}"
         case Time():

@@ -18,6 +18,7 @@ from sweep.evaluate.timing.meter import meter_for
 from sweep.study.journal import Journal
 from sweep.study.observations import (
     Check,
+    CheckOnDevice,
     Confirm,
     ListChanges,
     Race,
@@ -47,6 +48,10 @@ class Observer:
         match request:
             case Check(configuration):
                 return self._check(configuration, journal)
+            case CheckOnDevice(name):
+                assert journal.baseline
+                hypothesis = Hypothesis(name, journal.entries[name].shipped.hypothesis.flags)
+                return check(self.setup, self.workers, hypothesis, journal.baseline.candidate)
             case Score():
                 return self._score(request, journal)
             case Time(names, brief):
@@ -116,7 +121,8 @@ class Observer:
             return Rejection(Status.SKIPPED, configuration.skip, facts)
         if name not in self._rivals:
             passed = [entry.candidate for entry in journal.passed if entry.candidate]
-            hypothesis = Hypothesis(name, combine(journal.held_off, configuration.flags))
+            flags = combine(journal.held_off, configuration.flags)
+            hypothesis = Hypothesis(name, flags, first_look=configuration.proposed and bool(passed))
             return check(self.setup, self.workers, hypothesis, next(iter(passed), None), passed[1:])
         try:
             own = self._setup_of(name)

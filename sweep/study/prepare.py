@@ -10,8 +10,8 @@ from sweep.graph.load import read_graph
 from sweep.graph.traits import Traits, traits
 from sweep.objective import Objective
 from sweep.results.store import LOGS_FOLDER
-from sweep.study.catalog import ModelEntry
-from sweep.study.task import CellTask, Rival
+from sweep.study.catalog import ModelEntry, Rival
+from sweep.study.task import CellTask
 from sweep.targets import TARGETS, Target
 from sweep.targets.detect import Connection
 from sweep.targets.device import State

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from sweep.errors import ModelError, SweepError
@@ -11,10 +12,10 @@ from sweep.evaluate.status import BASELINE, CONTROL, Origin, Status
 from sweep.evaluate.timing.meter import meter_for
 from sweep.files import write_atomic
 from sweep.results.cells import CellResult
-from sweep.results.records import Cell, Ending, Trial
+from sweep.results.records import Cell, Ending, Shortlisted, Trial
 from sweep.results.store import timings_of
 from sweep.study.export import export
-from sweep.study.journal import Journal, Setback
+from sweep.study.journal import Entry, Journal, Setback
 from sweep.study.loop import Next
 from sweep.study.observations import Confirm, Time
 from sweep.study.plan import Configuration
@@ -24,6 +25,7 @@ from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
 from sweep.study.trials import LEFT_BY_BUDGET, Account, record
 from sweep.targets.device import Device, State
+from sweep.transform.flags.parse import changes_graph, combine
 
 _NOTABLE_ERROR = 0.1
 
@@ -70,8 +72,23 @@ def result_of(
         warnings=(*_warnings(setup, account), *(w for m in told for w in m.warnings)),
         timed_s=_save_timings(task, journal, folder),
     )
-    champions = tuple(export(task, setup, account, entry, folder) for entry in crowned)
-    return CellResult(cell=cell, trials=trials, champions=champions).with_cell()
+    write = partial(export, task, setup, account)
+    champions = tuple(write(e, folder, ".inexact" * account.ranking.trades(e)) for e in crowned)
+    paths = {best.hypothesis: best.path for best in champions}
+    shortlist = tuple(
+        Shortlisted(
+            hypothesis=entry.name,
+            path=paths.get(entry.name) or write(entry, folder, f".shortlist-{number}").path or "",
+            session_flags=_session_flags(setup, entry),
+        )
+        for number, entry in enumerate(account.ranking.shortlist if crowned else (), 1)
+    )
+    return CellResult(cell=cell, trials=trials, champions=champions).with_cell(shortlist=shortlist)
+
+
+def _session_flags(setup: Setup, entry: Entry) -> tuple[str, ...]:
+    flags = combine(setup.baseline_flags, entry.shipped.hypothesis.flags)
+    return tuple(flag for flag in flags if not changes_graph(flag))
 
 
 def _ending(journal: Journal, left: Next, stop: BaseException | None) -> Ending:

@@ -10,14 +10,21 @@ from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.scoring import Part
 from sweep.evaluate.timing.readings import Cost
 from sweep.study.journal import Entry, Setback
-from sweep.study.observations import Confirm, Request, Score
-from sweep.transform.flags.parse import is_lossy, is_of_recipe, keeps_layer
+from sweep.study.observations import CheckOnDevice, Confirm, Request, Score
+from sweep.transform.flags.parse import (
+    is_lossy,
+    is_of_provider,
+    is_of_recipe,
+    is_precision,
+    keeps_layer,
+)
 
 _SAFETY = 0.25
 """The share of its 95% interval by which a mean must clear its limit: half a standard error.
 
 The fastest of many trials that just meet a limit is likely to be one that met it by luck.
 """
+_MOST_RUNNERS_UP = 2
 _ALIKE = 1.1
 """Losses within this factor are as one: the samples cannot tell them apart."""
 
@@ -149,10 +156,15 @@ class Ranking:
         is_shown = not self.rules.limits or best.candidate.exact or _meets(best)
         return best if is_shown and self.is_accurate(best) else None
 
-    def to_confirm(self, entry: Entry) -> tuple[Request, ...]:
-        """What must still be observed before it can be a champion."""
+    def to_score(self, entry: Entry) -> tuple[Request, ...]:
+        """What must still be observed before its accuracy can be claimed."""
         refusals = sum(bool(e.choosing and e.held_out and e.held_out.misses) for e in self.entries)
         scoring = () if entry.held_out else (Score(entry.name, Part.HELD_OUT, True, refusals),)
+        return (*[CheckOnDevice(entry.name)] * entry.shipped.simulated, *scoring)
+
+    def to_confirm(self, entry: Entry) -> tuple[Request, ...]:
+        """What must still be observed before it can be a champion."""
+        scoring = self.to_score(entry)
         if entry is self.baseline or entry.confirmation:
             return scoring
         sure, trades = self.confirmed, self.trades(entry)
@@ -161,6 +173,26 @@ class Ranking:
         stands = sure.may_ship(best) or not trades
         rival = best.name if stands and best is not self.baseline and not is_shorter else None
         return (*scoring, Confirm(entry.name, rival, must_gain=stands))
+
+    @property
+    def runners_up(self) -> list[Entry]:
+        """What an estimate cannot tell from the leader: the best of each other kind."""
+        leader, kinds = self.leader, {_kind(self.leader): self.leader}
+        for entry in sorted(self.ran, key=_cost):
+            is_allowed = self.is_accurate(entry) and (self.may_trade or not self.trades(entry))
+            if is_allowed and _may_be_as_fast(entry, leader):
+                kinds.setdefault(_kind(entry), entry)
+        others = (each for each in kinds.values() if each not in (leader, self.baseline))
+        return list(others)[:_MOST_RUNNERS_UP]
+
+    @property
+    def shortlist(self) -> list[Entry]:
+        """What the device has to choose among, where it has only been estimated."""
+        if not self.baseline.is_estimated:
+            return []
+        first = [self.baseline] * self.is_accurate(self.baseline)
+        found = (*first, self.confirmed.leader, *(e for e in self.runners_up if e.held_out))
+        return list({each.name: each for each in found}.values())
 
     @property
     def frontier(self) -> list[Entry]:
@@ -172,6 +204,8 @@ class Ranking:
         kept = [self.baseline, *self.champions]
         scored = (e for e in self.ran if e.accuracy and not e.accuracy.ruined and self.trades(e))
         for entry in sorted((e for e in scored if e.setback is not Setback.UNCONFIRMED), key=_cost):
+            if self.may_ship(entry) and _cost(entry) < _cost(self.leader):
+                continue  # Its lead is too small to count.
             as_accurate = (e for e in kept if _loss(e, limit) <= _loss(entry, limit) * _ALIKE)
             if all(self.beats(entry, each) for each in as_accurate):
                 kept.append(entry)
@@ -181,6 +215,18 @@ class Ranking:
 def _cost(entry: Entry) -> Cost:
     assert entry.cost
     return entry.cost
+
+
+def _kind(entry: Entry) -> frozenset[str]:
+    """An estimate is at its worst between precisions, and is blind to a provider's options."""
+    return frozenset(flag for flag in entry.flags if is_precision(flag) or is_of_provider(flag))
+
+
+def _may_be_as_fast(entry: Entry, leader: Entry) -> bool:
+    ours, theirs = entry.shipped.estimate, leader.shipped.estimate
+    if ours and theirs:
+        return ours.low_ms <= theirs.high_ms
+    return entry.is_estimated and _cost(entry).on_cpu <= _cost(leader).on_cpu
 
 
 def _meets(entry: Entry) -> bool:

@@ -10,7 +10,7 @@ from sweep.evaluate.protocol import Protocol
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
 from sweep.results.store import file_name
-from sweep.study.catalog import ModelEntry
+from sweep.study.catalog import ModelEntry, Rival
 from sweep.study.plan import Flags
 
 
@@ -50,16 +50,6 @@ class Budget:
     def share_left_s(self) -> float:
         """While the cell runs."""
         return time_left_s() - (self.limit_s - self.share_s if self.limit_s < math.inf else 0)
-
-
-@dataclass(frozen=True)
-class Rival:
-    """Another model, or the model on another target, to time against the cell's own."""
-
-    name: str
-    model: ModelEntry
-    flags: Flags = ()
-    target: str | None = None
 
 
 @dataclass(frozen=True)

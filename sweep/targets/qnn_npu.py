@@ -8,13 +8,17 @@ from pathlib import Path
 from sweep.errors import SweepError, spelling
 from sweep.targets import qnn
 from sweep.targets.device import Adapter, Device, Offer, Sighting, State
-from sweep.targets.target import Arithmetic, CycleEstimator, Futile, Target
+from sweep.targets.target import Arithmetic, CycleEstimator, Futile, Rates, Target
 
 _X_ELITE, _X2_ELITE = "60", "88"
 _CHIPS = {_X_ELITE: "X Elite", _X2_ELITE: "X2 Elite"}
 _SHARED_MEMORY = "enable_htp_shared_memory_allocator"
 _POWER_REFUSED = "QNN could not set the power mode, so this may have run in another one."
 _ESTIMATING_SOC = "52"  # The compiler writes no estimate for the X Elite.
+RATES = Rates(
+    float_ms=0.67, quantized_ms=1.3, quantized_at_best_ms=1.06, crossing_ms=0.3, spread=1.55
+)
+"""Of an X Elite. `scripts/fit_estimate.py` fits them to its published latencies."""
 _CYCLES_ROW = "Simulated (Accelerator exec cycles)"
 _PERFORMANCE_MODES = (
     "burst",
@@ -200,5 +204,5 @@ QNN_NPU = Target(
     inexact=True,
     recovery_s=60.0,
     tracer=qnn.TRACER,
-    cycles=CycleEstimator(_estimate_options, _read_cycles),
+    cycles=CycleEstimator(_estimate_options, _read_cycles, RATES),
 )

@@ -12,12 +12,28 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Rates:
+    """What a device takes for the cycles that its compiler estimates."""
+
+    float_ms: float
+    quantized_ms: float
+    """Each for a million cycles."""
+    quantized_at_best_ms: float
+    """Beside `float_ms`, on the model where quantizing kept most of what its cycles promised."""
+    crossing_ms: float
+    """For each partition after the first."""
+    spread: float
+    """The factor by which a model may take more or less."""
+
+
+@dataclass(frozen=True)
 class CycleEstimator:
     """How to make the compiler estimate a graph's cycles."""
 
     options: Callable[[Path], Mapping[str, str]]
     """The provider options that write the estimate to a file."""
     read: Callable[[Path], int | None]
+    rates: Rates
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,20 @@ def test_a_preflight_exports_a_recipe_and_claims_no_speed(cli, tmp_path):
     assert "not measured" in out
     assert "as fast" not in out
 
+    accuracy, trials = best["accuracy"], {t["hypothesis"]: t for t in document["trials"]}
+    assert (accuracy["meets"], accuracy["samples"]) == (True, 6)
+    trial = trials[best["hypothesis"]]
+    low, high = trial["estimated_ms"]
+    assert 0 < low < 1.3e-6 * trial["cycles"] < high
+    assert (trial["verdict"], trial["output_error"] is None) == (None, False)
+
+    moved = file.parent.rename(tmp_path / "on the device")
+    (tmp_path / "m.onnx").unlink()
+    quick = "--time-emulated", "--sessions", "1", "--iterations", "2", "--warmup", "0"
+    status, out, _ = cli("run", "--catalog", str(moved / "shortlist.toml"), *quick, "--json")
+    timed = [t["hypothesis"] for t in json.loads(out)["trials"] if t["status"] == "timed"]
+    assert (status, timed) == (0, ["baseline", "control", best["path"].rsplit("/", 2)[0]])
+
 
 def test_it_needs_a_model(cli):
     status, _, err = cli("tune")

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweep.study.journal import Journal
@@ -196,6 +196,7 @@ def test_a_search_ends_soon_within_the_limit_and_near_the_best(world):
     assert ratio <= best * 1.12
 
 
+@settings(max_examples=15)  # Each observation waits for the disk.
 @given(worlds, st.floats(0, 1))
 def test_a_search_that_is_killed_at_any_byte_and_resumed_ends_as_an_unbroken_one(
     tmp_path_factory, world, moment

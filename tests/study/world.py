@@ -11,11 +11,12 @@ from types import SimpleNamespace
 from sweep.device.job import Job
 from sweep.evaluate.accuracy.limits import parse_limits
 from sweep.evaluate.accuracy.record import Accuracy
-from sweep.evaluate.candidate import Candidate, Facts, Hypothesis
+from sweep.evaluate.candidate import Candidate, Facts, Hypothesis, Rejection
+from sweep.evaluate.estimate import in_milliseconds
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.protocol import Protocol
 from sweep.evaluate.scoring import Part, Scored
-from sweep.evaluate.status import Status
+from sweep.evaluate.status import Origin, Status
 from sweep.evaluate.timing.meter import Estimator
 from sweep.evaluate.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.study import observations as ask
@@ -27,6 +28,7 @@ from sweep.study.strategies.steps import Choices
 from sweep.targets import CPU
 from sweep.targets.detect import Connection
 from sweep.targets.device import Device
+from sweep.targets.qnn_npu import RATES
 from sweep.transform.variant import Layer
 
 W8A8, DYNAMIC = "precision=w8a8", "precision=int8_dynamic"
@@ -52,6 +54,9 @@ class World:
     cycles: dict | None = None
     """By flags. With these it is a preflight."""
     baseline_flags: tuple = ()
+    on_cpu_ms: float = 1.0
+    """What a node that falls back takes."""
+    wrong_on_device: tuple = ()
 
     @property
     def limits(self):
@@ -95,12 +100,16 @@ class World:
         )
         return Scored(accuracy.replace(**changes), misses)
 
-    def candidate(self, name, flags):
+    def candidate(self, name, flags, on_device=False):
         on_cpu = {op: 1 for flag, op in self.fallback.items() if flag not in flags}
         facts = Facts(placement=Placement(partitions=1, fallback_ops=on_cpu))
         whole = (*(f for f in self.baseline_flags if "precision" not in "".join(flags)), *flags)
         found = Candidate(Hypothesis(name, flags), _JOB, _JOB, _CONNECTION, Path(), facts, whole)
-        return replace(found, cycles=(self.cycles or {}).get(flags))
+        if cycles := (self.cycles or {}).get(flags):
+            quantized = any(flag.startswith("precision=w8a") for flag in whole)
+            estimate = in_milliseconds(RATES, cycles, quantized, 1, self.on_cpu_ms * len(on_cpu))
+            return replace(found, estimate=estimate, simulated=bool(flags) and not on_device)
+        return found
 
     def observe(self, request, journal, _asked=None):
         return ask.Observation(request, self._outcome(request, journal))
@@ -110,6 +119,10 @@ class World:
         match request:
             case ask.Check(configuration):
                 return self.candidate(configuration.name, configuration.flags)
+            case ask.CheckOnDevice(name) if flags[name] in self.wrong_on_device:
+                return Rejection(Status.WRONG_OUTPUT, "Wrong.", origin=Origin.FLAG)
+            case ask.CheckOnDevice(name):
+                return self.candidate(name, flags[name], on_device=True)
             case ask.Score(name, part):
                 own = self.scored(self.truth(flags[name])[1], part is Part.HELD_OUT)
                 return self.held_out.get(flags[name], own) if part is Part.HELD_OUT else own

@@ -32,6 +32,8 @@ class Accuracy(Record):
     intervals: dict[str, tuple[Score, Score]] = Field(default_factory=dict)
     """95% intervals of the means, by metric. One sample gives none."""
     samples: int
+    emulated_samples: int | None = None
+    """Where the CPU simulated the target: the samples on which its emulator agreed with that."""
     held_out: bool
     """The samples neither calibrated the model nor chose anything."""
     meets: bool | None = None

@@ -14,7 +14,7 @@ from sweep.evaluate.timing.measurement import time_candidates
 from sweep.evaluate.timing.race import race
 from sweep.evaluate.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.stats import Judgement, Verdict, agrees
-from sweep.transform.flags.parse import keeps_layer
+from sweep.transform.flags.parse import is_of_provider, keeps_layer
 
 PROCESS_S = 0.4
 _LEAST_SESSIONS = 3
@@ -27,7 +27,7 @@ _CHECK_RUNS = 30
 _EMULATED_RUNS = 500
 """The same for compiling it twice and running it once on the HTP emulator."""
 _UNESTIMATED = 1e30
-"""More cycles than any estimate, so that a guess never beats one."""
+"""More than any estimate, so that a guess never beats one."""
 _ACTIVATION_BITS = {"precision=w8a8": 8, "precision=w8a16": 16}
 
 Tick = Callable[[], None]
@@ -121,7 +121,7 @@ def with_confirmation(
 
 @dataclass(frozen=True)
 class Estimator:
-    """By the nodes that fall back, and then by the compiler's cycles, which the check has read."""
+    """By the compiler's estimate, which the check has read."""
 
     setup: Setup
     times: ClassVar[bool] = False
@@ -153,31 +153,34 @@ class Estimator:
         return (trials + 1) * (PROCESS_S + _EMULATED_RUNS * cpu_run_ms / 1000)
 
     def is_blind_to(self, flag: str) -> bool:
-        """A power mode changes no cycles."""
-        return flag.partition("=")[0].removeprefix("ep.") in self.setup.target.load_time_options
+        """The estimate is for another chip, and may not follow a provider's options on this."""
+        return is_of_provider(flag)
 
     def _read(self, candidate: Candidate, leader: Candidate, baseline: Candidate) -> Reading:
-        ours, usual = candidate.cycles, baseline.cycles
-        comparable = _fallback(candidate) == _fallback(baseline)
-        cycle_ratio = round(ours / usual, 4) if comparable and ours and usual else None
-        cost = Cost(_burden(candidate) - _burden(leader), _cycles(candidate) / _cycles(leader))
-        figures = Figures(Status.ESTIMATED, cycles=ours, cycle_ratio=cycle_ratio)
-        return Reading(figures, cost, gains=cost.beats(Cost(), self.setup.protocol.threshold))
+        ours, usual, figures = candidate.estimate, baseline.estimate, Figures(Status.ESTIMATED)
+        if ours:
+            span = float(f"{ours.low_ms:.3g}"), float(f"{ours.high_ms:.3g}")
+            figures = replace(figures, cycles=ours.cycles, estimated_ms=span)
+        if ours and usual and _fallback(candidate) == _fallback(baseline):
+            figures = replace(figures, cycle_ratio=round(ours.cycles / usual.cycles, 4))
+        own, other = _cost(candidate), _cost(leader)
+        cost = Cost(own.on_cpu - other.on_cpu, own.ratio / other.ratio)
+        is_blind = any(map(self.is_blind_to, candidate.hypothesis.flags))
+        gains = cost.beats(Cost(), self.setup.protocol.threshold) and not is_blind
+        return Reading(figures, cost, gains)
 
 
 def _fallback(candidate: Candidate) -> dict[str, int]:
     return candidate.facts.placement.fallback_ops if candidate.facts.placement else {}
 
 
-def _burden(candidate: Candidate) -> int:
-    return candidate.facts.placement.burden if candidate.facts.placement else 0
-
-
-def _cycles(candidate: Candidate) -> float:
+def _cost(candidate: Candidate) -> Cost:
     """Where the compiler estimates nothing, as QNN's for Windows x64, fewer bits win."""
+    if candidate.estimate:
+        return Cost(0, candidate.estimate.rank_ms)
     bits = min((_ACTIVATION_BITS.get(flag, 32) for flag in candidate.matched), default=32)
-    kept = sum(map(keeps_layer, candidate.matched))
-    return candidate.cycles or _UNESTIMATED * (bits + 4 * kept / (kept + 1))
+    kept, placement = sum(map(keeps_layer, candidate.matched)), candidate.facts.placement
+    return Cost(placement.burden if placement else 0, _UNESTIMATED * (bits + 4 * kept / (kept + 1)))
 
 
 Meter = Stopwatch | Estimator

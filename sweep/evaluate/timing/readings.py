@@ -17,7 +17,7 @@ class Cost(NamedTuple):
     """What is minimized, against another candidate's."""
 
     on_cpu: int = 0
-    """In an estimate, which is blind to them: how many more nodes fall back. They count first."""
+    """Where there is neither a time nor an estimate: how many more nodes fall back."""
     ratio: float = 1.0
 
     def beats(self, other: "Cost", by: float) -> bool:
@@ -49,6 +49,7 @@ class Figures:
     confirmed: bool = False
     cycles: int | None = None
     cycle_ratio: float | None = None
+    estimated_ms: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

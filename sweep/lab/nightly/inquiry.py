@@ -9,10 +9,10 @@ from sweep.knowledge.matching import version_changes
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.old_models import find_model
 from sweep.results.records import Trial
-from sweep.study.catalog import ModelEntry
+from sweep.study.catalog import ModelEntry, Rival
 from sweep.study.cell import run_cell
 from sweep.study.plan import Flags
-from sweep.study.task import Aim, CellTask, Progress, Rival
+from sweep.study.task import Aim, CellTask, Progress
 from sweep.workspace import Workspace
 
 Trials = Sequence[Trial]

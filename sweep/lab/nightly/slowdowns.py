@@ -19,8 +19,7 @@ from sweep.lab.nightly.inquiry import Inquiry, WhatChanged
 from sweep.results.records import Alarm, Interval, Trial
 from sweep.results.wording.text import change as change_text
 from sweep.stats import Verdict
-from sweep.study.catalog import ModelEntry
-from sweep.study.task import Rival
+from sweep.study.catalog import ModelEntry, Rival
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
 from sweep.transform.flags.parse import combine

@@ -69,7 +69,9 @@ def basis(accuracy: Accuracy) -> str:
     if accuracy.origin is Provenance.GENERATED:
         return f"on generated inputs ({count} set{plural})"
     if accuracy.held_out:
-        return f"on {count} held-out sample{plural}"
+        agreed = accuracy.emulated_samples
+        simulated = f", simulated on the CPU and borne out by the emulator on {agreed}"
+        return f"on {count} held-out sample{plural}{simulated if agreed else ''}"
     return f"on {count} sample{plural}, not held out"
 
 

@@ -45,6 +45,12 @@ def processor_price(trial: Trial, baseline: Trial) -> str | None:
     )
 
 
+def estimate_text(span_ms: tuple[float, float] | None) -> str:
+    """Two digits are more than an estimate knows. Say beside it that it is one."""
+    low, high = (f"{float(f'{ms:.2g}'):g}" for ms in span_ms) if span_ms else ("", "")
+    return f"{low}-{high} ms" if span_ms else ""
+
+
 def size_text(size_mb: float) -> str:
     if size_mb < 0.1:
         return f"{size_mb * 1000:.3g} kB"

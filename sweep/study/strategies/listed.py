@@ -44,6 +44,7 @@ def _champions(plan: Sequence[Configuration], rounds: Rounds) -> Iterator[Wish]:
     yield from rounds.crown(lambda ranking: ranking.exact_leader)
     yield from rounds.crown(lambda ranking: ranking.inexact_leader)
     yield from rounds.score_whole(rounds.ranking.champions)
+    yield from rounds.shortlist()
     yield from rounds.score_whole([e for e in ranking.ran if e.name in names])
 
 

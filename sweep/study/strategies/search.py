@@ -60,7 +60,9 @@ def search(space: Space, journal: Journal) -> Next:
         *([wish[0]] if wish else []),
         *([_SMALL_CHANGES] if wish and recipes and not space.confined else []),
     ]
-    if owed and ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE):
+    # An estimate repeats itself, so its leader can wait, and spare the emulator if it is overtaken.
+    is_far_ahead = ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE)
+    if owed and is_far_ahead and not leader.is_estimated:
         wish = None
     owed = owed or (() if baseline.timed else (Race(baseline.name),))
     return Next(wish and wish[1], owed, untried=list(dict.fromkeys(untried)))
@@ -84,6 +86,7 @@ def _stages(space: Space, rounds: Rounds) -> Iterator[Wish]:
     yield from rounds.crown(lambda ranking: ranking.exact_leader)
     if space.choices.rules.limits and not space.choices.rules.has_evidence:
         yield from rounds.crown(lambda ranking: ranking.inexact_leader)  # Its speed is real.
+    yield from rounds.shortlist()
 
 
 def _settled(space: Space, rounds: Rounds) -> Generator[Wish, None, bool]:

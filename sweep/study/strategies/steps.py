@@ -122,6 +122,11 @@ class Rounds:
         for request in self.ranking.to_confirm(leader):
             yield f"confirming {leader.name}", request
 
+    def shortlist(self) -> Iterator[Wish]:
+        for entry in self.ranking.runners_up:
+            for request in self.ranking.to_score(entry):
+                yield f"the accuracy of {entry.name}, for the shortlist", request
+
     def score_whole(self, entries: Sequence[Entry]) -> Iterator[Wish]:
         for entry in (e for e in entries if e.ran and not (e.held_out and e.held_out.whole)):
             request = Score(entry.name, Part.HELD_OUT, refusals=entry.refusals)

@@ -116,6 +116,10 @@ def concerns_threads(flag: str) -> bool:
     return flag.partition("=")[0] == "threads" or flag.startswith(THREAD_POOL_KEYS)
 
 
+def is_of_provider(flag: str) -> bool:
+    return flag.removeprefix(RAW).startswith("ep.")
+
+
 def changes_graph(flag: str) -> bool:
     """True for a flag that acts on the file, false for one that acts on the session."""
     named = flag.partition("=")[0] in (*GRAPH_FLAGS, "opset")

@@ -1,0 +1,44 @@
+"""Letting a simulation on all samples stand for an emulator that has run only a few."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+from sweep.evaluate.accuracy.limits import COSINE, ERROR
+from sweep.evaluate.accuracy.running import Scores
+
+_ALIKE, _HALF_PRECISION = 1.1, 0.01
+
+
+def follows(device: Scores, simulated: Scores) -> bool:
+    """Whether the device lost about as much on the first samples as its simulation did."""
+    own = device.by_output(ERROR)
+    theirs = replace(simulated, rows=simulated.rows[: len(device)]).by_output(ERROR)
+    if own.keys() != simulated.by_output(ERROR).keys() or own.keys() != theirs.keys():
+        return False
+    is_alike = all(own[n].mean() <= _ALIKE * theirs[n].mean() + _HALF_PRECISION for n in own)
+    return bool(own) and is_alike and all(map(math.isfinite, _shifts(device, simulated).values()))
+
+
+def as_on_device(device: Scores, simulated: Scores) -> Scores:
+    """The simulation's scores, each worse by what the device lost beyond it on average.
+
+    A share of answers stays as it is: one of a few that changes says nothing of it.
+    """
+    shifts = _shifts(device, simulated)
+    rows = (
+        {key: value + shifts[key] if shifts.get(key) else value for key, value in row.items()}
+        for row in simulated.rows
+    )
+    return replace(simulated, rows=tuple(rows))
+
+
+def _shifts(device: Scores, simulated: Scores) -> dict[tuple[str, str], float]:
+    """Of the cosine, the error and the user's own metrics, which have no output."""
+    changes = defaultdict(list)
+    for own, theirs in zip(device.rows, simulated.rows, strict=False):
+        for key in own.keys() & theirs.keys():
+            if key[0] in (COSINE, ERROR) or not key[1]:
+                changes[key].append(0 if own[key] == theirs[key] else own[key] - theirs[key])
+    means = {key: sum(each) / len(each) for key, each in changes.items()}
+    return {key: max(mean, 0) if key[0] == ERROR else min(mean, 0) for key, mean in means.items()}

@@ -1,0 +1,89 @@
+"""A search that has a compiler's estimate in place of a device."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sweep.evaluate.accuracy.running import Scores
+from sweep.evaluate.accuracy.simulated import as_on_device, follows
+from sweep.evaluate.estimate import in_milliseconds
+from sweep.study.observations import CheckOnDevice
+from sweep.study.select import Ranking
+from sweep.targets.qnn_npu import RATES
+from tests.study.world import W8A8, World
+
+W8A16 = "precision=w8a16"
+
+
+def preflight(cycles, **more):
+    flags = dict.fromkeys((flag for each in cycles for flag in each), 1)
+    return World(flags, limit="cosine=0.9", cycles=cycles, **more)
+
+
+def ranking(world):
+    return Ranking(world.journal().passed, world.rules)
+
+
+@pytest.mark.parametrize(("quantized", "leader"), [(8_000_000, ()), (4_000_000, (W8A16,))])
+def test_a_few_cycles_less_do_not_make_a_quantized_model_faster(quantized, leader):
+    assert ranking(preflight({(): 10_000_000, (W8A16,): quantized})).recommended.flags == leader
+
+
+@pytest.mark.parametrize(("on_cpu_ms", "leader"), [(0.01, (W8A16,)), (5, (W8A8,))])
+def test_a_node_on_the_cpu_costs_what_it_takes_there(on_cpu_ms, leader):
+    cycles = {(): 9_000_000, (W8A8,): 2_000_000, (W8A16,): 1_000_000}
+    world = preflight(cycles, fallback={W8A8: "Erf"}, on_cpu_ms=on_cpu_ms)
+    assert ranking(world).recommended.flags == leader
+
+
+def test_the_shortlist_has_what_the_estimate_cannot_tell_apart_and_is_accurate():
+    cycles = {(): 9_000_000, (W8A16,): 3_000_000, (W8A8,): 2_000_000}
+    assert [e.flags for e in ranking(preflight(cycles)).shortlist] == [(), (W8A8,), (W8A16,)]
+    far_apart = preflight(cycles | {(W8A8,): 500_000})
+    assert [e.flags for e in ranking(far_apart).shortlist] == [(), (W8A8,)]
+    lossy = preflight(cycles, losses={W8A8: 0.15})
+    assert [e.flags for e in ranking(lossy).shortlist] == [(), (W8A16,)]
+
+
+def test_a_device_that_times_leaves_no_shortlist():
+    assert ranking(World({W8A8: 0.5, W8A16: 0.51}, limit="cosine=0.9")).shortlist == []
+
+
+def test_only_what_may_ship_runs_on_the_emulator_and_one_that_is_wrong_there_does_not():
+    cycles = {(): 90_000_000, (W8A16,): 9_000_000, (W8A8,): 1_000_000}
+
+    def emulated(world):
+        requests = (each.request for each in world.journal().observations)
+        return [request.name for request in requests if isinstance(request, CheckOnDevice)]
+
+    assert emulated(preflight(cycles)) == [W8A8]
+    wrong = preflight(cycles, wrong_on_device=[(W8A8,)])
+    assert (emulated(wrong), ranking(wrong).recommended.flags) == ([W8A8, W8A16], (W8A16,))
+
+
+@given(st.integers(1, 10**9), st.booleans(), st.integers(1, 9), st.floats(0.01, 100))
+def test_crossings_and_nodes_on_the_cpu_only_ever_add_time(cycles, quantized, partitions, on_cpu):
+    usual = in_milliseconds(RATES, cycles, quantized, partitions)
+    assert usual.low_ms < usual.rank_ms < usual.high_ms
+    for more in (partitions + 1, 0), (partitions, on_cpu):
+        worse = in_milliseconds(RATES, cycles, quantized, *more)
+        assert min(worse.low_ms - usual.low_ms, worse.rank_ms - usual.rank_ms) > 0
+
+
+def errors(*values):
+    return Scores(tuple({("error", "y"): v, ("cosine", "y"): 1 - v * v / 2} for v in values))
+
+
+def test_a_simulation_stands_for_a_device_only_if_that_loses_as_little():
+    simulated = errors(0.1, 0.2, 0.3)
+    assert follows(errors(0.11), simulated)
+    assert not follows(errors(0.2), simulated)  # Though that is the simulation's own mean.
+    assert not follows(errors(float("inf")), simulated)
+
+
+def test_what_a_device_loses_beyond_its_simulation_is_reported_and_what_it_gains_is_not():
+    simulated = errors(0, 0, 0.01)
+    assert as_on_device(errors(0.004), simulated).by_output("error")["y"] == pytest.approx(
+        [0.004, 0.004, 0.014]
+    )
+    assert as_on_device(errors(0.05), errors(0.1, 0.2)) == errors(0.1, 0.2)

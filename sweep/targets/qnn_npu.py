@@ -188,6 +188,7 @@ QNN_NPU = Target(
     optimize_defaults=("highdimRTR_lowdimRTR", "gemm_transpose_fusion"),
     own_rewrites=(
         "fold_scales",
+        "additive_masks",
         "expand_masks",
         "split_heads",
         "matmul_to_gemm",

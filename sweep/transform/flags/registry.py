@@ -102,6 +102,13 @@ REWRITES = (
         function="linear.fold_scales",
     ),
     Rewrite(
+        "additive_masks",
+        NPU,
+        "Add an attention mask that Where applies, and drop SDPA's guard against NaN",
+        operators="Softmax Where MatMul",
+        function="masks.additive_masks",
+    ),
+    Rewrite(
         "expand_masks",
         NPU,
         "Give an attention mask a row for each query, or drop one of zeros",

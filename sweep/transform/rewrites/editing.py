@@ -84,6 +84,11 @@ def floats(value: ir.Value) -> np.ndarray | None:
     return constant(value, ir.DataType.FLOAT)
 
 
+def scalar(value: ir.Value) -> float | None:
+    values = floats(value)
+    return float(values.item()) if values is not None and values.size == 1 else None
+
+
 def scaling(node: ir.Node) -> tuple[ir.Value, np.ndarray] | None:
     """Of a Mul or a Div by finite constants: what it scales, and the factors."""
     for at in (1, 0) if is_op(node, "Mul") else (1,) if is_op(node, "Div") else ():
@@ -112,6 +117,10 @@ class Editor:
     def perm(self, transpose: ir.Node) -> tuple[int, ...] | None:
         perm = transpose.attributes.get_ints("perm")
         return layout.permutation(perm, self.fact(source(transpose)).shape)
+
+    def is_along_last_axis(self, softmax: ir.Node) -> bool:
+        axis = softmax.attributes.get_int("axis", -1 if self.opset >= 13 else 1)
+        return axis in (-1, len(self.fact(source(softmax)).shape or ()) - 1)
 
     def is_per_axis(self, node: ir.Node) -> bool:
         """Whether it quantizes or dequantizes with what may be more than one scale."""

@@ -76,10 +76,9 @@ def split_heads(model: ir.Model) -> Rewritten:
 
 def _match(editor: Editor, softmax: ir.Node) -> _Attention:
     shape = _shape(editor, source(softmax))
-    axis = softmax.attributes.get_int("axis", -1 if editor.opset >= 13 else 1)
-    require(axis in (-1, len(shape) - 1), _NOT_ATTENTION)
     scores = _scores(editor, source(softmax), shape)
     between, weighing = _between(editor, scores, shape)
+    require(softmax in between, _NOT_ATTENTION)
     groups = math.prod(shape[:-2])
     sides = source(scores, 0), source(scores, 1), source(weighing, 1)
     leading = {_shape(editor, value)[:-2] for value in (*sides[:2], scores.outputs[0])}
@@ -132,9 +131,7 @@ def _between(
             return between, node
         works = _is_among(node, _BY_SCORE) and _is_like(editor, node.outputs[0], shape)
         require(works, _NOT_ATTENTION)
-        if node.op_type == "Softmax":
-            axis = node.attributes.get_int("axis", -1 if editor.opset >= 13 else 1)
-            require(axis in (-1, len(_shape(editor, source(node))) - 1), _NOT_ATTENTION)
+        require(node.op_type != "Softmax" or editor.is_along_last_axis(node), _NOT_ATTENTION)
         for value in filter(None, node.inputs):
             _shape(editor, value)
         inner.add(node.outputs[0])

@@ -21,6 +21,7 @@ from sweep.transform.rewrites.editing import (
     is_op,
     left_alone,
     require,
+    scalar,
     scaling,
     source,
 )
@@ -74,7 +75,7 @@ class _Layer:
         self.scale = 1.0
         self.mask: ir.Value | None = None
         self.mask_value = 0.0
-        _require(softmax.attributes.get_int("axis", -1 if editor.opset >= 13 else 1) in (-1, 3))
+        _require(editor.is_along_last_axis(softmax))
         scores = self._before(self._unscaled(self._unmasked(source(softmax))), "MatMul")
         weighing = self._after(softmax, "MatMul")
         self.projections = (
@@ -193,21 +194,16 @@ def _require(condition: bool, reason: str = _OTHER_FORM) -> None:
     require(condition, reason)
 
 
-def _scalar(value: ir.Value) -> float | None:
-    values = floats(value)
-    return float(values.item()) if values is not None and values.size == 1 else None
-
-
 def _mask_value(editor: Editor, mask: ir.Value) -> float | None:
     """The one value other than zero that it holds; zero where it masks nothing."""
     node, levels = mask.producer(), set[float | None]()
     if (values := floats(mask)) is not None:
         levels = set(np.unique(values).tolist())
     elif node and is_op(node, "Where"):
-        levels = {_scalar(source(node, 1)), _scalar(source(node, 2))}
+        levels = {scalar(source(node, 1)), scalar(source(node, 2))}
     elif node and is_op(node, "Mul"):
         pairs = ((source(node, index), source(node, 1 - index)) for index in (0, 1))
-        levels = {_scalar(low) for flags, low in pairs if _is_inverted_flag(editor, flags)}
+        levels = {scalar(low) for flags, low in pairs if _is_inverted_flag(editor, flags)}
     match list(levels - {0}):
         case [] if levels:
             return 0.0
@@ -219,7 +215,7 @@ def _mask_value(editor: Editor, mask: ir.Value) -> float | None:
 def _is_inverted_flag(editor: Editor, value: ir.Value) -> bool:
     """`1 - Cast(integers)`. As ONNX Runtime does, this takes the integers for zeros and ones."""
     node = value.producer()
-    if node is None or not is_op(node, "Sub") or _scalar(source(node)) != 1:
+    if node is None or not is_op(node, "Sub") or scalar(source(node)) != 1:
         return False
     cast = source(node, 1).producer()
     if cast is None or not is_op(cast, "Cast"):

@@ -258,6 +258,9 @@ GRAPHS = {
     "fold_scales": _matrix("m = MatMul(x, W) s = Mul(m, B) y = Relu(s)"),
     "expand_masks": """(float[1,2,2] x) => (float[1,2,2] y) <float[2] mask = {0,-100}> {
         s = MatMul(x, x) a = Add(s, mask) y = Softmax(a) }""",
+    "additive_masks": """(float[1,2,2] x) => (float[1,2,2] y)
+        <bool[2] hidden = {0,1}, float low = {-3e38}> {
+        s = MatMul(x, x) a = Where(hidden, low, s) y = Softmax(a) }""",
     "split_heads": """(float[1,3,4] x) => (float[1,3,4] y)
         <int64[4] cut = {1,3,2,2}, int64[3] whole = {1,3,4}> {
         h = Reshape(x, cut) q = Transpose<perm=[0,2,1,3]>(h) k = Transpose<perm=[0,2,3,1]>(h)

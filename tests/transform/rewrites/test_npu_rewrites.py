@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sweep.transform.rewrites.heads import split_heads
 from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
-from sweep.transform.rewrites.masks import expand_masks
+from sweep.transform.rewrites.masks import additive_masks, expand_masks
 from sweep.transform.rewrites.tables import tile_tables
 from tests.graph.build import dims, operators, parse, scrambled
 from tests.transform.rewrites.check import rewrite
@@ -103,7 +103,7 @@ def test_every_spelling_of_attention_is_split(drawn):
 @given(attentions())
 def test_the_rewrites_keep_the_outputs_one_after_another(drawn):
     model, heads = drawn
-    for function in (fold_scales, expand_masks, split_heads, matmul_to_gemm):
+    for function in (fold_scales, additive_masks, expand_masks, split_heads, matmul_to_gemm):
         _, model = rewrite(function, model)
     assert operators(model).count("Softmax") == heads
     assert operators(model).count("MatMul") == 2 * heads
@@ -163,6 +163,28 @@ def test_a_layer_with_a_bias_becomes_a_gemm(leading, bias):
     _, after = rewrite(matmul_to_gemm, parse(text, W=(4, 5), b=bias))
     dynamic = sum(isinstance(size, str) for size in leading)
     assert ("Gemm" in operators(after)) == (bias == (5,) and dynamic < 2)
+
+
+@quickly
+@given(
+    st.sampled_from(["Where(c, low, s)", "Where(c, s, low)", "Add(s, m)", "Add(s, n)"]),
+    st.sampled_from([-1e9, -3e38, -np.inf]),
+    st.lists(st.booleans(), min_size=4, max_size=4),
+    st.sampled_from([14, 18]),
+)
+def test_masks_are_added_and_need_no_guard_even_with_empty_rows(masking, low, flags, opset):
+    text = f"""g (float[1,2,2,2] x, bool[2,2] given) => (float[1,2,2,2] y) {{
+        c = Expand(given, sizes) m = Where(c, zero, low) n = Where(c, low, zero) s = MatMul(x, x)
+        a = {masking} p = Softmax(a) nan = IsNaN(p) w = Where(nan, zero, p) y = MatMul(w, x) }}"""
+    model = parse(text, opset, low=np.float32(low), zero=np.float32(0), sizes=[1, 2, 2, 2])
+    _, after = rewrite(additive_masks, model, given=np.reshape(flags, (2, 2)))
+    assert "IsNaN" not in operators(after)
+    assert [node.op_type for node in after.graph.node if "s" in node.input] == ["Add"]
+
+
+def test_a_guard_stays_where_the_mask_may_be_anything():
+    model = attention((*PLAIN[:3], WEIGHING["guarded"]))
+    assert not rewrite(additive_masks, model)[0].changed
 
 
 def test_layers_share_one_expanded_mask_and_lose_one_of_zeros():

@@ -3,7 +3,7 @@
 from sweep.transform.flags.flag import Option
 from sweep.transform.flags.values import Speller, matching, on_or_off, one_of, share
 
-STATIC = ("w8a8", "w8a16")
+STATIC = ("w8a8", "w8a16", "w4a16")
 BLOCKS = ("w4", "w8")
 INTEGER = (*STATIC, "int8_dynamic", *BLOCKS)
 PRECISIONS = ("fp16", *INTEGER)
@@ -48,7 +48,7 @@ QUANT_OPTIONS = (
     _option("headroom", STATIC, "Widen the ranges that few samples set, for louder inputs"),
     _option("block_size", BLOCKS, "Weights that share a scale", _SIZE),
     _option("ops", PRECISIONS, "Convert only these operator types, as Conv,MatMul", _TYPES),
-    _option("whole_graph", STATIC, "Quantize every operator, as an NPU needs"),
+    _option("whole_graph", (*STATIC, *BLOCKS), "Quantize every operator, as an NPU needs"),
     _option("align_channels", _W8A8, "Give an image 4 or 12 channels, for x86's kernels"),
     _option("embeddings", INTEGER, "Store large embedding tables in 8 bits"),
     _option("bias_correction", STATIC, "Take each layer's mean error out of its bias"),
@@ -57,4 +57,5 @@ QUANT_OPTIONS = (
     _option("outliers_16bit", _W8A8, "In w8a8, 16 bits for the nodes that meet outliers"),
     _option("keep_float", PRECISIONS, "Leave a node or an operator in float32; repeatable", _NAME),
     _option("keep_16bit", _W8A8, "Give a node or an operator 16 bits in w8a8; repeatable", _NAME),
+    _option("keep_8bit", ("w4a16",), "Give a layer 8-bit weights in w4a16; repeatable", _NAME),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from sweep.targets import CPU, TARGETS, Target
 from sweep.transform.flags.parse import combine
-from sweep.transform.flags.quant import INTEGER, PRECISION, PREFIX, STATIC
+from sweep.transform.flags.quant import BLOCKS, INTEGER, PRECISION, PREFIX, STATIC
 from sweep.transform.flags.registry import OFF, OPTIONS
 
 _FUSIONS = ("conv_bn_fusion", "layer_norm_fusion", "gelu_fusion")
@@ -37,8 +37,14 @@ class Recipe:
     outliers_16bit: bool = False
     keep_float: tuple[str, ...] = ()
     keep_16bit: tuple[str, ...] = ()
+    keep_8bit: tuple[str, ...] = ()
     fusions: tuple[str, ...] = _FUSIONS
     """Those that come before static quantization, less any that a `no_` flag holds off."""
+
+    @property
+    def weight_bits(self) -> int:
+        """Of a static recipe's layers."""
+        return 4 if self.precision == "w4a16" else 8
 
     @property
     def calibrates(self) -> bool:
@@ -53,7 +59,7 @@ def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | No
         return None
     given = _given(flag for flag in flags if _acts(flag, precision))
     arithmetic = (target or _usual_target(precision)).arithmetic
-    whole_graph = given.get("whole_graph", precision in STATIC and arithmetic.whole_graph)
+    whole_graph = given.get("whole_graph", precision in STATIC + BLOCKS and arithmetic.whole_graph)
     default = Recipe(
         precision,
         # Only the kernels for unsigned activations and signed weights saturate.
@@ -87,8 +93,8 @@ def spelled_out(flags: Sequence[str], target: Target | None = None) -> tuple[str
 
 def keeping(flags: Sequence[str], target: Target) -> str | None:
     """The option that gives a layer of this recipe more precision without leaving the target."""
-    name = PREFIX + ("keep_16bit" if target.arithmetic.whole_graph else "keep_float")
-    return name if _acts(name, _precision(flags)) else None
+    names = ("keep_16bit", "keep_8bit") if target.arithmetic.whole_graph else ("keep_float",)
+    return next((PREFIX + n for n in names if _acts(PREFIX + n, _precision(flags))), None)
 
 
 def idle_options(flags: Sequence[str]) -> dict[str, str]:

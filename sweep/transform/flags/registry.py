@@ -254,7 +254,6 @@ SETTINGS_TO_TRY = (
     SettingToTry("opset=21", on_accelerators=True),
     SettingToTry("mem_pattern=0"),
     SettingToTry("mem_arena=0"),
-    SettingToTry("io_binding=shared", on_accelerators=True),
     SettingToTry("session.ep.dml.disable_graph_fusion=1", on_accelerators=True),
     SettingToTry("session.ep.dml.enable_cpu_sync_spinning=1", on_accelerators=True),
     SettingToTry("ep.enable_htp_monolithic_lstm=1", "LSTM", on_accelerators=True),

@@ -79,6 +79,8 @@ class Kernel:
     axis: int
     """Of the output channels."""
     groups: int = 1
+    has_channels: bool = True
+    """Whether each output channel can have a scale. Not so in a grouped ConvTranspose."""
 
     @property
     def width(self) -> int:
@@ -110,7 +112,7 @@ def kernel_of(node: ir.Node) -> Kernel | None:
         return None
     if node.op_type == "Conv":
         return Kernel(name, dims, 0, attribute(node, "group", 1))
-    return Kernel(name, dims, use_of(node)[1])
+    return Kernel(name, dims, use_of(node)[1], has_channels=attribute(node, "group", 1) == 1)
 
 
 def use_of(product: ir.Node) -> Use:

@@ -33,7 +33,7 @@ from sweep.transform.repairs import store_once
 from sweep.transform.runtime import refusing
 from sweep.transform.samples import Calibration
 
-_OLDEST_OPSETS = {"int8_dynamic": 11, "w8a8": 13, "w8a16": 13}
+_OLDEST_OPSETS = {"int8_dynamic": 11} | dict.fromkeys(STATIC, 13)
 
 
 def lower_precision(

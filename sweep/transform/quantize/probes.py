@@ -59,9 +59,11 @@ def probes_for(
 
 
 def _static(found: Study, recipe: Recipe, node: ir.Node, plan: Plan) -> Probe | None:
+    if plan.weight_bits > recipe.weight_bits:  # It cannot be given more than it has.
+        return None
     if kernel := kernel_of(node):
-        constants = {1: lambda: kernel.restored(found.rounded(kernel).values)}
-        bias, drift = weight(operand(node, 2)), found.drift(node)
+        constants = {1: lambda: kernel.restored(found.rounded(kernel, plan.weight_bits).values)}
+        bias, drift = weight(operand(node, 2)), found.drift(node, plan.weight_bits)
         if bias is not None and drift is not None:
             constants[2] = partial(np.add, bias, drift)
         return Probe(node, constants, plan.inputs, plan.results.get(0))

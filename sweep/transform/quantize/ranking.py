@@ -45,12 +45,16 @@ def rank(
         work = _arithmetic(editor, calibration)
         total = max(work.total(), 1)
         count = int(np.clip(_PRODUCTS_IN_ALL / total / len(probes), 1, _MOST_SAMPLES))
+        if recipe.weight_bits < 8:  # They save the time to load them, whatever the arithmetic.
+            work = Counter(
+                {p.node: math.prod(weight_shape(p.node.inputs[1]) or ()) for p in probes}
+            )
         samples = list(islice(calibration.samples(lambda: editor.draft().model), count))
         switch_on(editor, probes)
         harms = _harms(open_session(editor.draft()), probes, samples)
     shares: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
     for name, probe, harm in zip(names, probes, harms, strict=True):  # Nodes may share a name.
-        shares[name] += harm / (sum(harms) or 1), work[probe.node] / total
+        shares[name] += harm / (sum(harms) or 1), work[probe.node] / max(work.total(), 1)
     layers = (Layer(*name, *share.tolist()) for name, share in shares.items())
     return sorted(layers, key=lambda layer: -layer.harm)
 

@@ -70,7 +70,7 @@ def _only_steering(nodes: list[ir.Node]) -> set[ir.Node]:
 
 
 def check_names(recipe: Recipe, *drafts: Draft) -> None:
-    if not (names := (*recipe.keep_float, *recipe.keep_16bit)):
+    if not (names := (*recipe.keep_float, *recipe.keep_16bit, *recipe.keep_8bit)):
         return
     graphs = (graph for draft in drafts for graph in ir_files.graphs(to_ir(draft)))
     nodes = [node for graph in graphs for node in graph if node.outputs]
@@ -83,13 +83,14 @@ def check_names(recipe: Recipe, *drafts: Draft) -> None:
 
 def follow_names(recipe: Recipe, before: Draft, after: Draft) -> Recipe:
     """The recipe, naming also what its kept nodes became by inlining and fusion."""
-    if not recipe.keep_float and not recipe.keep_16bit:
+    if not (recipe.keep_float or recipe.keep_16bit or recipe.keep_8bit):
         return recipe
     old, new = Editor(before), Editor(after)
     return replace(
         recipe,
         keep_float=_followed(recipe.keep_float, old, new),
         keep_16bit=_followed(recipe.keep_16bit, old, new),
+        keep_8bit=_followed(recipe.keep_8bit, old, new),
     )
 
 

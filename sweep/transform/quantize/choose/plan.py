@@ -41,17 +41,19 @@ _CPU_GLUE = (MOVERS - {"Expand", "GatherElements", "Tile"}) | {
 }
 """The CPU has integer kernels for them, which spare a way to float and back between layers."""
 _NPU_ONLY = (
-    "Abs BatchNormalization Clip Cos Div Elu Erf Exp Gelu GlobalMaxPool HardSigmoid HardSwish "
+    "Abs Clip Cos Div Elu Erf Exp Gelu GlobalMaxPool HardSigmoid HardSwish "
     "InstanceNormalization LayerNormalization Log LogSoftmax LpNormalization LRN Max Min Neg Pad "
     "Pow PRelu ReduceMax ReduceMean ReduceMin ReduceSum Relu Sin Softmax Sqrt Sub Tanh Where"
 )
 _QUANTIZABLE = frozenset(_NPU_ONLY.split()) | LAYERS | MOVERS | _CPU_GLUE
 _ONE_OPERAND = MOVERS | {"Clip", "Pad"}
-_NORMS = frozenset({"BatchNormalization", "InstanceNormalization", "LayerNormalization"})
+_WITH_WEIGHTS = LAYERS | {"InstanceNormalization", "LayerNormalization", "PRelu"}
 _MIXED_SCALES = 8
 _QUOTE = "'"
 _FIXED = {("Sigmoid", 16): Grid(2**-16, 0, 16), ("Tanh", 16): Grid(2**-15, 2**15, 16)}
 """The HTP takes no others."""
+_FAULTY = {("Log", 16), ("LRN", 16)}
+"""The HTP gives zeros for the first and cannot compile the second. It runs both in float."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Plan:
     """Empty where its sums go straight to float."""
     relu: ir.Node | None
     """The one after it, whose work the rounding does."""
+    weight_bits: int
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,8 @@ def choose(study: Study, recipe: Recipe) -> Choice:
     on_cpu = not recipe.whole_graph and not recipe.ops
     nodes = _gaining_on_cpu(study, able) if on_cpu else able
     widened = set(filter(planner.meets_outliers, nodes)) if recipe.outliers_16bit else set()
-    plans = planner.plans({node: 16 if node in widened else _bits(node, recipe) for node in nodes})
+    bits = {node: 16 if node in widened else _bits(node, recipe) for node in nodes}
+    plans = planner.plans({n: b for n, b in bits.items() if (n.op_type, b) not in _FAULTY})
     stored_only = [node for node in able if has_weights(node) and node not in nodes]
     unable = set(chosen).difference(able)
     notes = []
@@ -142,11 +146,15 @@ class _Planner:
             in_float = not self.recipe.whole_graph and node.op_type in ("Gemm", "MatMul")
             absorbed.add(relu := None if in_float else self._relu_after(node, bits))
             grid = partial(self._grid, width=bits[node], bits=bits)
-            operands = {0: given(node)[0]} if kernel_of(node) else _operands(node)
+            operands = {0: given(node)[0]} if (kernel := kernel_of(node)) else _operands(node)
             outputs = () if in_float else (relu or node).outputs
             results = {at: grid(value) for at, value in enumerate(outputs) if value.name}
             inputs = {at: grid(value) for at, value in operands.items()}
-            plans[node] = Plan(inputs | _constant_grids(node, inputs), results, relu)
+            if node.op_type == "Pad":  # The HTP rounds the filling on the grid of the input.
+                inputs = {0: results[0]}
+            inputs |= _constant_grids(node, inputs)
+            kept = not (kernel and kernel.has_channels) or is_named(node, self.recipe.keep_8bit)
+            plans[node] = Plan(inputs, results, relu, 8 if kept else self.recipe.weight_bits)
         return plans
 
     def _has_range(self, value: ir.Value) -> bool:
@@ -190,8 +198,8 @@ class _Planner:
 
 
 def _constant_grids(node: ir.Node, inputs: Mapping[int, Grid]) -> dict[int, Grid]:
-    """The HTP's quick kernels multiply by 8 bits and add 32. With 16, a norm takes far longer."""
-    if node.op_type not in _NORMS | LAYERS:
+    """The HTP multiplies by 8 bits and adds 32. With 16, it is slow or refuses the node."""
+    if node.op_type not in _WITH_WEIGHTS:
         return {}
     constants = {at: values for at in inputs if (values := weight(node.inputs[at])) is not None}
     grids = {at: Grid.over((float(v.min()), float(v.max())), 8) for at, v in constants.items()}
@@ -203,7 +211,7 @@ def _constant_grids(node: ir.Node, inputs: Mapping[int, Grid]) -> dict[int, Grid
 
 
 def _bits(node: ir.Node, recipe: Recipe) -> int:
-    return 16 if recipe.precision == "w8a16" or is_named(node, recipe.keep_16bit) else 8
+    return 16 if recipe.precision != "w8a8" or is_named(node, recipe.keep_16bit) else 8
 
 
 def _operands(node: ir.Node) -> dict[int, ir.Value]:

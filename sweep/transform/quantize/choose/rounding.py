@@ -8,6 +8,7 @@ import numpy as np
 from sweep.transform.flags.recipe import Recipe
 
 _TOP = 127
+_SHRINKS = np.linspace(1, 0.4, 9, dtype=np.float32)
 _WIDEST_BLOCK = 1152
 """Inputs that make up for each other's errors. Time and memory grow with its square."""
 _BATCH = 64
@@ -64,7 +65,7 @@ class Correlations:
 
 
 def round_weights(
-    matrix: np.ndarray, per_channel: bool, pairs: np.ndarray, inputs: Correlations
+    matrix: np.ndarray, per_channel: bool, pairs: np.ndarray, inputs: Correlations, bits: int = 8
 ) -> Rounded:
     """To the nearest integer, or with error feedback where the inputs are known.
 
@@ -73,15 +74,31 @@ def round_weights(
     first, second = pairs
     peaks = np.abs(matrix).max(axis=2, keepdims=True)
     sums = np.abs(matrix[..., first] + matrix[..., second]).max(axis=2, keepdims=True, initial=0)
-    scale = _scale(np.maximum(peaks, sums), per_channel)
+    top = 2 ** (bits - 1) - 1
+    scale = _peaks(np.maximum(peaks, sums), per_channel) / top
     known = inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())
-    steps = _with_feedback(matrix / scale, inputs) if known else np.rint(matrix / scale)
+    if bits < 8 and per_channel:
+        energy = np.hstack([np.einsum("gii->gi", s) for s in inputs.sums()]) if known else None
+        scale *= _best_shrink(matrix / scale, energy, top)
+    exact = matrix / scale
+    steps = _with_feedback(exact, inputs, top) if known else _nearest(exact, top)
     total = steps[..., first] + steps[..., second]
     steps[..., second] -= total - total.clip(-_TOP - 1, _TOP + 1)
     return Rounded(steps.astype(np.int8), scale)
 
 
-def _with_feedback(exact: np.ndarray, inputs: Correlations) -> np.ndarray:
+def _nearest(exact: np.ndarray, top: int) -> np.ndarray:
+    return np.asarray(np.rint(exact).clip(-min(top + 1, _TOP), top))
+
+
+def _best_shrink(exact: np.ndarray, energy: np.ndarray | None, top: int) -> np.ndarray:
+    """With few steps, a channel loses least if its rare large weights are clipped."""
+    energy = np.ones_like(exact[:, 0]) if energy is None else energy
+    errors = (np.square(exact - by * _nearest(exact / by, top)) for by in _SHRINKS)
+    return np.asarray(_SHRINKS[np.argmin([each @ energy[..., None] for each in errors], axis=0)])
+
+
+def _with_feedback(exact: np.ndarray, inputs: Correlations, top: int) -> np.ndarray:
     """Each weight's error is passed on to those not yet rounded, whose inputs resemble its own.
 
     The method is GPTQ's (Frantar et al., 2022), with the largest inputs first.
@@ -91,14 +108,14 @@ def _with_feedback(exact: np.ndarray, inputs: Correlations) -> np.ndarray:
         order = np.argsort(-np.einsum("gii->i", sums), kind="stable")
         shares = _shares(sums[:, order][:, :, order], inputs.rows)
         ordered = np.ascontiguousarray(exact[..., block].swapaxes(1, 2)[:, order])
-        steps[..., block.start + order] = _feed_back(ordered, shares).swapaxes(1, 2)
+        steps[..., block.start + order] = _feed_back(ordered, shares, top).swapaxes(1, 2)
     return steps
 
 
-def _scale(peaks: np.ndarray, per_channel: bool) -> np.ndarray:
+def _peaks(peaks: np.ndarray, per_channel: bool) -> np.ndarray:
     overall = max(float(peaks.max()), 1e-12)
     # A channel of zeros gets a scale too, and no product of two scales underflows.
-    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)) / _TOP, np.float32)
+    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)), np.float32)
 
 
 def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
@@ -114,7 +131,7 @@ def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
     return np.ascontiguousarray(shares.swapaxes(1, 2), np.float32)
 
 
-def _feed_back(exact: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
     """Round [group, input, output channel], input by input."""
     errors = np.zeros_like(exact)
     for start in range(0, exact.shape[1], _BATCH):
@@ -122,9 +139,7 @@ def _feed_back(exact: np.ndarray, shares: np.ndarray) -> np.ndarray:
         wanted = exact[:, batch] + shares[:, batch, :start] @ errors[:, :start]
         for at in range(start, start + wanted.shape[1]):
             near = shares[:, at : at + 1, start:at] @ errors[:, start:at]
-            errors[:, at] = exact[:, at] - np.rint(wanted[:, at - start] + near[:, 0]).clip(
-                -_TOP, _TOP
-            )
+            errors[:, at] = exact[:, at] - _nearest(wanted[:, at - start] + near[:, 0], top)
     return np.asarray(np.rint(exact - errors))
 
 

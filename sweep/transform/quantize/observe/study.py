@@ -40,6 +40,7 @@ _HELD_BYTES = 320 * 2**20
 _APPLIED_LATER: dict[str, Any] = {
     "keep_float": (),
     "keep_16bit": (),
+    "keep_8bit": (),
     "outliers_16bit": False,
     "calibration": "",
     "headroom": True,
@@ -69,13 +70,13 @@ class Study:
     folder: Path
     corrects_biases: bool
 
-    def rounded(self, kernel: Kernel) -> Rounded:
-        with np.load(self.folder / _file(kernel)) as arrays:
+    def rounded(self, kernel: Kernel, bits: int) -> Rounded:
+        with np.load(self.folder / _file((kernel, bits))) as arrays:
             return Rounded(arrays["steps"], arrays["scale"])
 
-    def drift(self, layer: ir.Node) -> np.ndarray | None:
+    def drift(self, layer: ir.Node, bits: int) -> np.ndarray | None:
         """What rounding its weights takes from each output channel, if its bias is to add that."""
-        file = self.folder / _file(layer.outputs[0].name)
+        file = self.folder / _file((layer.outputs[0].name, bits))
         if not (self.corrects_biases and file.is_file()):
             return None
         with np.load(file) as arrays:
@@ -171,9 +172,14 @@ def _round(
     if not np.isfinite(matrix).all():
         return
     pairs = kernel.pairs if recipe.reduce_range else kernel.pairs[:, :0]
-    rounded = round_weights(matrix, recipe.per_channel, pairs, moments.correlations.pop(kernel))
-    yield kernel, {"steps": rounded.steps, "scale": rounded.scale}
-    for node in nodes:
-        if (mean := moments.mean(node)) is not None:
-            drift = np.einsum("goi,gi->go", matrix - rounded.values, mean)
-            yield node.outputs[0].name, {"drift": drift.ravel().astype(np.float32)}
+    per_channel, inputs = (
+        recipe.per_channel and kernel.has_channels,
+        moments.correlations.pop(kernel),
+    )
+    for bits in {8, recipe.weight_bits}:
+        rounded = round_weights(matrix, per_channel, pairs, inputs, bits)
+        yield (kernel, bits), {"steps": rounded.steps, "scale": rounded.scale}
+        for node in nodes:
+            if (mean := moments.mean(node)) is not None:
+                drift = np.einsum("goi,gi->go", matrix - rounded.values, mean)
+                yield (node.outputs[0].name, bits), {"drift": drift.ravel().astype(np.float32)}

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from sweep.errors import ModelError
 from sweep.graph import walk
 from sweep.transform.bake import Baker
 from sweep.transform.draft import Draft
-from sweep.transform.editor import MICROSOFT, Editor
+from sweep.transform.editor import MICROSOFT, Editor, array, attribute, given, weight_shape
 from sweep.transform.exact import LAYER_NORM_OPSET, convert_opset
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.masks import SOFT_MASK, soften_masks
@@ -15,6 +17,7 @@ from sweep.transform.quantize.observe.tensors import agree
 from sweep.transform.quantize.prepare.equalize import equalize
 from sweep.transform.quantize.prepare.smooth import SAMPLES_FOR_PEAKS, smooth
 from sweep.transform.quantize.prepare.stems import align_channels
+from sweep.transform.rewrites import editing
 from sweep.transform.samples import Calibration
 
 
@@ -36,6 +39,8 @@ def prepare_for_integers(
     editor = Editor(draft)
     for node in editor.nodes:  # A fused node takes the name of its last part, which users can keep.
         node.name = names.get(node.outputs[0].name or "", node.name)
+    if recipe.whole_graph and "BatchNormalization" in draft.operators:
+        _spell_out_batch_norms(editor)
     if recipe.whole_graph and soften_masks(editor):
         notes.append(f"Attention masks were raised to {SOFT_MASK:g}, which float16 can hold.")
     if recipe.align_channels:
@@ -49,6 +54,21 @@ def prepare_for_integers(
     if (smoothed := smooth(editor, recipe, calibration)).changed:
         notes += smoothed.notes
     return editor.draft(), tuple(notes)
+
+
+def _spell_out_batch_norms(editor: Editor) -> None:
+    """On one grid, small variances would be zero. And the HTP gets its integer form wrong."""
+    fact = editing.Editor(editor.model).fact
+    for norm in (node for node in editor.nodes if node.op_type == "BatchNormalization"):
+        x, *constants = given(norm)
+        rank = len(fact(x).shape or ())
+        if rank < 2 or len(norm.outputs) > 1 or not all(map(weight_shape, constants)):
+            continue
+        gain, bias, mean, variance = map(array, constants)
+        gain = gain / np.sqrt(variance + np.float32(attribute(norm, "epsilon", 1e-5)))
+        shape = -1, *[1] * (rank - 2)
+        times, plus = (editor.constant(v.reshape(shape)) for v in (gain, bias - mean * gain))
+        editor.replace(norm, "Add", [editor.add(norm.graph, "Mul", x, times), plus])
 
 
 def _fuse_norms(draft: Draft, calibration: Calibration, scratch: Path) -> Draft | None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 import numpy as np
 import onnx_ir as ir
 
+from sweep.graph.layout import Shape, reshape_target
 from sweep.transform.editor import (
     MICROSOFT,
     Editor,
@@ -39,6 +40,7 @@ from sweep.transform.quantize.layers import (
     tied_uses,
     use_of,
 )
+from sweep.transform.rewrites import editing
 
 _INT8_ACTIVATIONS = 4
 """The `accuracy_level` that lets the CPU round activations by block, and multiply integers."""
@@ -49,13 +51,14 @@ def write_products(editor: Editor, recipe: Recipe) -> Outcome:
     layers = list(filter(has_weights, chosen_nodes(editor, recipe)))
     tables, left = tied_uses(editor), defaultdict(list)
     packed: dict[tuple[Use, float], Packed] = {}  # Once, however many nodes read a matrix.
+    fact = editing.Editor(editor.model).fact if recipe.whole_graph else None
     for node in layers:
         other = None if recipe.precision in BLOCKS else _OTHERS.get((node.domain, node.op_type))
         if node.op_type in ("MatMul", "Gemm") and is_product(node) and _are_finite(node, 1):
             if (key := (use_of(node), attribute(node, "alpha", 1.0))) not in packed:
                 pack = _pack_blocks if recipe.precision in BLOCKS else _pack
                 packed[key] = pack(editor, recipe, node, matrix_of(node) * np.float32(key[1]))
-            _multiply(editor, node, packed[key])
+            _multiply(editor, node, packed[key], fact(given(node)[0]).shape if fact else None)
         elif not (other and _are_finite(node, 1, 2) and other(editor, recipe, node)):
             left[node.op_type].append(node)
     notes = (
@@ -99,23 +102,32 @@ def _pack_blocks(editor: Editor, recipe: Recipe, node: ir.Node, matrix: np.ndarr
     return Packed([steps, scales, None if recipe.signed else zeros, None], 0, sizes | layout)
 
 
-def _multiply(editor: Editor, node: ir.Node, packed: Packed) -> None:
-    """The kernel adds a bias without another pass."""
+def _multiply(editor: Editor, node: ir.Node, packed: Packed, npu_shape: Shape | None) -> None:
+    """The kernel adds a bias without another pass. The NPU's takes none, and needs three axes."""
     weights, axis = use_of(node)
     width, addend = (weight_shape(weights) or ())[axis], operand(node, 2)
-    is_bias = addend is None or weight_shape(addend) == (width,)
+    is_bias = not npu_shape and (addend is None or weight_shape(addend) == (width,))
     if addend and (beta := attribute(node, "beta", 1.0)) != 1:
         addend = editor.add(node.graph, "Mul", addend, editor.constant(np.float32(beta)))
-    if addend is None and (after := bias_after(node, width)):
+    if addend is None and is_bias and (after := bias_after(node, width)):
         add, addend = after
         redirect(add.outputs[0], node.outputs[0])
         remove(add)
     op_type = "MatMulNBits" if packed.blocks else "DynamicQuantizeMatMul"
     inputs = [node.inputs[0], *packed.parts, addend if is_bias else None]
     new = editor.replace(node, op_type, inputs, domain=MICROSOFT, **packed.blocks)
+    result = new.outputs[0]
+    if (sizes := reshape_target(npu_shape)) and len(sizes) != 3:
+        ends = (editor.constant(np.array(s)) for s in ([1, -1, sizes[-1]], [*sizes[:-1], width]))
+        new.replace_input_with(0, editor.add(new.graph, "Reshape", given(new)[0], next(ends)))
+        result = _followed_by(editor, result, "Reshape", next(ends))
     if addend and not is_bias:
-        total = editor.add(new.graph, "Add", new.outputs[0], addend)
-        redirect(new.outputs[0], total, but=total)
+        _followed_by(editor, result, "Add", addend)
+
+
+def _followed_by(editor: Editor, value: ir.Value, op_type: str, other: ir.Value) -> ir.Value:
+    redirect(value, result := editor.add(value.graph, op_type, value, other), but=result)
+    return result
 
 
 def _attention(editor: Editor, recipe: Recipe, node: ir.Node) -> bool:

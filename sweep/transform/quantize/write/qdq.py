@@ -1,4 +1,4 @@
-"""w8a8 and w8a16: QuantizeLinear and DequantizeLinear around the nodes that have a plan.
+"""The static recipes: QuantizeLinear and DequantizeLinear around the nodes that have a plan.
 
 ONNX Runtime's own writer enters no subgraph, takes no weights that are rounded already, and gives
 one scale to a bias that two layers share.
@@ -14,9 +14,9 @@ import onnx_ir as ir
 from sweep.transform.editor import (
     MICROSOFT,
     array,
-    attribute,
     given,
     operand,
+    readers,
     redirect,
     remove,
     weight,
@@ -39,6 +39,7 @@ from sweep.transform.quantize.observe.ranges import LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
 
 _FIRST_OPSET_WITH_16_BITS = 21
+_INT4 = ir.DataType.INT4.numpy()
 _QUANTIZED_ON_LOADING = ("Conv", "ConvTranspose", "Gemm")
 
 
@@ -53,12 +54,22 @@ def write_qdq(study: Study, choice: Choice, recipe: Recipe) -> Outcome:
     return Outcome(True, study.notes + choice.notes, choice.warnings, tied)
 
 
+def _forms(value: ir.Value, choice: Choice) -> set[Grid | None]:
+    """The grids on which it is read. None is for float."""
+    plans = ((choice.plans.get(node), at) for node, at in value.uses() if node in readers(value))
+    return {plan.inputs.get(at) if plan else None for plan, at in plans}
+
+
 class _Writer:
     def __init__(self, study: Study, choice: Choice, recipe: Recipe) -> None:
         self.study, self.editor, self.choice, self.recipe = study, study.editor, choice, recipe
         self.packed: dict[Use, Packed] = {}
         wide = any(g.bits == 16 for plan in choice.plans.values() for g in plan.inputs.values())
         self._domain = MICROSOFT if wide and self.editor.opset < _FIRST_OPSET_WITH_16_BITS else ""
+        self._read_in_two_forms = {
+            v for v in self.editor.graph.inputs if len(_forms(v, choice)) > 1
+        }
+        """QNN would round such an input on the CPU, and take the two forms for one tensor."""
         self._graph: ir.Graph | None = None
         self._constants: dict[object, ir.Value] = {}
         self._integers: dict[tuple[object, ir.Value, Grid], ir.Value] = {}
@@ -75,7 +86,7 @@ class _Writer:
             self._multiply_integers(node, kernel, plan.inputs[0])
         else:
             if kernel:
-                self._give_weights(node, kernel, plan.inputs[0])
+                self._give_weights(node, kernel, plan.inputs[0], plan.weight_bits)
             self._quantize(node, plan)
 
     def _keep_float(self, node: ir.Node) -> None:
@@ -94,8 +105,8 @@ class _Writer:
     def _multiply_integers(self, node: ir.Node, kernel: Kernel, grid: Grid) -> None:
         """As Q/DQ, a product of known shapes would be fused with its bias into a float Gemm."""
         integers, (scale, zero) = self._integers_of(given(node)[0], grid), self._parameters(grid)
-        weights, scales, zeros = self._weights(node, kernel, self.study.rounded(kernel))
-        bias, after = self.study.drift(node), bias_after(node, kernel.dims[1])
+        weights, scales, zeros = self._weights(node, kernel, self.study.rounded(kernel, 8), 8)
+        bias, after = self.study.drift(node, 8), bias_after(node, kernel.dims[1])
         if after and after[0] not in self.choice.plans:
             bias = array(after[1]) if bias is None else array(after[1]) + bias
             redirect(after[0].outputs[0], node.outputs[0])
@@ -122,44 +133,51 @@ class _Writer:
         if (values := weight(value)) is not None:
             return self._stored([grid.integers(values)], value)[0]
         if (key := (self._graph, value, grid)) not in self._integers:
-            # Without a Clip, the CPU would round first and pool bytes, in its slowest layout.
-            pool = None if self.recipe.whole_graph else value.producer()
-            source = self._clipped(value, grid) if pool and pool.op_type == "MaxPool" else value
+            source = self._clipped(value, grid) if self._needs_clip(value) else value
             self._integers[key] = self._convert("QuantizeLinear", source, *self._parameters(grid))
         return self._integers[key]
+
+    def _needs_clip(self, value: ir.Value) -> bool:
+        """A Clip keeps a provider from moving the rounding to where it harms."""
+        if self.recipe.whole_graph:
+            return value in self._read_in_two_forms
+        # The CPU would round first and pool bytes, in its slowest layout.
+        return (pool := value.producer()) is not None and pool.op_type == "MaxPool"
 
     def _floats_of(self, integers: ir.Value, grid: Grid) -> ir.Value:
         if (key := (self._graph, integers, grid)) not in self._floats:
             self._floats[key] = self._convert("DequantizeLinear", integers, *self._parameters(grid))
         return self._floats[key]
 
-    def _give_weights(self, node: ir.Node, kernel: Kernel, grid: Grid) -> None:
-        rounded, by_channel = self.study.rounded(kernel), self.recipe.per_channel
-        repeats = attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 1
-        bias = weight(operand(node, 2))
-        if node.op_type != "MatMul" and (drift := self.study.drift(node)) is not None:
+    def _give_weights(self, node: ir.Node, kernel: Kernel, grid: Grid, bits: int) -> None:
+        rounded, bias = self.study.rounded(kernel, bits), weight(operand(node, 2))
+        by_channel = self.recipe.per_channel and kernel.has_channels
+        if node.op_type != "MatMul" and (drift := self.study.drift(node, bits)) is not None:
             bias = drift if bias is None else bias + drift
         if bias is not None:
-            bias = np.broadcast_to(bias.ravel(), kernel.dims[kernel.axis] * repeats)
-            least = np.abs(bias).reshape(repeats, -1).max(axis=0) / (grid.scale * LARGEST_BIAS)
+            bias = np.broadcast_to(bias.ravel(), max(kernel.dims[kernel.axis], bias.size))
+            least = np.abs(bias) / (grid.scale * LARGEST_BIAS)
             rounded = rounded.no_finer_than(least if by_channel else least.max())
-        parts = self._weights(node, kernel, rounded)
+        parts = self._weights(node, kernel, rounded, bits)
         axes = (kernel.axis, 0) if by_channel else (None, None)
         node.replace_input_with(1, self._convert("DequantizeLinear", *parts, axis=axes[0]))
         if bias is not None:
-            scale = array(parts[1])
-            scale = np.float32(grid.scale) * (np.tile(scale, repeats) if by_channel else scale)
+            scale = np.float32(grid.scale) * array(parts[1])
             steps = np.rint(bias.astype(np.float64) / scale).astype(np.int32)
             parts = self._stored([steps, scale, np.zeros(scale.shape, np.int32)], parts[0])
             node.resize_inputs(3)
             node.replace_input_with(2, self._convert("DequantizeLinear", *parts, axis=axes[1]))
 
-    def _weights(self, node: ir.Node, kernel: Kernel, rounded: Rounded) -> list[ir.Value]:
-        scales = rounded.scale.ravel() if self.recipe.per_channel else rounded.scale.ravel()[0]
-        arrays = stored_parts(kernel.restored(rounded.steps), scales, self.recipe)
-        self.packed[use_of(node)] = Packed(
-            parts := self._stored(arrays, node.inputs[1]), kernel.axis
-        )
+    def _weights(
+        self, node: ir.Node, kernel: Kernel, rounded: Rounded, bits: int
+    ) -> list[ir.Value]:
+        steps, scales = kernel.restored(rounded.steps), rounded.scale.ravel()
+        scales = scales if self.recipe.per_channel and kernel.has_channels else scales[0]
+        if bits == 4:
+            arrays = [steps.astype(_INT4), scales, np.zeros(scales.shape, _INT4)]
+            return self._stored(arrays, node.inputs[1])
+        parts = self._stored(stored_parts(steps, scales, self.recipe), node.inputs[1])
+        self.packed[use_of(node)] = Packed(parts, kernel.axis)
         return parts
 
     def _clipped(self, value: ir.Value, grid: Grid) -> ir.Value:

@@ -9,7 +9,7 @@ from sweep.transform.flags.parse import combine
 from sweep.transform.flags.quant import BLOCKS, INTEGER, PRECISION, PREFIX, STATIC
 from sweep.transform.flags.registry import OFF, OPTIONS
 
-_FUSIONS = ("conv_bn_fusion", "layer_norm_fusion", "gelu_fusion")
+_FUSIONS = ("conv_bn_fusion", "layer_norm_fusion", "gelu_fusion", "matmul_add_fusion")
 _BYTE_KERNELS = ("w8a8", "int8_dynamic")
 _BY_TARGET = ("reduce_range", "whole_graph", "align_channels")
 """The options whose default depends on the target or the processor."""

@@ -82,7 +82,7 @@ def test_the_search_tries_only_what_can_help_on_this_chip():
     modes = {f"ep.htp_graph_finalization_optimization_mode={mode}" for mode in "012"}
     usual = {"opt_level=basic", "opset=21", "ep.offload_graph_io_quantization=0", *modes}
     assert searched(on("qnn_npu", state="emulated")) == usual
-    usual.add("io_binding=shared")
+    assert searched(on("qnn_npu")) == usual
     assert searched(on("qnn_npu"), ["LSTM"]) - usual == {"ep.enable_htp_monolithic_lstm=1"}
     assert searched(on("qnn_npu", "Snapdragon X2 Elite")) == usual | {"ep.extended_udma=1"}
     assert "ep.extended_udma=1" in searched(on("qnn_npu"), flags=["ep.soc_model=88"])

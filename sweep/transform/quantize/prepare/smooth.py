@@ -147,7 +147,7 @@ def _folds(value: ir.Value, nodes: list[ir.Node], width: int) -> list[_Input]:
         case "", "Add":
             left, right = fold(0), fold(1)
             return left + right if left and right else []
-        case "", "Relu":
+        case "", "Relu" | "Reshape":  # The constant shows whether the last axis is the same.
             return fold(0)
     places = [at for at in _GAINS_AND_BIASES.get(maker.op_type, ()) if operand(maker, at)]
     foldable = all(_has_channels(maker, at, width) for at in places)

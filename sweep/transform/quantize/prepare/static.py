@@ -18,6 +18,7 @@ from sweep.transform.quantize.prepare.equalize import equalize
 from sweep.transform.quantize.prepare.smooth import SAMPLES_FOR_PEAKS, smooth
 from sweep.transform.quantize.prepare.stems import align_channels
 from sweep.transform.rewrites import editing
+from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
 from sweep.transform.samples import Calibration
 
 
@@ -41,6 +42,11 @@ def prepare_for_integers(
         node.name = names.get(node.outputs[0].name or "", node.name)
     if recipe.whole_graph and "BatchNormalization" in draft.operators:
         _spell_out_batch_norms(editor)
+    if "matmul_add_fusion" in fusions and not recipe.ops:
+        # The HTP adds a Gemm's bias for nothing, and that bias can make up for the rounding.
+        fold_scales(editor.model)
+        matmul_to_gemm(editor.model)
+        editor = Editor(editor.draft())
     if recipe.whole_graph and soften_masks(editor):
         notes.append(f"Attention masks were raised to {SOFT_MASK:g}, which float16 can hold.")
     if recipe.align_channels:

@@ -291,7 +291,7 @@ def test_on_the_npu_only_the_nodes_that_meet_an_outlier_get_16_bits():
         shift=np.float32([900] + [0] * 127),
     )
     feeds = {"x": normal(16, 128)}
-    lowered, said = lower(model, *NPU, samples=[feeds])
+    lowered, said = lower(model, *NPU, "no_matmul_add_fusion", samples=[feeds])
     plain, _ = lower(model, *NPU, "quant.outliers_16bit=0", samples=[feeds])
     assert "2 of 4 nodes have 16 bits" in said
     assert error(model, lowered, **feeds) < 0.05 < error(model, plain, **feeds)

@@ -30,6 +30,8 @@ from sweep.transform.rewrites.editing import (
 
 _Place = tuple[ir.Node, int]
 """An input of a node."""
+_Flattened = dict[tuple[ir.Value, ir.Graph | None], ir.Value]
+"""Layers that read one tensor go on doing so, or smoothing could not rescale it."""
 
 
 @dataclass(frozen=True)
@@ -71,23 +73,28 @@ def matmul_to_gemm(model: ir.Model) -> Rewritten:
         return None if reshape_target(editor.fact(source(layer.product)).shape) else TOO_DYNAMIC
 
     passed, result = checked("MatMul", matches, check)
+    flattened: _Flattened = {}
     for layer in passed:
-        _as_gemm(editor, layer)
+        _as_gemm(editor, layer, flattened)
     return result
 
 
-def _as_gemm(editor: Editor, layer: _Layer) -> None:
+def _as_gemm(editor: Editor, layer: _Layer, flattened: _Flattened) -> None:
     assert layer.bias
     add, rows = layer.bias[0], source(layer.product)
     *leading, depth = reshape_target(editor.fact(rows).shape) or []
-    write = Writer(editor, add)
-    flat = write.reshape(rows, [-1 if -1 in leading else math.prod(leading), depth])
-    gemm = ir.node("Gemm", [flat, source(layer.product, 1), source(*layer.bias)])
-    product = editor.insert(gemm, add)
+    if len(leading) == 1:
+        gemm = ir.node("Gemm", [rows, source(layer.product, 1), source(*layer.bias)])
+        editor.replace(add, gemm)
+    else:
+        if (key := (rows, add.graph)) not in flattened:
+            first = next(n for n in add.graph or () if rows in n.inputs)
+            count = -1 if -1 in leading else math.prod(leading)
+            flattened[key] = Writer(editor, first).reshape(rows, [count, depth])
+        gemm = ir.node("Gemm", [flattened[key], source(layer.product, 1), source(*layer.bias)])
+        result = [editor.insert(gemm, add), editor.constant([*leading, layer.width], add)]
+        editor.replace(add, ir.node("Reshape", result))
     gemm.name = layer.product.name or gemm.name  # By which `quant.keep_float=` knows the layer.
-    editor.replace(
-        add, ir.node("Reshape", [product, editor.constant([*leading, layer.width], add)])
-    )
 
 
 def fold_scales(model: ir.Model) -> Rewritten:

@@ -101,3 +101,11 @@ def test_every_reader_sees_the_cells_that_a_kill_left_pending(cpu, cli, tmp_path
     resumed = cpu.run(tmp_path, models, resume=True, **BRIEF)
     assert (resumed.cells[:3], len(resumed.cells)) == (before, 4)
     assert not (folder / "pending").exists()
+
+
+@pytest.mark.parametrize("change", [{"objective": "memory"}, {"pace": "2ms"}])
+def test_a_run_is_not_resumed_for_another_objective_or_pace(cpu, tmp_path, change):
+    models = models_named(tmp_path, "a", "b")
+    cut_short(cpu, tmp_path, models)
+    with pytest.raises(SweepError, match="options have changed"):
+        cpu.run(tmp_path, models, resume=True, **BRIEF, **change)

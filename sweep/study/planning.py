@@ -52,7 +52,7 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
     if target.needs_static_shapes and model.traits.dynamic_shapes:
         notes = [f"{target.name} needs static shapes, so the model is pinned to these.", *notes]
     if setup.protocol.objective is not task.options.protocol.objective:
-        notes = ["A preflight goes by placement and cycles, whatever the objective.", *notes]
+        notes = ["A preflight goes by its estimate of latency, whatever the objective.", *notes]
     return task.blank_cell().replace(
         source=model.source,
         content=model.content,

@@ -149,8 +149,10 @@ def merge(
 
 
 def _print_stored(folder: Path, results: "Results", as_json: bool) -> None:
+    from sweep.lab.shortlist import write_shortlist
     from sweep.report.html import write_report
 
+    write_shortlist(results.cells, folder)
     write_report(folder)
     _print(results, as_json)
     if not as_json:

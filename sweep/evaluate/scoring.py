@@ -36,6 +36,8 @@ class Part(StrEnum):
     """Of the samples."""
 
     CHOOSING = "choosing"
+    GLANCE = "glance"
+    """The first of those, for a configuration that is too slow to lead."""
     HELD_OUT = "held_out"
 
 
@@ -77,12 +79,12 @@ def score_candidate(
 
     # An emulator takes seconds a sample, and the CPU computes the graph that it gets almost alike.
     simulation, emulated = before_compiling(candidate.portable), None
-    if setup.emulated and part is Part.CHOOSING:
+    if setup.emulated and part is not Part.HELD_OUT:
         scores = scores_of(simulation, _when_to_stop(limits, part, brief))
     elif setup.emulated and held_out and setup.target.bakes_fusions:
         whole = scores_of(simulation, None)
         scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, True, whole))
-        if len(scores) < len(whole) and follows(scores, whole):
+        if len(scores) < len(whole) and follows(scores, whole, limits):
             scores, emulated = as_on_device(scores, whole), len(scores)
     else:
         scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, setup.emulated))
@@ -118,7 +120,7 @@ def _doubt(setup: Setup, part: Part, scores: Scores) -> str | None:
     assert setup.original
     if missing := lacks_evidence(setup):
         return missing
-    if part is Part.CHOOSING:
+    if part is not Part.HELD_OUT:
         return "These samples guided the choice, so they cannot show that the limit is met."
     if not (setup.original.model.samples.held_out or is_only_rounding(scores)):
         return "One set of inputs cannot show that a limit is met. Give more with --samples."
@@ -146,12 +148,12 @@ def _when_to_stop(
     def is_enough(scores: Scores) -> bool:
         count, spent_s = len(scores), time.monotonic() - start
         is_sampled = count >= _TO_FOLLOW or spent_s > _BRIEF_S
-        if simulated and is_sampled and follows(scores, simulated):
+        if simulated and is_sampled and follows(scores, simulated, limits):
             return True
         patience_s = _PATIENT_S if on_emulator and limits and not brief else _BRIEF_S
         is_slow = spent_s > patience_s
         # What is reported is measured whole where that is quick, so that all commands agree.
-        may_stop = part is Part.CHOOSING or (is_slow and (brief or on_emulator))
+        may_stop = part is not Part.HELD_OUT or (is_slow and (brief or on_emulator))
         is_due = count <= _FEWEST_IN_A_CLOSE_CALL or count % _FEWEST_TO_ACCEPT == 0
         if not (may_stop and is_due and all(scores.by_output(m.metric) for m in limits)):
             return False
@@ -160,8 +162,8 @@ def _when_to_stop(
             return count >= needed or is_only_rounding(scores) or distance < _CLEARLY_MISSES
         if distance < _CLEARLY_MISSES:
             return count >= _FEWEST
-        if distance > _CLEARLY_MEETS or is_only_rounding(scores):
-            if part is Part.CHOOSING or is_only_rounding(scores):
+        if distance > _CLEARLY_MEETS or part is Part.GLANCE or is_only_rounding(scores):
+            if part is not Part.HELD_OUT or is_only_rounding(scores):
                 return count >= (_FEWEST if is_slow else _FEWEST_TO_ACCEPT)
             return count >= max(needed, _FEWEST_TO_ACCEPT)
         return spent_s > _PATIENT_S and count >= max(needed, _FEWEST_IN_A_CLOSE_CALL)

@@ -179,7 +179,7 @@ def _changes(journal: Journal, observation: Observation) -> Iterator[Entry]:
         case CheckOnDevice(name):
             shortest = (entry := entries[name]).shortest
             yield replace(entry, candidate=outcome, shortest=shortest and (shortest[0], outcome))
-        case Score(name, Part.CHOOSING):
+        case Score(name, Part.CHOOSING | Part.GLANCE):
             yield replace(entries[name], choosing=outcome)
         case Score(name, refusals=refusals):
             yield replace(entries[name], held_out=outcome, refusals=refusals)

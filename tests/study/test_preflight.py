@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sweep.evaluate.accuracy.limits import parse_limits
 from sweep.evaluate.accuracy.running import Scores
 from sweep.evaluate.accuracy.simulated import as_on_device, follows
 from sweep.evaluate.estimate import in_milliseconds
@@ -87,3 +88,9 @@ def test_what_a_device_loses_beyond_its_simulation_is_reported_and_what_it_gains
         [0.004, 0.004, 0.014]
     )
     assert as_on_device(errors(0.05), errors(0.1, 0.2)) == errors(0.1, 0.2)
+
+
+@pytest.mark.parametrize(("limit", "stands"), [("top1=0.9", True), ("top1=0.99", False)])
+def test_a_strict_limit_on_answers_leaves_the_device_little_to_lose(limit, stands):
+    simulated = Scores(tuple(row | {("top1", "y"): 1.0} for row in errors(0, 0, 0).rows))
+    assert follows(errors(0.005), simulated, parse_limits(limit)) == stands

@@ -2,21 +2,27 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, Limit
 from sweep.evaluate.accuracy.running import Scores
 
-_ALIKE, _HALF_PRECISION = 1.1, 0.01
+_ALIKE, _HALF_PRECISION = 1.1, 0.02
+_ERROR_AN_ANSWER = 0.1
+"""An error of 0.01 changed 7% of the answers of a classifier whose samples were full of ties."""
 
 
-def follows(device: Scores, simulated: Scores) -> bool:
+def follows(device: Scores, simulated: Scores, limits: Sequence[Limit] = ()) -> bool:
     """Whether the device lost about as much on the first samples as its simulation did."""
     own = device.by_output(ERROR)
     theirs = replace(simulated, rows=simulated.rows[: len(device)]).by_output(ERROR)
     if own.keys() != simulated.by_output(ERROR).keys() or own.keys() != theirs.keys():
         return False
-    is_alike = all(own[n].mean() <= _ALIKE * theirs[n].mean() + _HALF_PRECISION for n in own)
+    shares = (limit for limit in limits if limit.metric in (TOP1, RANK))
+    rooms = (m.room(each.mean()) for m in shares for each in simulated.by_output(m.metric).values())
+    slack = min([_HALF_PRECISION, *(room * _ERROR_AN_ANSWER for room in rooms if room >= 0)])
+    is_alike = all(own[n].mean() <= _ALIKE * theirs[n].mean() + slack for n in own)
     return bool(own) and is_alike and all(map(math.isfinite, _shifts(device, simulated).values()))
 
 

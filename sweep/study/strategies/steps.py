@@ -94,7 +94,8 @@ class Rounds:
         for entry in (e for e in ran if before.trades(e) and not (e.choosing or e.setback)):
             is_fast = before.beats(entry, base or before.baseline, lead_by)
             if entry is not before.baseline and (is_fast or not before.may_ship(before.leader)):
-                yield purpose, Score(entry.name, Part.CHOOSING, brief=True)
+                is_behind = before.may_ship(before.leader) and before.beats(before.leader, entry)
+                yield purpose, Score(entry.name, Part.GLANCE if is_behind else Part.CHOOSING, True)
         self.seen |= {entry.name for entry in ran}
         return ran
 

@@ -43,7 +43,8 @@ class Tuned:
 def command(scratch: Path, *arguments: object) -> tuple[list[str], dict[str, str], Path]:
     workspace = Path(tempfile.mkdtemp(dir=scratch))
     env = with_bytecode(scratch / "bytecode") | {"SWEEP_CACHE_DIR": str(workspace / "cache")}
-    words = sys.executable, "-m", "sweep", "tune", "--target", "cpu", "--workspace", workspace
+    words = sys.executable, "-m", "sweep", "tune", "--workspace", workspace
+    words += () if "--target" in arguments else ("--target", "cpu")
     return list(map(str, (*words, *arguments))), env, workspace
 
 

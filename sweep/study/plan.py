@@ -116,10 +116,10 @@ def default_hypotheses(
 
 
 def _rewritten(rewrites: Flags, recipes: Mapping[str, Flags]) -> dict[str, Flags]:
-    """Each recipe with the rewrites, the likeliest to keep the accuracy first, then those alone."""
+    """Each recipe with the rewrites, then those alone."""
     with_each = {f"{name}_rewritten": combine(recipes[name], rewrites) for name in recipes}
     alone = {_REWRITTEN: rewrites} if len(rewrites) > 1 else {}
-    return dict(reversed(with_each.items())) | alone if rewrites else {}
+    return with_each | alone if rewrites else {}
 
 
 def can_matter(flag: str, target: Target) -> bool:

@@ -196,7 +196,7 @@ QNN_NPU = Target(
         "multiply_out_powers",
     ),
     default_hypotheses={"h_opset21": ("opset=21",)},
-    arithmetic=Arithmetic(("w8a8", "w8a16"), whole_graph=True),
+    arithmetic=Arithmetic(("w8a16", "w4a16", "w8a8"), whole_graph=True),
     refuses=qnn.REFUSES,
     bakes_fusions=True,
     needs_static_shapes=True,

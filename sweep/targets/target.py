@@ -53,7 +53,7 @@ class Arithmetic:
     """What it gains from lower precision, and how it wants a model quantized."""
 
     precisions: tuple[str, ...] = ("fp16",)
-    """Those that it has kernels for."""
+    """Those that it has kernels for, best expected gain first. For convolutions, w8a8 leads."""
     whole_graph: bool = False
     """A node left in float costs it more than that node's own time."""
     saturates: Callable[[], bool] = lambda: False

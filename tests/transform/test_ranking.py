@@ -5,7 +5,10 @@ import onnx
 import pytest
 
 from sweep.errors import SweepError
+from sweep.targets import TARGETS
+from sweep.transform.flags.advice import recipes_for
 from sweep.transform.flags.parse import parse_flags
+from sweep.transform.flags.recipe import keeping
 from sweep.transform.variant import rank_layers
 from tests.graph.build import operators, parse
 from tests.transform.lowering import branch_feeds, error, lower, nested_weights, normal
@@ -87,3 +90,17 @@ def test_a_quantized_model_has_no_layers_to_rank(tmp_path):
 def test_a_ranking_needs_a_precision(tmp_path):
     with pytest.raises(SweepError, match="Add a flag such as precision="):
         rank(with_a_fragile_layer(), tmp_path)
+
+
+def test_w4a16_ranks_the_layers_that_repair_can_give_8_bits(tmp_path):
+    text = """g (float[16,32] x) => (float[16,64] y) {
+        [small] m = MatMul(x, v) a = Add(m, b) t = Tanh(a) [wide] y = MatMul(t, w) }"""
+    model = parse(text, v=normal(32, 32) / 6, b=(32,), w=(32, 64))
+    costs = {layer.name: layer.cost for layer in rank(model, tmp_path, "precision=w4a16")}
+    assert costs == pytest.approx({"small": 1 / 3, "wide": 2 / 3})
+    assert keeping(["precision=w4a16"], TARGETS["qnn_npu"]) == "quant.keep_8bit"
+
+
+def test_the_npu_tries_8_bit_activations_first_only_on_convolutions():
+    first = [recipes_for(TARGETS["qnn_npu"], ops)[0] for ops in ({"Conv"}, {"MatMul", "Erf"})]
+    assert first == [("precision=w8a8",), ("precision=w8a16",)]

@@ -305,3 +305,37 @@ def test_a_norm_has_a_gain_of_8_bits_and_a_bias_of_32_that_does_not_overflow(siz
     stored = {tensor.data_type for tensor in edited.graph.initializer if tensor.dims == [64]}
     assert stored == {onnx.TensorProto.UINT8, onnx.TensorProto.INT32}
     assert error(model, edited, x=x) < 0.01
+
+
+def stored_as(model, op_type, at):
+    """The integers, scale and zero point of that input of each such node. None if computed."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    stored = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+    nodes = (node for node in model.graph.node if node.op_type == op_type)
+    return [[stored.get(name) for name in makers[node.input[at]].input] for node in nodes]
+
+
+def test_attention_gets_the_forms_that_the_npu_runs_quickly():
+    model = parse(
+        """g (float[1,6,32] x) => (float[1,6,32] y) {
+            m = MatMul(x, v) k = Add(m, b) t = Transpose<perm=[0,2,1]>(k) s = MatMul(x, t)
+            p = Softmax(s) c = MatMul(p, x) o = MatMul(c, w) e = Add(o, b) l = Mul(e, b)
+            y = Add(l, x) }""",
+        v=normal(32, 32) / 30,
+        w=(32, 32),
+        b=(32,),
+    )
+    edited, _ = lower(model, "precision=w8a16", samples=[feeds := {"x": normal(1, 6, 32)}])
+    assert [scale.size for _, scale, _ in stored_as(edited, "Gemm", 1)] == [1, 32]
+    assert [zero for *_, zero in stored_as(edited, "MatMul", 1)] == [2**15, 2**15]
+    assert "Mul" not in {node.op_type for node in edited.graph.node}
+    assert error(model, edited, **feeds) < 0.01
+
+
+def test_a_layer_that_is_kept_has_8_bits_beside_others_of_4():
+    text = "g (float[64,32] x) => (float[64,32] y) { a = MatMul(x, v) y = MatMul(a, w) }"
+    model, feeds = parse(text, v=(32, 32), w=(32, 32)), {"x": normal(64, 32)}
+    plain, _ = lower(model, "precision=w4a16", samples=[feeds])
+    kept, _ = lower(model, "precision=w4a16", "quant.keep_8bit=a", samples=[feeds])
+    assert [steps.dtype.name for steps, *_ in stored_as(kept, "MatMul", 1)] == ["int8", "int4"]
+    assert error(model, kept, **feeds) < 0.8 * error(model, plain, **feeds) < 0.11

@@ -28,7 +28,7 @@ _EMULATED_RUNS = 500
 """The same for compiling it twice and running it once on the HTP emulator."""
 _UNESTIMATED = 1e30
 """More than any estimate, so that a guess never beats one."""
-_ACTIVATION_BITS = {"precision=w8a8": 8, "precision=w8a16": 16}
+_ACTIVATION_BITS = {"precision=w8a8": 8, "precision=w4a16": 15, "precision=w8a16": 16}
 
 Tick = Callable[[], None]
 

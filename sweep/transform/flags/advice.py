@@ -37,6 +37,7 @@ _REFINEMENTS = {
         "quant.smooth=0.7",
     ),
     "w8a16": ("quant.per_channel=1", "quant.error_feedback=1", "quant.smooth=0.5"),
+    "w4a16": ("quant.per_channel=1", "quant.error_feedback=1"),
     "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.8", "quant.smooth=0.5"),
     "w4": ("quant.signed=0", "quant.block_size=16"),
     "w8": ("quant.signed=0",),
@@ -54,6 +55,7 @@ def recipes_for(target: Target, operators: Set[str], convolutional: bool = False
     if "Conv" in operators and (convolutional or operators.isdisjoint(_SIGNS_OF_A_TRANSFORMER)):
         # The time goes to the convolutions, which the recipes for products leave alone.
         able = [p for p in precisions if "Conv" in _CONVERTS.get(p, {"Conv"})]
+        able.sort(key=lambda precision: precision != "w8a8")
         precisions = able + [p for p in precisions if p not in able and "MatMul" in operators]
     recipes: list[Flags] = [(f"{PRECISION.name}={precision}",) for precision in precisions]
     if _DYNAMIC in recipes and (beside := _beside_dynamic(operators)):

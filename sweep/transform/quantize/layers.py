@@ -14,6 +14,7 @@ from sweep.transform.editor import (
     Editor,
     array,
     attribute,
+    downstream,
     given,
     operand,
     sole_reader,
@@ -79,8 +80,6 @@ class Kernel:
     axis: int
     """Of the output channels."""
     groups: int = 1
-    has_channels: bool = True
-    """Whether each output channel can have a scale. Not so in a grouped ConvTranspose."""
 
     @property
     def width(self) -> int:
@@ -112,7 +111,14 @@ def kernel_of(node: ir.Node) -> Kernel | None:
         return None
     if node.op_type == "Conv":
         return Kernel(name, dims, 0, attribute(node, "group", 1))
-    return Kernel(name, dims, use_of(node)[1], has_channels=attribute(node, "group", 1) == 1)
+    return Kernel(name, dims, use_of(node)[1])
+
+
+def paired_places(value: ir.Value) -> set[int]:
+    """As which inputs its values reach a product of two activations, as keys and queries do."""
+    moved = downstream([value], lambda node: node.op_type in MOVERS)
+    uses = (use for each in moved for use in each.uses() if use.node.op_type == "MatMul")
+    return {at for node, at in uses if not any(v.const_value for v in given(node))}
 
 
 def use_of(product: ir.Node) -> Use:

@@ -31,6 +31,7 @@ from sweep.transform.quantize.layers import (
     has_weights,
     kernel_of,
     listed,
+    paired_places,
 )
 from sweep.transform.quantize.observe.ranges import BIAS_BITS, LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
@@ -113,7 +114,7 @@ def choose(study: Study, recipe: Recipe) -> Choice:
 
 class _Planner:
     def __init__(self, study: Study, recipe: Recipe) -> None:
-        self.extents, self.recipe = study.extents, recipe
+        self.study, self.extents, self.recipe = study, study.extents, recipe
         self.masks = find_masks(study.editor, study.extents)
 
     def can_quantize(self, node: ir.Node) -> bool:
@@ -153,8 +154,10 @@ class _Planner:
             if node.op_type == "Pad":  # The HTP rounds the filling on the grid of the input.
                 inputs = {0: results[0]}
             inputs |= _constant_grids(node, inputs)
-            kept = not (kernel and kernel.has_channels) or is_named(node, self.recipe.keep_8bit)
-            plans[node] = Plan(inputs, results, relu, 8 if kept else self.recipe.weight_bits)
+            kept = not (kernel and self.study.has(kernel, 4)) or is_named(
+                node, self.recipe.keep_8bit
+            )
+            plans[node] = Plan(inputs, results, relu, 8 if kept else 4)
         return plans
 
     def _has_range(self, value: ir.Value) -> bool:
@@ -194,6 +197,10 @@ class _Planner:
         extent = self.extents[value]
         # Clipping an output would flatten the very scores that decide the answer.
         span = extent.whole if value.is_graph_output() or width > 8 else extent.clipped
+        if (
+            width == 16 and (kind, width) not in _FIXED and 1 in paired_places(value)
+        ):  # Or QNN converts it to such a grid.
+            return Grid(Grid.over((0, max(map(abs, span))), 15).scale, 2**15, 16)
         return _FIXED.get((kind, width)) or Grid.over(span, width)
 
 

@@ -21,14 +21,15 @@ class Rounded:
     steps: np.ndarray
     """int8, as [group, output channel, input]."""
     scale: np.ndarray
-    """As [group, output channel, 1]."""
+    """As [group, output channel, 1], or as [1, 1, 1] for the whole tensor."""
 
     @property
     def values(self) -> np.ndarray:
         return np.asarray(self.steps * self.scale)
 
     def no_finer_than(self, least: np.ndarray) -> "Rounded":
-        """With no scale below `least`, which is given for each channel or for all."""
+        """With no scale below `least`, which is given for each channel."""
+        least = least if self.scale.size > 1 else least.max()
         scale = np.maximum(self.scale.ravel(), least).reshape(self.scale.shape).astype(np.float32)
         if (scale == self.scale).all():
             return self
@@ -75,7 +76,9 @@ def round_weights(
     peaks = np.abs(matrix).max(axis=2, keepdims=True)
     sums = np.abs(matrix[..., first] + matrix[..., second]).max(axis=2, keepdims=True, initial=0)
     top = 2 ** (bits - 1) - 1
-    scale = _peaks(np.maximum(peaks, sums), per_channel) / top
+    overall = np.maximum(peaks, sums).max(keepdims=True).clip(1e-12)
+    # A channel of zeros gets a scale too, and no product of two scales underflows.
+    scale = (np.maximum(peaks, sums).clip(overall * 1e-6) if per_channel else overall) / top
     known = inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())
     if bits < 8 and per_channel:
         energy = np.hstack([np.einsum("gii->gi", s) for s in inputs.sums()]) if known else None
@@ -110,12 +113,6 @@ def _with_feedback(exact: np.ndarray, inputs: Correlations, top: int) -> np.ndar
         ordered = np.ascontiguousarray(exact[..., block].swapaxes(1, 2)[:, order])
         steps[..., block.start + order] = _feed_back(ordered, shares, top).swapaxes(1, 2)
     return steps
-
-
-def _peaks(peaks: np.ndarray, per_channel: bool) -> np.ndarray:
-    overall = max(float(peaks.max()), 1e-12)
-    # A channel of zeros gets a scale too, and no product of two scales underflows.
-    return np.asarray(np.maximum(peaks, overall * (1e-6 if per_channel else 1)), np.float32)
 
 
 def _shares(sums: np.ndarray, rows: int) -> np.ndarray:

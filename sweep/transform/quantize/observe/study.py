@@ -21,11 +21,11 @@ from sweep.errors import ModelError
 from sweep.files import writing
 from sweep.graph import walk
 from sweep.transform.draft import Draft
-from sweep.transform.editor import Editor, array, release
+from sweep.transform.editor import Editor, array, attribute, release
 from sweep.transform.flags.quant import CALIBRATIONS
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.rounding import Correlations, Rounded, round_weights
-from sweep.transform.quantize.layers import Kernel, kernel_of
+from sweep.transform.quantize.layers import Kernel, kernel_of, paired_places
 from sweep.transform.quantize.observe.inputs import Moments
 from sweep.transform.quantize.observe.ranges import Histogram, Range, ValueRange
 from sweep.transform.quantize.observe.tensors import batched, observe
@@ -73,6 +73,9 @@ class Study:
     def rounded(self, kernel: Kernel, bits: int) -> Rounded:
         with np.load(self.folder / _file((kernel, bits))) as arrays:
             return Rounded(arrays["steps"], arrays["scale"])
+
+    def has(self, kernel: Kernel, bits: int) -> bool:
+        return (self.folder / _file((kernel, bits))).is_file()
 
     def drift(self, layer: ir.Node, bits: int) -> np.ndarray | None:
         """What rounding its weights takes from each output channel, if its bias is to add that."""
@@ -165,6 +168,13 @@ def _file(subject: object) -> str:
     return f"{cache.key(subject)}.npz"
 
 
+def _scales_channels(layer: ir.Node, recipe: Recipe) -> bool:
+    if layer.op_type == "ConvTranspose" and attribute(layer, "group", 1) > 1:
+        return False  # Its axis of channels has those of every group.
+    # The HTP takes longer to divide a layer among attention's heads if its scales differ.
+    return recipe.per_channel and not (recipe.whole_graph and paired_places(layer.outputs[0]))
+
+
 def _round(
     kernel: Kernel, nodes: list[ir.Node], moments: Moments, recipe: Recipe
 ) -> Iterator[tuple[object, dict[str, np.ndarray]]]:
@@ -172,11 +182,9 @@ def _round(
     if not np.isfinite(matrix).all():
         return
     pairs = kernel.pairs if recipe.reduce_range else kernel.pairs[:, :0]
-    per_channel, inputs = (
-        recipe.per_channel and kernel.has_channels,
-        moments.correlations.pop(kernel),
-    )
-    for bits in {8, recipe.weight_bits}:
+    per_channel = all(_scales_channels(node, recipe) for node in nodes)
+    inputs = moments.correlations.pop(kernel)
+    for bits in {8, recipe.weight_bits if per_channel else 8}:
         rounded = round_weights(matrix, per_channel, pairs, inputs, bits)
         yield (kernel, bits), {"steps": rounded.steps, "scale": rounded.scale}
         for node in nodes:

@@ -151,15 +151,14 @@ class _Writer:
 
     def _give_weights(self, node: ir.Node, kernel: Kernel, grid: Grid, bits: int) -> None:
         rounded, bias = self.study.rounded(kernel, bits), weight(operand(node, 2))
-        by_channel = self.recipe.per_channel and kernel.has_channels
         if node.op_type != "MatMul" and (drift := self.study.drift(node, bits)) is not None:
             bias = drift if bias is None else bias + drift
         if bias is not None:
             bias = np.broadcast_to(bias.ravel(), max(kernel.dims[kernel.axis], bias.size))
             least = np.abs(bias) / (grid.scale * LARGEST_BIAS)
-            rounded = rounded.no_finer_than(least if by_channel else least.max())
+            rounded = rounded.no_finer_than(least)
         parts = self._weights(node, kernel, rounded, bits)
-        axes = (kernel.axis, 0) if by_channel else (None, None)
+        axes = (kernel.axis, 0) if rounded.scale.size > 1 else (None, None)
         node.replace_input_with(1, self._convert("DequantizeLinear", *parts, axis=axes[0]))
         if bias is not None:
             scale = np.float32(grid.scale) * array(parts[1])
@@ -172,7 +171,7 @@ class _Writer:
         self, node: ir.Node, kernel: Kernel, rounded: Rounded, bits: int
     ) -> list[ir.Value]:
         steps, scales = kernel.restored(rounded.steps), rounded.scale.ravel()
-        scales = scales if self.recipe.per_channel and kernel.has_channels else scales[0]
+        scales = scales if scales.size > 1 else scales[0]
         if bits == 4:
             arrays = [steps.astype(_INT4), scales, np.zeros(scales.shape, _INT4)]
             return self._stored(arrays, node.inputs[1])

@@ -83,7 +83,7 @@ def test_every_suitable_recipe_is_a_default_that_can_be_asked_for_by_name(target
 
 def test_no_recipe_is_tried_where_the_precision_is_there_already():
     assert precisions(defaults("qnn_npu")) == {"w8a8", "w8a16", "w4a16"}
-    assert precisions(defaults("qnn_npu", baseline=["precision=w8a16"])) == {"w8a8"}
+    assert precisions(defaults("qnn_npu", baseline=["precision=w8a16"])) == {"w8a8", "w4a16"}
     assert not precisions(defaults("cpu", quantized=True))
     assert not precisions(defaults("qnn_npu", precompiled=True))
     assert not precisions(defaults("dml_gpu", half_precision=True))

@@ -1,13 +1,13 @@
 """Picking up an interrupted run where it stopped."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from sweep import cache
 from sweep.errors import ModelError, SweepError
+from sweep.results.history import newest_first
 from sweep.results.records import Cell, Ending, Results, Run
-from sweep.results.store import read_results, run_folders
+from sweep.results.store import run_folders
 from sweep.study.prepare import model_of
 from sweep.study.task import CellTask
 from sweep.targets.device import State
@@ -26,27 +26,20 @@ def fingerprint(tasks: Sequence[CellTask]) -> str:
 def find_resumable(workspace: Workspace, asked: Run, tasks: Sequence[CellTask]) -> Results | None:
     """The latest run of this request. None if there is none."""
     changed, names = None, {task.model.name for task in tasks}
-    for results in _newest_first(workspace, asked.kind):
+    # A damaged run cannot be resumed, and stands in no other's way.
+    for folder, results in newest_first(run_folders(workspace), asked.kind, damaged=[]):
         if results.run.request == asked.request:
             _require_unchanged(results, tasks)
-            return results
+            return results.replace(run=results.run.replace(id=folder.name))
         related = results.run.catalog == asked.catalog and names & {c.model for c in results.cells}
         if related and not results.run.complete:
-            changed = changed or results.run.id
+            changed = changed or folder.name
     if changed:
         raise SweepError(
             f"Cannot resume the run {changed}: its catalog, models or options have changed. "
             "Restore them, or run without --resume."
         )
     return None
-
-
-def _newest_first(workspace: Workspace, kind: str) -> Iterator[Results]:
-    for folder in reversed(run_folders(workspace)):
-        with suppress(SweepError):  # A damaged run cannot be resumed, and stands in no other's way.
-            results = read_results(folder)
-            if results.run.kind == kind:
-                yield results.replace(run=results.run.replace(id=folder.name))
 
 
 def _require_unchanged(results: Results, tasks: Sequence[CellTask]) -> None:

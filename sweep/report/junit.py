@@ -39,16 +39,10 @@ def _suite(view: CellResult) -> Element:
         name += f" ({seen[name]})" if seen[name] > 1 else ""
         _case(suite, view, name, "failure" if alarm.confirmed else None, alarm.summary)
     for trial in view.trials:
-        parts = (
-            outcome(trial),
-            change_text(trial.ratio, trial.ratio_ci),
-            trial.reason,
-            trial.cause,
-        )
-        message = "; ".join(filter(None, (*parts, *view.marks)))
-        _case(
-            suite, view, trial.hypothesis, "skipped" if trial.status in _NOT_RUN else None, message
-        )
+        change = change_text(trial.ratio, trial.ratio_ci)
+        parts = outcome(trial), change, trial.reason, trial.cause, *view.marks
+        result = "skipped" if trial.status in _NOT_RUN else None
+        _case(suite, view, trial.hypothesis, result, "; ".join(filter(None, parts)))
     _count(suite, view.cell.wall_s)
     return suite
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
+Stored = tuple[Path, Results]
 _FIELDS = tuple(Trial.model_fields)
 _OF_CELL = ("device", "seeded_weights", "void", "disturbed")
 _OF_ACCURACY = {
@@ -76,6 +77,11 @@ def read_each(
             yield read(folder)
         except SweepError as error:
             damaged.append(str(error))
+
+
+def newest_first(folders: list[Path], kind: str, damaged: list[str]) -> Iterator[Stored]:
+    runs = read_each(reversed(folders), lambda folder: (folder, read_results(folder)), damaged)
+    return ((folder, results) for folder, results in runs if results.run.kind == kind)
 
 
 def load_results(

@@ -63,6 +63,7 @@ def _joint_run(runs: Sequence[Run]) -> Run:
             complete=all(run.complete for run in runs) and not missing,
             shard=None,
             request=None,
+            resume=None,
             host=runs[0].host | {"merged": {run.id: run.host for run in runs}},
             wall_s=sum(run.wall_s for run in runs),
             timed_s=sum(run.timed_s for run in runs),

@@ -8,7 +8,7 @@ from tests.results.sample import run, store
 
 
 def shard(root, number, model, path=None):
-    results = run(number, (model,), shard=f"{number}/2", wall_s=5)
+    results = run(number, (model,), shard=f"{number}/2", wall_s=5, resume=f"--shard {number}/2")
     best = results.champions[0].replace(path=path or f"champions/{model}.onnx")
     folder = store(root / f"job-{number}", results.replace(champions=(best,)))
     for name in (f"champions/{model}.onnx", f"champions/{model}.onnx.data", "logs/worker.log"):
@@ -21,6 +21,7 @@ def test_shards_become_one_run_with_their_files(tmp_path):
     shards = [shard(tmp_path, 1, "a"), shard(tmp_path, 2, "b")]
     folder, merged = merge_runs(Workspace.at(tmp_path), shards)
     assert read_results(folder) == merged
+    assert merged.run.resume is None
     assert (merged.run.complete, merged.run.wall_s, len(merged.trials)) == (True, 10, 12)
     for best in merged.champions:
         assert (folder / f"{best.path}.data").read_text(encoding="utf-8") == best.model

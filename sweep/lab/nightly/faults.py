@@ -62,17 +62,12 @@ def old_champion_fault(inquiry: Inquiry, then: Night) -> Alarm | None:
 
 def _trial_of(inquiry: Inquiry, flags: tuple[str, ...]) -> Trial | None:
     """Tonight's, or else a check of its own: the flags may be a combination, or skipped by now."""
-    task, tonight = inquiry.task, inquiry.tonight
-    checked = (t for t in tonight.trials if t.status in FAULTS or t.accuracy)
-    target = TARGETS[task.target]
-    if found := next(
-        (t for t in checked if flags in (t.flags, spelled_out(t.flags, target))), None
-    ):
-        return found
+    for trial in inquiry.tonight.trials:
+        spellings = trial.flags, spelled_out(trial.flags, TARGETS[inquiry.task.target])
+        if flags in spellings and (trial.status in FAULTS or trial.accuracy):
+            return trial
     inquiry.progress.say(f"Checking the earlier champion {flags_text(flags)}")
-    model = inquiry.model_of(tonight) or task.model
-    trials = inquiry.check(model, CHAMPION, flags)
-    return next((trial for trial in trials if trial.hypothesis == CHAMPION), None)
+    return inquiry.check(CHAMPION, flags)
 
 
 def _fault(trial: Trial) -> tuple[str | None, str]:

@@ -2,15 +2,15 @@
 
 import platform
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from sweep.errors import SweepError
 from sweep.evaluate.status import BASELINE, Status
+from sweep.lab.request import NIGHTLY
 from sweep.results.cells import CellResult, cell_results
-from sweep.results.records import Alarm, Cell, Champion, Results, Trial
-from sweep.results.store import read_results, run_folders
+from sweep.results.history import newest_first
+from sweep.results.records import Alarm, Cell, Champion, Trial
+from sweep.results.store import run_folders
 from sweep.results.upgrade import current_name
 from sweep.study.task import CellTask
 from sweep.transform.flags.parse import combine
@@ -92,28 +92,17 @@ def renamed(night: Night, sources: Mapping[str, str]) -> Night:
     return replace(night, cell=night.cell.replace(model=name), alarms=alarms)
 
 
-def _nightly_runs(
-    workspace: Workspace, say: Callable[[str], None]
-) -> Iterator[tuple[Path, Results]]:
-    """This machine's, the newest first."""
-    for folder in reversed(run_folders(workspace)[-_MAX_RUNS:]):
-        try:
-            results = read_results(folder)
-        except SweepError as error:
-            say(f"Left out of the history: {error}")
-            continue
-        if (results.run.kind, results.run.host.get("name")) == ("nightly", platform.node()):
-            yield folder, results
-
-
 def read_histories(
     workspace: Workspace, say: Callable[[str], None], tonight: Sources | None = None
 ) -> dict[str | None, History]:
-    """By the catalog's name. A model goes by the name that it had last."""
+    """This machine's, by the catalog's name. A model goes by the name that it had last."""
     histories: dict[str | None, History] = defaultdict(History)
     latest = {catalog: dict(sources) for catalog, sources in (tonight or {}).items()}
     reported: set[tuple[str | None, Key]] = set()
-    for folder, results in _nightly_runs(workspace, say):
+    damaged: list[str] = []
+    for folder, results in newest_first(run_folders(workspace)[-_MAX_RUNS:], NIGHTLY, damaged):
+        if results.run.host.get("name") != platform.node():
+            continue
         run, history = results.run, histories[results.run.catalog]
         finished = run.complete and not (folder / PENDING_FILE).exists()
         sources = latest.setdefault(run.catalog, {})
@@ -128,6 +117,8 @@ def read_histories(
                 history.pending[key] += [(run.id, a) for a in night.alarms if a.confirmed]
             if BASELINE not in night.cell.left_by_budget and len(history.nights[key]) < NIGHTS_KEPT:
                 history.nights[key].append(night)
+    for problem in damaged:
+        say(f"Left out of the history: {problem}")
     return histories
 
 

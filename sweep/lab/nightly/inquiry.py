@@ -47,6 +47,10 @@ class Inquiry:
             return WhatChanged(cause, said[0])
         return None
 
+    @property
+    def model(self) -> ModelEntry:
+        return self.model_of(self.tonight) or self.task.model
+
     def model_of(self, night: Night) -> ModelEntry | None:
         """The model as that night swept it, with tonight's sizes and samples."""
         path = find_model(self.workspace, night.cell)
@@ -56,10 +60,11 @@ class Inquiry:
     def time(self, model: ModelEntry, baseline: Flags, rivals: Sequence[Rival] = ()) -> Trials:
         return self._run(model, baseline, hypotheses={}, aim=Aim.COMPARE, rivals=tuple(rivals))
 
-    def check(self, model: ModelEntry, name: str, flags: Flags) -> Trials:
-        """Even where a finding would skip the flags."""
+    def check(self, name: str, flags: Flags) -> Trial | None:
+        """On tonight's model, even where a finding would skip the flags."""
         asked = {"hypotheses": {name: flags}, "force": frozenset([name])}
-        return self._run(model, self.task.baseline, aim=Aim.CHECK, **asked)
+        trials = self._run(self.model, self.task.baseline, aim=Aim.CHECK, **asked)
+        return next((trial for trial in trials if trial.hypothesis == name), None)
 
     def _run(self, model: ModelEntry, baseline: Flags, **asked: Any) -> Trials:
         """Outside the budget, or a night that spends all of it would never raise an alarm."""

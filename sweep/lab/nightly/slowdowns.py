@@ -96,10 +96,8 @@ class NightPair:
             for number, winner in enumerate(dict.fromkeys(winners), 1)
         ]
         self.inquiry.progress.say(f"Timing tonight's {subject} against {self.name}")
-        names, trials = (
-            {r.name for r in rivals},
-            self.inquiry.time(old, combine(flags, runtime), rivals),
-        )
+        names = {rival.name for rival in rivals}
+        trials = self.inquiry.time(old, combine(flags, runtime), rivals)
         return [t for t in trials if t.hypothesis in names and t.status is Status.TIMED]
 
     def _against_history(self, subjects: Sequence[str]) -> list[Alarm]:
@@ -128,10 +126,9 @@ class NightPair:
 
     def _again(self, subject: str) -> float:
         """The latency in fresh sessions, with the old winner where that is in question."""
-        tonight = self.inquiry.tonight
         winner = self.then.champion_flags if subject == CHAMPION else ()
-        model = self.inquiry.model_of(tonight) or self.inquiry.task.model
-        return self.inquiry.time(model, combine(tonight.baseline_flags, winner))[0].median_ms or 0.0
+        flags = combine(self.inquiry.tonight.baseline_flags, winner)
+        return self.inquiry.time(self.inquiry.model, flags)[0].median_ms or 0.0
 
     def _alarm(
         self,
@@ -143,6 +140,10 @@ class NightPair:
         layers: str | None,
     ) -> Alarm:
         task, verb = self.inquiry.task, "is slower" if confirmed else "read slower"
+        figure = f"{change_text(ratio)}, {how}"
+        said = (
+            f"The {subject} of {task.title} {verb} than {self.name}: {figure}. {self.change.text}"
+        )
         return Alarm(
             model=task.model.name,
             target=task.target,
@@ -152,20 +153,15 @@ class NightPair:
             ratio=round(ratio, 4),
             ratio_ci=interval,
             against=self.then.run_id,
-            summary=f"The {subject} of {task.title} {verb} than {self.name}: "
-            f"{change_text(ratio)}, {how}. {self.change.text}"
-            + f" {layers}"
-            * bool(confirmed and layers),
+            summary=f"{said} {layers}" if confirmed and layers else said,
         )
 
 
 def is_comparable(then: Night, now: Night) -> bool:
     """Other dims for the same model are another question. A new export may rename its axes."""
     asks_the_same = then.cell.dims == now.cell.dims or then.cell.content != now.cell.content
-    return (
-        bool(then.baseline and now.baseline and then.device_name == now.device_name)
-        and asks_the_same
-    )
+    both_timed = bool(then.baseline and now.baseline)
+    return both_timed and then.device_name == now.device_name and asks_the_same
 
 
 def _any_sure(alarms: Sequence[Alarm]) -> bool:

@@ -215,7 +215,9 @@ def _replace(editor: Editor, found: _Attention) -> None:
     last = found.merged.producer()
     assert last is not None
     write = Writer(editor, last)
-    queries, keys, values = (_heads(write, operand) for operand in found.operands)
+    q, k, v = found.operands
+    queries, keys = _heads(write, q, q.factor * k.factor), _heads(write, k, 1)
+    values = _heads(write, v, v.factor)
     heads = len(queries)
     turned = [write.op("Transpose", key, perm=[0, 1, 3, 2]) for key in keys]
     parts = {
@@ -238,13 +240,13 @@ def _replace(editor: Editor, found: _Attention) -> None:
     editor.replace(last, ir.node("Reshape", [joined, sizes]))
 
 
-def _heads(write: Writer, operand: _Operand) -> list[ir.Value]:
+def _heads(write: Writer, operand: _Operand, factor: float) -> list[ir.Value]:
     batch, tokens, channels = operand.shape
     whole = write.reshape(operand.tensor, [batch, 1, tokens, channels])
-    heads = [write.slice(whole, start, start + operand.width, 3) for start in operand.starts]
-    if operand.factor == 1:
-        return heads
-    return [write.op("Mul", head, np.array(operand.factor, np.float32)) for head in heads]
+    first, end = min(operand.starts), max(operand.starts) + operand.width
+    whole = whole if end - first == channels else write.slice(whole, first, end, 3)
+    whole = whole if factor == 1 else write.op("Mul", whole, np.array(factor, np.float32))
+    return [write.slice(whole, at - first, at - first + operand.width, 3) for at in operand.starts]
 
 
 def _by_head(write: Writer, value: ir.Value, scores: tuple[int, ...], heads: int) -> list[ir.Value]:

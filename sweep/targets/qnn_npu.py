@@ -192,6 +192,7 @@ QNN_NPU = Target(
         "expand_masks",
         "split_heads",
         "matmul_to_gemm",
+        "conv1d_to_gemm",
         "tile_tables",
         "multiply_out_powers",
     ),

@@ -130,6 +130,13 @@ REWRITES = (
         function="linear.matmul_to_gemm",
     ),
     Rewrite(
+        "conv1d_to_gemm",
+        NPU,
+        "A convolution along one axis to Gemm",
+        operators="Conv",
+        function="conv1d.conv1d_to_gemm",
+    ),
+    Rewrite(
         "tile_tables",
         NPU,
         "Store the rows of a large embedding table as small matrices",

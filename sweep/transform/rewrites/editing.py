@@ -215,8 +215,8 @@ class Writer:
     def reshape(self, value: ir.Value, sizes: Sequence[int]) -> ir.Value:
         return self.op("Reshape", value, np.array(sizes, np.int64))
 
-    def slice(self, value: ir.Value, start: int, end: int, axis: int) -> ir.Value:
-        return self.op("Slice", value, *(np.array([each], np.int64) for each in (start, end, axis)))
+    def slice(self, value: ir.Value, start: int, end: int, axis: int, step: int = 1) -> ir.Value:
+        return self.op("Slice", value, *np.array([[start], [end], [axis], [step]], np.int64))
 
     def number(self, value: float) -> ir.Value:
         dtype = ir.DataType(self.elem_type).numpy()

@@ -267,6 +267,8 @@ GRAPHS = {
         s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
         t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
     "matmul_to_gemm": _matrix("m = MatMul(x, W) y = Add(m, B)"),
+    "conv1d_to_gemm": """(float[1,64,4] x) => (float[1,64,3] y) <int64[3] sizes = {64,64,2}> {
+        kernel = ConstantOfShape<value=float[1] {0.1}>(sizes) y = Conv(x, kernel) }""",
     "tile_tables": """(float[2] x) => (float[2,256] y) <int64[2] sizes = {4096,256}> {
         table = ConstantOfShape<value=float[1] {2}>(sizes) zero = Sub(x, x) ids = Cast<to=7>(zero)
         y = Gather(table, ids) }""",

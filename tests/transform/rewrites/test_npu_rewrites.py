@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sweep.transform.rewrites.conv1d import conv1d_to_gemm
 from sweep.transform.rewrites.heads import split_heads
 from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
 from sweep.transform.rewrites.masks import additive_masks, expand_masks
@@ -193,6 +194,17 @@ def test_layers_share_one_expanded_mask_and_lose_one_of_zeros():
         c = Add(q, zeros) y = Softmax(c) }"""
     _, after = rewrite(expand_masks, parse(text, zeros=np.zeros((1, 1, 3, 3), np.float32)))
     assert operators(after) == ["Expand", "Add", "Softmax", "Add", "Softmax", "Softmax"]
+
+
+@quickly
+@given(st.lists(st.integers(1, 3), min_size=6, max_size=6), st.sampled_from(["", ", b"]))
+def test_a_convolution_along_one_axis_becomes_a_gemm(numbers, bias):
+    batch, taps, stride, dilation, before, after = numbers
+    text = f"""g (float[{batch},64,9] x) => (float[?,?,?] y) {{ y = Conv<strides=[{stride}],
+        dilations=[{dilation}], pads=[{before - 1},{after - 1}]>(x, W{bias}) }}"""
+    kernel = np.random.default_rng(0).normal(0, 0.05, (65, 64, taps)).astype(np.float32)
+    _, changed = rewrite(conv1d_to_gemm, parse(text, W=kernel, b=(65,)))
+    assert ("Conv" in operators(changed)) == (taps == 1)
 
 
 @settings(quickly, max_examples=4)

@@ -10,7 +10,8 @@ from sweep.evaluate.accuracy.simulated import as_on_device, follows
 from sweep.evaluate.estimate import in_milliseconds
 from sweep.study.observations import CheckOnDevice
 from sweep.study.select import Ranking
-from sweep.targets.qnn_npu import RATES
+from sweep.targets.qnn_npu import QNN_NPU, RATES
+from sweep.transform.flags.parse import combine
 from tests.study.world import W8A8, World
 
 W8A16 = "precision=w8a16"
@@ -94,3 +95,11 @@ def test_what_a_device_loses_beyond_its_simulation_is_reported_and_what_it_gains
 def test_a_strict_limit_on_answers_leaves_the_device_little_to_lose(limit, stands):
     simulated = Scores(tuple(row | {("top1", "y"): 1.0} for row in errors(0, 0, 0).rows))
     assert follows(errors(0.005), simulated, parse_limits(limit)) == stands
+
+
+def test_a_recipe_that_ran_with_the_npus_rewrites_is_not_built_again_without_them():
+    rewritten = [combine([recipe], QNN_NPU.own_rewrites[:2]) for recipe in (W8A16, W8A8)]
+    world = preflight({(): 9_000_000, rewritten[0]: 1_000_000, rewritten[1]: 2_000_000})
+    space = world.space(QNN_NPU, recipes=[*rewritten, (W8A16,), (W8A8,)], confined=True)
+    tried = {entry.flags for entry in world.journal(space).passed}
+    assert (set(rewritten) <= tried, (W8A8,) in tried) == (True, False)

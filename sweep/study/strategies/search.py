@@ -114,10 +114,13 @@ def _fixes(space: Space, rounds: Rounds) -> Generator[Wish, None, Entry]:
 
 def _recipes(space: Space, rounds: Rounds, placed: Entry) -> Iterator[Wish]:
     """Each gets a look before any is repaired. Of each precision, the fastest is repaired."""
-    looked_at = []
+    looked_at: list[Entry] = []
     for recipe in space.recipes:
         flags = combine(placed.flags, recipe)
-        looked_at += yield from rounds.attempt(" + ".join(recipe), [flags])
+        # Leaving out the target's own rewrites can wait until the recipe leads.
+        plain = (set(each.flags) - set(space.target.own_rewrites) for each in looked_at)
+        if set(flags) not in plain:
+            looked_at += yield from rounds.attempt(" + ".join(recipe), [flags])
     for flags in space.won_on_others:
         yield from rounds.attempt("what won on similar models", [flags])
     repaired: set[Flags] = set()

@@ -26,8 +26,9 @@ from sweep.study.strategies.search import Space, search
 from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
 from sweep.transform.flags.futile import futile_flags
+from sweep.transform.flags.optimizers import OPTIMIZERS
 from sweep.transform.flags.parse import combine, folded, is_precision
-from sweep.transform.flags.recipe import idle_options
+from sweep.transform.flags.recipe import idle_options, recipe_of
 
 
 def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Strategy:
@@ -100,4 +101,9 @@ def small_changes(setup: Setup, workers: Workers, flags: Flags) -> tuple[Flags, 
     family = "arm" if platform.machine().lower() in ("arm64", "aarch64") else "x86"
     processor = changes.Processor(psutil.cpu_count(False) or 1, family)
     listed = changes.registry_changes(target, operators, processor)
-    return tuple(changes.by_time([*((flag,) for flag in applicable), *listed], shares))
+    found = [*((flag,) for flag in applicable), *listed]
+    recipe = recipe_of(combine(setup.baseline_flags, flags), target)
+    if recipe and recipe.whole_graph:  # It makes the fusions that it has integer forms for.
+        fusions = {row.name for row in OPTIMIZERS}
+        found = [change for change in found if fusions.isdisjoint(change)]
+    return tuple(changes.by_time(found, shares))

@@ -60,9 +60,9 @@ def search(space: Space, journal: Journal) -> Next:
         *([wish[0]] if wish else []),
         *([_SMALL_CHANGES] if wish and recipes and not space.confined else []),
     ]
-    # An estimate repeats itself, so its leader can wait, and spare the emulator if it is overtaken.
+    # An emulator is slow, so there a leader waits until no other recipe can overtake it.
     is_far_ahead = ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE)
-    if owed and is_far_ahead and not leader.is_estimated:
+    if owed and is_far_ahead and not (leader.is_estimated and recipes):
         wish = None
     owed = owed or (() if baseline.timed else (Race(baseline.name),))
     return Next(wish and wish[1], owed, untried=list(dict.fromkeys(untried)))

@@ -62,7 +62,8 @@ def search(space: Space, journal: Journal) -> Next:
     ]
     # An emulator is slow, so there a leader waits until no other recipe can overtake it.
     is_far_ahead = ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE)
-    if owed and is_far_ahead and not (leader.is_estimated and recipes):
+    is_looking = bool(wish and wish[0] in map(" + ".join, space.recipes))
+    if owed and is_far_ahead and not (leader.is_estimated and is_looking):
         wish = None
     owed = owed or (() if baseline.timed else (Race(baseline.name),))
     return Next(wish and wish[1], owed, untried=list(dict.fromkeys(untried)))

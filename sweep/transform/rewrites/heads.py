@@ -16,6 +16,7 @@ import onnx_ir as ir
 from sweep.graph.folding import sliced
 from sweep.graph.layout import static
 from sweep.graph.operators import RESHAPES
+from sweep.transform.editor import downstream
 from sweep.transform.rewrites.editing import (
     TOO_DYNAMIC,
     Editor,
@@ -29,6 +30,7 @@ from sweep.transform.rewrites.editing import (
     scaling,
     source,
 )
+from sweep.transform.rewrites.linear import part_of_layer
 
 _KEEP_THE_ORDER = RESHAPES | {"Identity"}
 _MOVERS = _KEEP_THE_ORDER | {"Gather", "Slice", "Split", "Transpose"}
@@ -36,6 +38,7 @@ _BY_SCORE = _KEEP_THE_ORDER | {
     *("Add", "Cast", "Div", "IsNaN", "Mul", "Softmax", "Sub", "Tanh", "Where")
 }
 _FIRST_OPSET = 11
+_MOST_ELEMENTS = 2**26
 _NOT_ATTENTION = "it does not lie between the two products of attention"
 _NOT_SLICES = "its heads are not slices of projections, as after a rotation or a cache"
 
@@ -140,6 +143,7 @@ def _between(
 
 
 def _numbered(shape: tuple[int, ...]) -> np.ndarray:
+    require(math.prod(shape) <= _MOST_ELEMENTS, "its tensors are too large to follow")
     return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
 
@@ -216,8 +220,8 @@ def _replace(editor: Editor, found: _Attention) -> None:
     assert last is not None
     write = Writer(editor, last)
     q, k, v = found.operands
-    queries, keys = _heads(write, q, q.factor * k.factor), _heads(write, k, 1)
-    values = _heads(write, v, v.factor)
+    queries, keys = _heads(write, found, q, q.factor * k.factor), _heads(write, found, k, 1)
+    values = _heads(write, found, v, v.factor)
     heads = len(queries)
     turned = [write.op("Transpose", key, perm=[0, 1, 3, 2]) for key in keys]
     parts = {
@@ -240,13 +244,32 @@ def _replace(editor: Editor, found: _Attention) -> None:
     editor.replace(last, ir.node("Reshape", [joined, sizes]))
 
 
-def _heads(write: Writer, operand: _Operand, factor: float) -> list[ir.Value]:
+def _heads(write: Writer, found: _Attention, operand: _Operand, factor: float) -> list[ir.Value]:
     batch, tokens, channels = operand.shape
-    whole = write.reshape(operand.tensor, [batch, 1, tokens, channels])
     first, end = min(operand.starts), max(operand.starts) + operand.width
-    whole = whole if end - first == channels else write.slice(whole, first, end, 3)
-    whole = whole if factor == 1 else write.op("Mul", whole, np.array(factor, np.float32))
+    is_block = end - first == len(operand.starts) * operand.width
+    own = None
+    if is_block and (factor != 1 or end - first < channels) and _is_private(found, operand.tensor):
+        # A fused projection is cut in three, which saves a Slice and a Mul.
+        own = part_of_layer(write, operand.tensor, channels, slice(first, end), factor)
+    if own:
+        whole = write.reshape(own, [batch, 1, tokens, end - first])
+    else:
+        whole = write.reshape(operand.tensor, [batch, 1, tokens, channels])
+        whole = whole if end - first == channels else write.slice(whole, first, end, 3)
+        whole = whole if factor == 1 else write.op("Mul", whole, np.array(factor, np.float32))
     return [write.slice(whole, at - first, at - first + operand.width, 3) for at in operand.starts]
+
+
+def _is_private(found: _Attention, tensor: ir.Value) -> bool:
+    """Whether it serves nothing but this attention, so that it goes with it."""
+
+    def passes(node: ir.Node) -> bool:
+        return _is_among(node, _MOVERS) or bool(scaling(node))
+
+    values = downstream([tensor], passes)
+    ends = {node for value in values for node in value.consumers() if not passes(node)}
+    return ends <= {found.scores, found.weighing} and not any(v.is_graph_output() for v in values)
 
 
 def _by_head(write: Writer, value: ir.Value, scores: tuple[int, ...], heads: int) -> list[ir.Value]:

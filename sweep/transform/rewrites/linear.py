@@ -97,6 +97,25 @@ def _as_gemm(editor: Editor, layer: _Layer, flattened: _Flattened) -> None:
     gemm.name = layer.product.name or gemm.name  # By which `quant.keep_float=` knows the layer.
 
 
+def part_of_layer(
+    write: Writer, value: ir.Value, width: int, part: slice, factor: float
+) -> ir.Value | None:
+    """Some channels of the value, times the factor, if a layer of that width computes it."""
+    if (layer := _layer(value)) is None or layer.width != width:
+        return None
+    node, weights = layer.product, np.asarray(floats(source(layer.product, 1)))
+    biases = [np.asarray(floats(source(*layer.bias)))] if layer.bias else []
+    if any(bias.shape != (width,) for bias in biases):
+        return None
+    weights = weights[part] if node.attributes.get_int("transB") else weights[:, part]
+    inputs = source(node), np.ascontiguousarray(weights * np.float32(factor))
+    biases = [bias[part] * np.float32(factor) for bias in biases]
+    attributes = {name: each.value for name, each in node.attributes.items()}
+    if layer.bias and layer.bias[0] is not node:
+        return write.op("Add", write.op(node.op_type, *inputs, **attributes), *biases)
+    return write.op(node.op_type, *inputs, *biases, **attributes)
+
+
 def fold_scales(model: ir.Model) -> Rewritten:
     editor, changed = Editor(model), 0
     for node in (node for node in list(model.graph.all_nodes()) if node.outputs):

@@ -24,6 +24,8 @@ HEADS = {
     "fused, as in GPT-2": f"{FUSED} pq, pk, pv = Split<axis=2, num_outputs=3>(p) {BY_HEAD}",
     "fused, as in timm": f"""{FUSED} r = Reshape(p, thirds) t = Transpose<perm=[2,0,3,1,4]>(r)
         q = Gather(t, i0) k = Gather(t, i1) v = Gather(t, i2)""",
+    "fused, as a Gemm": f"""f = Flatten<axis=2>(x) g = Gemm<beta=2.0>(f, W, b3)
+        pq, pk, pv = Split<axis=1, num_outputs=3>(g) {BY_HEAD}""",
     "fused by head, as in GPT-NeoX": f"""{FUSED} r = Reshape(p, wide)
         t = Transpose<perm=[0,2,1,3]>(r) q = Slice(t, d0, d1, last) k = Slice(t, d1, d2, last)
         v = Slice(t, d2, d3, last)""",
@@ -108,6 +110,13 @@ def test_the_rewrites_keep_the_outputs_one_after_another(drawn):
         _, model = rewrite(function, model)
     assert operators(model).count("Softmax") == heads
     assert operators(model).count("MatMul") == 2 * heads
+
+
+@pytest.mark.parametrize(("more", "layers"), [("", 3), (", float[1,2,3,4] k", 1)])
+def test_a_fused_projection_is_cut_unless_others_read_it(more, layers):
+    model = attention((HEADS["fused, as in timm"], SCORES["SDPA"], *PLAIN[2:]), more=more)
+    _, split = rewrite(split_heads, model)
+    assert sum("x" in node.input for node in split.graph.node) == layers
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ CONSTANTS = {
     **{"one": np.float32(1), "two": np.float32(2), "nine": np.float32(9), "zero": np.float32(0)},
     **{"pads": [0, 0, 1, 1] * 2, "at0": [0], "at1": [1], "at2": [2], "ids": [3, 1], "flat": [-1]},
     **{"twice": [2, 1, 1], "wide": [2, 6, 32], "doubled": np.float32([1, 1, 2, 2])},
+    "pruned": normal(32, 32) * np.float32([0, 1e-6, 1e-4] + [1] * 29),
+    "faint": np.full(32, 1e-3, np.float32),
     "picks": np.zeros(TOKENS, np.int64),
 }
 POSITIVE = "p{0} = Abs(x) s{0} = Add(p{0}, one) y{0} = {1}(s{0})"
@@ -75,6 +77,7 @@ GRAPHS = {
         "t{0} = Transpose<perm=[0,2,1]>(x) y{0} = MatMul(x, t{0})",
     ),
     "rows": (ROWS, "Gemm(x, w, bias)", "Gemm<transB=1>(x, w)", "MatMul(x, w)"),
+    "dead-channels": (ROWS, "Gemm(x, pruned, faint)", "Gemm(x, pruned, bias)", "MatMul(x, pruned)"),
     "layer-norm": (TOKENS, "LayerNormalization(x, gain, bias)", "LayerNormalization(x, gain)"),
     "instance-norm": (IMAGE, "InstanceNormalization(x, g, b)"),
     "batch-norm": (IMAGE, "BatchNormalization(x, g, b, b, variance)"),

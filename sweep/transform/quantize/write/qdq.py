@@ -39,6 +39,8 @@ from sweep.transform.quantize.observe.ranges import LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
 
 _FIRST_OPSET_WITH_16_BITS = 21
+_LEAST_STEP = 2**-21
+"""Of a layer's sums, in steps of its result. The HTP overflows on those of a dead channel."""
 _INT4 = ir.DataType.INT4.numpy()
 _QUANTIZED_ON_LOADING = ("Conv", "ConvTranspose", "Gemm")
 
@@ -86,7 +88,7 @@ class _Writer:
             self._multiply_integers(node, kernel, plan.inputs[0])
         else:
             if kernel:
-                self._give_weights(node, kernel, plan.inputs[0], plan.weight_bits)
+                self._give_weights(node, kernel, plan)
             self._quantize(node, plan)
 
     def _keep_float(self, node: ir.Node) -> None:
@@ -149,10 +151,15 @@ class _Writer:
             self._floats[key] = self._convert("DequantizeLinear", integers, *self._parameters(grid))
         return self._floats[key]
 
-    def _give_weights(self, node: ir.Node, kernel: Kernel, grid: Grid, bits: int) -> None:
+    def _give_weights(self, node: ir.Node, kernel: Kernel, plan: Plan) -> None:
+        grid, bits = plan.inputs[0], plan.weight_bits
         rounded, bias = self.study.rounded(kernel, bits), weight(operand(node, 2))
         if node.op_type != "MatMul" and (drift := self.study.drift(node, bits)) is not None:
             bias = drift if bias is None else bias + drift
+        if self.recipe.whole_graph:
+            rounded = rounded.no_finer_than(
+                np.array(_LEAST_STEP * plan.results[0].scale / grid.scale)
+            )
         if bias is not None:
             bias = np.broadcast_to(bias.ravel(), max(kernel.dims[kernel.axis], bias.size))
             least = np.abs(bias) / (grid.scale * LARGEST_BIAS)

@@ -24,6 +24,7 @@ CONSTANTS = {
     **{"twice": [2, 1, 1], "wide": [2, 6, 32], "doubled": np.float32([1, 1, 2, 2])},
     "pruned": normal(32, 32) * np.float32([0, 1e-6, 1e-4] + [1] * 29),
     "faint": np.full(32, 1e-3, np.float32),
+    "three": np.float32(3),
     "picks": np.zeros(TOKENS, np.int64),
 }
 POSITIVE = "p{0} = Abs(x) s{0} = Add(p{0}, one) y{0} = {1}(s{0})"
@@ -45,7 +46,13 @@ GRAPHS = {
     "binary": (
         TOKENS,
         *(f"{op}(x, gain)" for op in ("Add", "Sub", "Mul", "Max", "Min")),
-        *("Div(x, two)", "Pow(x, two)", "Clip(x, zero, one)", "Concat<axis=1>(x, x)"),
+        *(
+            "Div(x, two)",
+            "Pow(x, two)",
+            "Pow(x, three)",
+            "Clip(x, zero, one)",
+            "Concat<axis=1>(x, x)",
+        ),
         "n{0} = Neg(x) c{0} = Less(n{0}, zero) y{0} = Where(c{0}, x, gain)",
     ),
     "reductions": (

@@ -339,3 +339,13 @@ def test_a_layer_that_is_kept_has_8_bits_beside_others_of_4():
     kept, _ = lower(model, "precision=w4a16", "quant.keep_8bit=a", samples=[feeds])
     assert [steps.dtype.name for steps, *_ in stored_as(kept, "MatMul", 1)] == ["int8", "int4"]
     assert error(model, kept, **feeds) < 0.8 * error(model, plain, **feeds) < 0.11
+
+
+@pytest.mark.parametrize(("exponent", "left"), [(2, [True]), (3, []), (1.5, [False])])
+def test_the_npu_raises_integers_to_no_power_but_the_second(exponent, left):
+    text = "g (float[4,8] x) => (float[4,8] y) { a = Abs(x) p = Pow(a, e) y = Add(p, a) }"
+    model, feeds = parse(text, e=np.float32(exponent)), {"x": normal(4, 8)}
+    edited, _ = lower(model, "precision=w8a16", samples=[feeds])
+    powers = (node for node in edited.graph.node if node.op_type == "Pow")
+    assert [node.input[1] != "e" for node in powers] == left
+    assert error(model, edited, **feeds) < 0.001

@@ -35,6 +35,7 @@ from sweep.transform.quantize.layers import (
 )
 from sweep.transform.quantize.observe.ranges import BIAS_BITS, LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
+from sweep.transform.rewrites import editing
 
 _CPU_LAYERS = frozenset({"Conv", "Gemm", "MatMul"})
 _CPU_GLUE = (MOVERS - {"Expand", "GatherElements", "Tile"}) | {
@@ -122,6 +123,8 @@ class _Planner:
             return False
         if node.op_type in LAYERS and not _has_plain_bias(node):
             return False
+        if node.op_type == "Pow" and editing.scalar(given(node)[1]) != 2:
+            return False  # In integers, the HTP takes nine times as long for it.
         return all(value in self.masks.spans or self._has_range(value) for value in _tensors(node))
 
     def obstacle(self, layer: ir.Node) -> str:

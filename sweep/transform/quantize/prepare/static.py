@@ -19,6 +19,7 @@ from sweep.transform.quantize.prepare.smooth import SAMPLES_FOR_PEAKS, smooth
 from sweep.transform.quantize.prepare.stems import align_channels
 from sweep.transform.rewrites import editing
 from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
+from sweep.transform.rewrites.spell_out import multiply_out_powers
 from sweep.transform.samples import Calibration
 
 
@@ -42,6 +43,8 @@ def prepare_for_integers(
         node.name = names.get(node.outputs[0].name or "", node.name)
     if recipe.whole_graph and "BatchNormalization" in draft.operators:
         _spell_out_batch_norms(editor)
+    if recipe.whole_graph and not recipe.ops and multiply_out_powers(editor.model).changed:
+        editor = Editor(editor.draft())
     if "matmul_add_fusion" in fusions and not recipe.ops:
         # The HTP adds a Gemm's bias for nothing, and that bias can make up for the rounding.
         fold_scales(editor.model)

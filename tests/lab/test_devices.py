@@ -100,7 +100,7 @@ def test_a_champion_names_a_chip_only_if_asked_and_says_what_an_app_needs(npu, t
 def test_a_fusion_that_could_only_fall_back_is_skipped_and_teaches_nothing(npu, tmp_path):
     graph = "g (float[2, 4] x) => (float[2, 4] y) { g = Gemm(x, w) y = Relu(g) }"
     model, name = rig.save(tmp_path / "m.onnx", graph, w=(4, 4)), "h_gemm_activation_fusion"
-    results = rig.run(tmp_path, model, **npu)
+    results = rig.run(tmp_path, model, hypotheses=name, **npu)
     trial = rig.by_name(results)[name]
     assert (trial.status, trial.pruned_by) == ("skipped", "refused_operator")
     assert "makes FusedGemm, which qnn_npu leaves to the CPU" in trial.reason

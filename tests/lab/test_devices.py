@@ -98,7 +98,7 @@ def test_a_champion_names_a_chip_only_if_asked_and_says_what_an_app_needs(npu, t
 
 
 def test_a_fusion_that_could_only_fall_back_is_skipped_and_teaches_nothing(npu, tmp_path):
-    graph = "g (float[2, 4] x) => (float[2, 4] y) { g = Gemm(x, w) y = Relu(g) }"
+    graph = "g (float[2, 4] x) => (float[2, 4] y) { g = Gemm(x, w) r = Relu(g) y = Tanh(r) }"
     model, name = rig.save(tmp_path / "m.onnx", graph, w=(4, 4)), "h_gemm_activation_fusion"
     results = rig.run(tmp_path, model, hypotheses=name, **npu)
     trial = rig.by_name(results)[name]
@@ -106,7 +106,7 @@ def test_a_fusion_that_could_only_fall_back_is_skipped_and_teaches_nothing(npu, 
     assert "makes FusedGemm, which qnn_npu leaves to the CPU" in trial.reason
     assert results.learned == ()
     forced = rig.by_name(rig.run(tmp_path, model, hypotheses=name, force=True, **npu))[name]
-    assert forced.forced and "FusedGemm" in forced.reason
+    assert forced.forced and forced.placement.fallback_ops == {"FusedGemm": 1}
 
 
 APP = """

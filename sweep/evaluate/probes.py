@@ -1,12 +1,15 @@
 """Looking inside a model, by running a copy that has other outputs."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto
+from onnx.helper import make_node
 
 from sweep import cache
 from sweep.device.job import Job
@@ -14,8 +17,22 @@ from sweep.device.supervisor import WorkerFault
 from sweep.evaluate.compare import Selection
 from sweep.evaluate.inspector import Inspector, fed
 from sweep.evaluate.rows import MOST_ROWS, Array, Outputs
+from sweep.files import read_text, write_atomic
 from sweep.graph import walk
+from sweep.graph.load import read_graph
 
+_GROWING = (
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "ConvTranspose",
+    "Mul",
+    "Div",
+    "Pow",
+    "Exp",
+    "Add",
+    "ReduceSum",
+)
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -26,15 +43,46 @@ def peek(
 
     Empty where it fails: a model may refuse a value that it was never meant to get.
     """
+    with fed(job, inputs) as own, _probe(own, model, names) as probe, suppress(WorkerFault):
+        return inspector.inspect(probe).outputs[0]
+    return {}
+
+
+@contextmanager
+def _probe(
+    job: Job, model: ModelProto, names: Iterable[str], nodes: Iterable[NodeProto] = ()
+) -> Iterator[Job]:
     copy = ModelProto()
     copy.CopyFrom(model)
     del copy.graph.output[:]
+    copy.graph.node.extend(nodes)
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    with cache.scratch() as folder, fed(job, inputs) as probe, suppress(WorkerFault):
+    with cache.scratch() as folder:
         (file := folder / "probe.onnx").write_bytes(copy.SerializeToString())
-        config = {_WEIGHTS_FOLDER: str(job.model.parent)}
-        return inspector.inspect(replace(probe, model=file, config=config)).outputs[0]
-    return {}
+        yield replace(job, model=file, config={_WEIGHTS_FOLDER: str(job.model.parent)})
+
+
+def loudest_first(inspector: Inspector, job: Job, files: Sequence[Path]) -> list[Path]:
+    """The samples by the values that they raise in the model. The first overflow first."""
+    model = read_graph(job.model)
+    grown = [node.output[0] for node in model.graph.node if node.op_type in _GROWING]
+    nodes = [make_node("Abs", [name], [f"{name}:size"]) for name in grown]
+    nodes += [make_node("ReduceMax", [f"{n}:size"], [f"{n}:peak"], keepdims=0) for n in grown]
+
+    def loudness(peaks: Outputs) -> tuple[int, float]:
+        values = np.nan_to_num(np.array(list(peaks.values()), np.float64).clip(0, 1e30))
+        return int((values > np.finfo(np.float16).max).sum()), float(np.log1p(values).sum())
+
+    def make(folder: Path) -> None:
+        names, found = [f"{name}:peak" for name in grown], [(0, 0.0)] * len(files)
+        plain = replace(job, opt_level="disable")
+        with _probe(plain, model, names, nodes) as probe, suppress(WorkerFault):
+            found = list(map(loudness, inspector.outputs_on(probe, files))) if grown else found
+        write_atomic(folder / "loudness.json", json.dumps(found))
+
+    key = cache.key(job.model, files)  # Both lie in the cache, under their content's hash.
+    found = json.loads(read_text(cache.entry("loudness", key, make) / "loudness.json"))
+    return [file for _, file in sorted(zip(found, files, strict=True), reverse=True)]
 
 
 def with_rankings(

@@ -19,6 +19,7 @@ from sweep.evaluate.accuracy.simulated import as_on_device, follows
 from sweep.evaluate.candidate import Candidate
 from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.probes import loudest_first
 from sweep.evaluate.setup import Original, Setup
 
 _FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
@@ -82,6 +83,7 @@ def score_candidate(
     if setup.emulated and part is not Part.HELD_OUT:
         scores = scores_of(simulation, _when_to_stop(limits, part, brief))
     elif setup.emulated and held_out and setup.target.bakes_fusions:
+        files = tuple(loudest_first(inspector, original.job, files))  # The CPU hides an overflow.
         whole = scores_of(simulation, None)
         scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, True, whole))
         if len(scores) < len(whole) and follows(scores, whole, limits):

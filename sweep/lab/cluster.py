@@ -16,7 +16,8 @@ from sweep.evaluate.status import Status
 from sweep.lab.local import Bench
 from sweep.lab.remote import Capabilities, capabilities, pack, run_remotely, unzip
 from sweep.results.cells import CellResult
-from sweep.results.champions import folder_of, make_room
+from sweep.results.champions import clear_folders
+from sweep.results.store import file_name
 from sweep.study.result import left_by_budget, not_run
 from sweep.study.task import Budget, CellTask
 from sweep.targets import TARGETS
@@ -163,8 +164,8 @@ class _Cluster:
                     problem = str(error)
                 else:
                     result = CellResult.model_validate_json(text)
-                    for champion in (each for each in result.champions if each.path):
-                        make_room(folder_of(champion, self.folder))
+                    if result.champions:
+                        clear_folders(self.folder, file_name(*result.key))
                     unzip(files, self.folder)
                     yield result
                     continue

@@ -37,8 +37,10 @@ def execute(
     with _recording(order, progress) as recorder:
         deadline = time.monotonic() + (order.budget_s if recorder.writes else math.inf)
         bench = Bench(order, recorder, progress, deadline)
-        done = {key for key, result in recorder.cells.items() if is_done(result.cell)}
-        tasks = [task for task in order.tasks if task.key not in done]
+        done = {
+            (key, each.cell.metrics) for key, each in recorder.cells.items() if is_done(each.cell)
+        }
+        tasks = [task for task in order.tasks if (task.key, task.metrics) not in done]
         try:
             if request.scheduler and recorder.writes:
                 results = run_on_cluster(request.scheduler, bench, tasks)

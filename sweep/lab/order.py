@@ -118,11 +118,18 @@ def _settling(request: Request, catalog: Catalog) -> Order:
         if (contest := catalog.contests.get(entry.name)) is None:
             raise SweepError(unknown("model", entry.name, catalog.contests))
         rivals = tuple(
-            Rival(r.name, replace(entry, source=r.model.source), combine(r.flags, extra))
+            Rival(
+                r.name, replace(entry, source=r.model.source), combine(r.flags, extra), scored=True
+            )
             for r in contest.rivals
         )
         task = CellTask(entry, contest.target, options, combine(contest.flags, extra), {})
         tasks.append(replace(task, aim=Aim.COMPARE, required=True, rivals=rivals))
+    named = {get_target(name).name for name in request.targets}
+    if absent := named - {task.target for task in tasks}:
+        raise SweepError(f"The shortlist has nothing built for {min(absent)}. Leave out --target.")
+    tasks = [task for task in tasks if task.target in named or not named]
+    tasks = _in_shard(tasks, request.shard) if request.shard else tasks
     comparing = replace(request, kind=COMPARE)
     return Order(comparing, tasks, options, catalog.name, budget_s=parse_budget(request.budget))
 

@@ -21,7 +21,13 @@ def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
     """What to ship for each model, or which of the compared files is the fastest."""
     views = cell_results(results)
     if results.run.kind == "compare":
-        return [_comparison(view, view.baseline) for view in views if view.baseline]
+        return [
+            _comparison(view, view.baseline, is_shortlist=results.run.catalog is not None)
+            if view.baseline
+            else _undecided(view.cell.model, [view], results)
+            for view in views
+            if view.baseline or view.cell.untried or view.cell.left_by_budget
+        ]
     found = answers(views, run_folder, threshold_of(results), results.run.resume)
     crowned = {view.cell.model for view in views if view.champions}
     early = [view for view in views if view.cell.untried and view.cell.model not in crowned]
@@ -78,7 +84,7 @@ def _obstacle(view: CellResult, is_auto: bool) -> str:
     return next((text for text, holds in reasons.items() if holds), "no best one was recorded")
 
 
-def _comparison(view: CellResult, first: Trial) -> Answer:
+def _comparison(view: CellResult, first: Trial, is_shortlist: bool) -> Answer:
     model, target = view.cell.model, view.cell.target
     others = [trial for trial in view.trials if trial.hypothesis not in REFERENCES]
     others.sort(key=lambda trial: (not _wins(trial, view), trial.ratio or 1))
@@ -89,7 +95,7 @@ def _comparison(view: CellResult, first: Trial) -> Answer:
     else:
         within = " within the limit" * bool(view.cell.limits)
         advice = f"no other file is confirmed to be faster on {target}{within}"
-    lines = tuple(_differences(others[0], first)) if others else ()
+    lines = tuple(_differences(others[0], first, is_shortlist)) if others else ()
     return Answer(model, advice, None, lines)
 
 
@@ -101,7 +107,7 @@ def _wins(trial: Trial, view: CellResult) -> bool:
     return trial.verdict is Verdict.FASTER and trial.confirmed and not (misses or view.cell.void)
 
 
-def _differences(trial: Trial, first: Trial) -> Iterator[Line]:
+def _differences(trial: Trial, first: Trial, is_shortlist: bool) -> Iterator[Line]:
     if trial.status in FAULTS:
         yield "Why", f"{trial.hypothesis} does not work here. {trial.reason}"
         return
@@ -110,7 +116,10 @@ def _differences(trial: Trial, first: Trial) -> Iterator[Line]:
         gain = f"{speed_up(trial.ratio)} as fast (95% interval {low} to {high})"
         yield "Speed", f"{trial.hypothesis} is {gain}, at {duration(trial.median_ms)}."
     reason = f" {trial.accuracy.reason}" if trial.accuracy and trial.accuracy.reason else ""
-    yield "Accuracy", f"{accuracy_text(trial.accuracy)}.{reason}"
+    if is_shortlist and not trial.accuracy:
+        yield "Accuracy", "as the preflight found it, in that folder's README."
+    else:
+        yield "Accuracy", f"{accuracy_text(trial.accuracy)}.{reason}"
     for label, own, usual in (
         ("Size", trial.size_mb, first.size_mb),
         ("Memory", trial.peak_memory_mb, first.peak_memory_mb),

@@ -52,14 +52,17 @@ def answers(
     views: Sequence[CellResult], run_folder: PurePath, threshold: float, resume: str | None = None
 ) -> list[Answer]:
     """`resume` is the command that goes on with the run."""
-    return [_worded(pick, run_folder, threshold, resume) for pick in picks(views, threshold)]
+    cells = [view.cell for view in views]
+    return [_worded(pick, cells, run_folder, threshold, resume) for pick in picks(views, threshold)]
 
 
-def _worded(pick: Pick, run_folder: PurePath, threshold: float, resume: str | None) -> Answer:
+def _worded(
+    pick: Pick, cells: Sequence[Cell], run_folder: PurePath, threshold: float, resume: str | None
+) -> Answer:
     answer, (view, _) = _answer(pick.targets, run_folder), pick.targets[0]
-    cells = [each.cell for each, _ in pick.targets]
+    family = view.cell.family if pick.for_every_size else None
+    cells = [c for c in cells if c.model == view.cell.model or (family and c.family == family)]
     if pick.for_every_size:
-        cells += [shown.there[0].cell for shown in pick.other_sizes]
         first = "Figures", f"at {size_of(view.cell)}, unless another size is named."
         lines = first, *answer.lines, *(("Sizes", text) for text in everywhere(pick))
         advice = f"{answer.advice}, for every size"
@@ -96,9 +99,8 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
         *(("More", text) for text in _looser(view, best)),
         *(("Also", _other_target(other, best, view.cell.objective)) for _, other in others),
     ]
-    if len(view.cell.shortlist) > 1:
+    if (count := max(len(each.cell.shortlist) for each, _ in found)) > 1:
         command = command_line(["sweep", "run", "--catalog", str(run_folder / SHORTLIST_FILE)])
-        count = len(view.cell.shortlist)
         rest.append(("Next", f"On the device, this times {count} built candidates: {command}"))
     is_new = best.flags or best.emulated or any(map(changes_graph, view.cell.baseline_flags))
     if not (is_new and best.path and view.baseline):
@@ -130,7 +132,7 @@ def _gains(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
     if fault := view.baseline_fault:
         yield "Why", f"The model as given does not work here. {fault.reason}"
     if best.ratio is None:
-        yield "Speed", _preflight(best, trial)
+        yield "Speed", _preflight(best, trial, baseline)
     else:
         yield from _speed(view, best, baseline)
     if trial and (price := processor_price(trial, baseline)):
@@ -172,14 +174,14 @@ def _speed(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
         yield "Speed", f"{ours}, beside about {duration(baseline.median_ms or 0)}."
 
 
-def _preflight(best: Champion, trial: Trial | None) -> str:
+def _preflight(best: Champion, trial: Trial | None, baseline: Trial) -> str:
     facts = []
     if trial and (placed := trial.placement):
         on_cpu = sum(placed.fallback_ops.values())
         facts.append(f"{placed.partitions} partition(s), {on_cpu} node(s) on the CPU")
     if trial and trial.estimated_ms:
         facts.append(f"an estimate for an X Elite is {estimate_text(trial.estimated_ms)}")
-    if trial and trial.cycle_ratio and trial.flags:
+    if trial and trial.cycle_ratio and trial is not baseline:
         facts.append(f"estimated cycles {change(trial.cycle_ratio)}")
     elif trial and trial.cycles is None:
         facts.append("the compiler gave no estimate of cycles")

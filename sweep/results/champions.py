@@ -1,6 +1,8 @@
 """Champions' folders: which of their files are still as sweep wrote them."""
 
+import glob
 import json
+import re
 import shutil
 import uuid
 from contextlib import suppress
@@ -32,10 +34,15 @@ def write_checksums(folder: Path) -> None:
     write_atomic(folder / _CHECKSUMS_FILE, json.dumps(_checksums(folder), indent=2) + "\n")
 
 
+def clear_folders(run_folder: Path, cell: str) -> None:
+    """Of a cell that has gone on, and may have refuted them."""
+    for folder in (run_folder / CHAMPIONS_FOLDER).glob(f"{glob.escape(cell)}*"):
+        if re.fullmatch(r"(\.inexact|\.shortlist-\d+)?", folder.name.removeprefix(cell)):
+            make_room(folder)
+
+
 def make_room(folder: Path) -> None:
-    """Clear away the champion of a search that goes on. One that its user changed moves aside."""
-    if not folder.exists():
-        return
+    """One that its user changed moves aside."""
     with writing(folder):
         if not folder.is_symlink() and _recorded(folder) == _checksums(folder):
             shutil.rmtree(folder)

@@ -175,6 +175,8 @@ class Cell(Record):
     pace_ms: float | None = None
     limits: tuple[str, ...] = ()
     """On accuracy, as `--accuracy` takes them."""
+    metrics: str | None = None
+    """A hash of the files of the user's own metrics."""
     search: Ending | None = None
     """Null where the cell was not tuned."""
     shortlist: tuple[Shortlisted, ...] = ()

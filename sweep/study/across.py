@@ -12,6 +12,8 @@ from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Champion, Trial
 from sweep.results.wording.gain import amount
 from sweep.study.plan import Flags
+from sweep.transform.flags.parse import combine
+from sweep.transform.flags.recipe import recipe_of
 
 Won = tuple[CellResult, Champion]
 """A cell, and its best champion."""
@@ -96,11 +98,17 @@ def winners_at_other_sizes(cell: Cell, results: Sequence[CellResult]) -> tuple[F
 
 def _for_every_size(own: Sequence[Pick], threshold: float) -> Pick | None:
     """The winner that is furthest from losing anywhere, if it is within the threshold of all."""
-    free = (pick for pick in own if not pick.targets[0][1].pinned)
+    free = (pick for pick in own if _is_one_file(*pick.targets[0]))
     good = [pick for pick in free if all(s.is_within(threshold) for s in pick.other_sizes)]
     # Of equals the last: sizes are mostly listed upwards, and the largest calibrates best.
     best = min(good[::-1], key=lambda p: max(s.ratio or 1 for s in p.other_sizes), default=None)
     return best and Pick(best.targets, best.other_sizes, for_every_size=True)
+
+
+def _is_one_file(result: CellResult, best: Champion) -> bool:
+    """A calibrated recipe is another model at each size, whose accuracy says nothing of this."""
+    recipe = recipe_of(combine(result.cell.baseline_flags, best.flags))
+    return not best.pinned and not (recipe and recipe.calibrates)
 
 
 def _showings(winner: Won, family: Sequence[Won]) -> Iterator[Showing]:

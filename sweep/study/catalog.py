@@ -90,6 +90,8 @@ class Rival:
     model: ModelEntry
     flags: tuple[str, ...] = ()
     target: str | None = None
+    scored: bool = False
+    """On real samples, when it was built. Generated inputs would only mislead."""
 
 
 @dataclass(frozen=True)

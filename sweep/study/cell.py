@@ -72,7 +72,8 @@ def _run(task: CellTask, folder: Path, progress: Progress) -> CellResult:
         strategy, stop = strategy_for(task, setup, plan, choices), None
         journal = file.resume()
         try:
-            for entry in Ranking(journal.passed, choices.rules).champions if journal.passed else ():
+            ranking = Ranking(journal.passed, choices.rules)
+            for entry in (*ranking.champions, *ranking.shortlist) if journal.passed else ():
                 observer.restored(entry.shipped)  # Whenever it ends, they can be exported.
             for journal in observed(task, observer, strategy, journal, progress):  # noqa: B020
                 file.append(journal.observations[-1])
@@ -138,7 +139,7 @@ def observed(
 def _journal_file(task: CellTask, setup: Setup, folder: Path) -> JournalFile:
     model, built_by = setup.model, (sweep.__version__, builder_key(), cache.root())
     setting = cache.key(model.content, model.data_key, setup.connection.device, built_by)
-    return JournalFile(journal_of(folder, *task.key), setting, scoring=cache.key(setup.limits))
+    return JournalFile(journal_of(folder, *task.key), setting, scoring=cache.key(task.metrics))
 
 
 def _outlasting_the_cache(work: Callable[[], CellResult]) -> CellResult:

@@ -24,7 +24,6 @@ from sweep.results.champions import (
     CHAMPIONS_FOLDER,
     MODEL_FOLDER,
     SETTINGS_FILE,
-    make_room,
     write_checksums,
 )
 from sweep.results.records import Champion
@@ -58,7 +57,6 @@ def export(
     """Write the folder of a champion, or of one that the device may yet make it."""
     candidate, ranking = entry.shipped, account.ranking
     folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + suffix)
-    make_room(folder)
     model = copy_model(candidate.portable.model, folder / MODEL_FOLDER)
     cut_folders(model, Path(task.source))
     flags = combine(setup.baseline_flags, candidate.hypothesis.flags)

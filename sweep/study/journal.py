@@ -216,5 +216,6 @@ def _with_reading(
         setback = Setback.OUTSIDE_LOAD
     if isinstance(request, Confirm):
         return replace(entry, confirmation=found, setback=setback)
+    setback = entry.setback if entry.confirmation else setback  # A race that was lost and repeated.
     cost = reading.cost.on_top_of(against.cost or Cost())
     return replace(entry, cost=cost, timed=found, setback=setback)

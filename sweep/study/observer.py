@@ -137,6 +137,9 @@ class Observer:
 
     def _score(self, request: Score, journal: Journal) -> Scored | Rejection:
         assert journal.baseline
+        rival = self._rivals.get(request.name)
+        if rival and rival.scored and not self.setup.model.own_inputs:
+            return Scored()
         setup, candidate = self._setup_of(request.name), self._candidate(request.name, journal)
         is_baseline = request.name == journal.baseline.name
 

@@ -12,6 +12,7 @@ from sweep.evaluate.status import BASELINE, CONTROL, Origin, Status
 from sweep.evaluate.timing.meter import meter_for
 from sweep.files import write_atomic
 from sweep.results.cells import CellResult
+from sweep.results.champions import clear_folders
 from sweep.results.records import Cell, Ending, Shortlisted, Trial
 from sweep.results.store import timings_of
 from sweep.study.export import export
@@ -72,6 +73,7 @@ def result_of(
         warnings=(*_warnings(setup, account), *(w for m in told for w in m.warnings)),
         timed_s=_save_timings(task, journal, folder),
     )
+    clear_folders(folder, task.file_name)
     write = partial(export, task, setup, account)
     champions = tuple(write(e, folder, ".inexact" * account.ranking.trades(e)) for e in crowned)
     paths = {best.hypothesis: best.path for best in champions}

@@ -153,7 +153,9 @@ class Ranking:
         """With a limit, only a model that is exact needs no samples to show that it meets it."""
         best = self.confirmed.leader
         assert best.candidate
-        is_shown = not self.rules.limits or best.candidate.exact or _meets(best)
+        # A recipe can stand in for a baseline that does not work.
+        is_free = not self.rules.limits and not trades_accuracy(best.flags)
+        is_shown = is_free or best.candidate.exact or _meets(best)
         return best if is_shown and self.is_accurate(best) else None
 
     def to_score(self, entry: Entry) -> tuple[Request, ...]:
@@ -190,9 +192,8 @@ class Ranking:
         """What the device has to choose among, where it has only been estimated."""
         if not self.baseline.is_estimated:
             return []
-        first = [self.baseline] * self.is_accurate(self.baseline)
-        found = (*first, self.confirmed.leader, *(e for e in self.runners_up if e.held_out))
-        return list({each.name: each for each in found}.values())
+        found = self.baseline, self.confirmed.leader, *(e for e in self.runners_up if e.held_out)
+        return list({each.name: each for each in found if self.is_accurate(each)}.values())
 
     @property
     def frontier(self) -> list[Entry]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from sweep import cache
 from sweep.device.deadline import time_left_s
 from sweep.evaluate.protocol import Protocol
 from sweep.knowledge.records import Finding
@@ -88,9 +89,16 @@ class CellTask:
     def file_name(self) -> str:
         return file_name(*self.key)
 
+    @property
+    def metrics(self) -> str | None:
+        """A hash of the user's own, which tells whether one was corrected."""
+        texts = [limit.function.text for limit in self.model.limits if limit.function]
+        return cache.key(texts) if texts else None
+
     def blank_cell(self) -> Cell:
-        model = self.model
-        return Cell(model=model.name, family=model.family, target=self.target, source=self.source)
+        model, source = self.model, self.source
+        own = Cell(model=model.name, family=model.family, target=self.target, source=source)
+        return own.replace(metrics=self.metrics)
 
 
 class Progress:

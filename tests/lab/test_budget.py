@@ -87,6 +87,25 @@ def test_an_error_in_the_users_metric_keeps_the_champion_and_can_be_corrected(
     assert {W8A8, "threads=2"} <= set(second.champions[1].flags)
 
 
+def test_a_corrected_metric_is_scored_again_and_what_it_refutes_is_taken_back(
+    cpu, job, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("sweep.workload.usercode.UserFunction.__call__", in_this_process)
+    job["accuracy"], metric = f"{tmp_path / 'metric.py'}:close=0.9", "def close(_, a, b): return {}"
+    (tmp_path / "metric.py").write_text(metric.format(1), encoding="utf-8")
+    first = sweep.tune(**job, budget=32.5)
+    assert (first.cells[0].search, W8A8 in first.champions[1].flags) == ("out_of_time", True)
+
+    strict = "float(abs(a['y'] - b['y']).max() < 1e-5)"
+    (tmp_path / "metric.py").write_text(metric.format(strict), encoding="utf-8")
+    second = sweep.tune(**job, resume=True)
+    assert not any(W8A8 in champion.flags for champion in second.champions)
+    assert not list(tmp_path.glob("results/*/champions/*.inexact"))
+
+    (tmp_path / "metric.py").write_text(metric.format(1), encoding="utf-8")
+    assert W8A8 in sweep.tune(**job, resume=True).champions[1].flags
+
+
 def in_this_process(function, *arguments):
     """The played machine starts no processes."""
     names = {"__file__": function.file}

@@ -53,6 +53,19 @@ def test_one_folder_where_a_winner_is_within_the_threshold_everywhere():
     assert sizes == "At n=8: about +2.0% against the best there."
 
 
+@pytest.mark.parametrize(("recipe", "folders"), [("int8_dynamic", 1), ("w8a8", 2)])
+def test_a_recipe_that_is_calibrated_anew_at_each_size_has_a_folder_for_each(recipe, folders):
+    flag = f"precision={recipe}"
+    assert len(said(view(1, flag, {flag: 0.5}), view(8, flag, {flag: 0.5}))[0]) == folders
+
+
+def test_the_answer_names_a_target_that_the_budget_never_reached():
+    waiting = Cell(model="m[n=1]", family="m", target="qnn_gpu", untried=("baseline",))
+    views = view(1, A, {A: 0.5}), CellResult(cell=waiting, trials=())
+    (answer,) = answers(views, PurePosixPath(), 0.03)
+    assert "on qnn_gpu" in dict(answer.lines)["Untried"]
+
+
 @pytest.mark.parametrize(
     ("ratios", "other", "text"),
     [

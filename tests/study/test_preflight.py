@@ -103,3 +103,9 @@ def test_a_recipe_that_ran_with_the_npus_rewrites_is_not_built_again_without_the
     space = world.space(QNN_NPU, recipes=[*rewritten, (W8A16,), (W8A8,)], confined=True)
     tried = {entry.flags for entry in world.journal(space).passed}
     assert (set(rewritten) <= tried, (W8A8,) in tried) == (True, False)
+
+
+def test_a_baseline_that_misses_the_limit_is_not_shortlisted():
+    world = preflight({(): 9_000_000})
+    world.held_out = {(): world.scored(0.5, held_out=True)}
+    assert ranking(world).shortlist == []

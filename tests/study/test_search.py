@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sweep.study.journal import Journal
 from sweep.study.journal_file import JournalFile
 from sweep.study.loop import Next
-from sweep.study.observations import Confirm
+from sweep.study.observations import Confirm, Race
 from sweep.study.select import Ranking
 from sweep.study.strategies.repair import by_worth
 from sweep.study.strategies.search import search
@@ -219,6 +219,13 @@ def test_nothing_on_the_frontier_is_both_slower_and_less_accurate_than_another(w
     for slow in rows[1:]:
         faster = (t for t in rows if t.cost < slow.cost)
         assert all(t.accuracy.cosine < slow.accuracy.cosine for t in faster if W8A8 in slow.flags)
+
+
+def test_a_race_that_is_repeated_does_not_undo_a_failed_confirmation():
+    world = World({ONE: 0.5}, unconfirmed=((ONE,),))
+    kept = (each for each in world.journal().observations if not isinstance(each.request, Race))
+    resumed = world.journal(start=Journal.of(kept))
+    assert Ranking(resumed.passed, world.rules).recommended.flags == ()
 
 
 def test_an_accurate_recipe_whose_gain_was_not_confirmed_is_not_repaired():

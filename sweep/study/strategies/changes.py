@@ -70,12 +70,15 @@ def by_time(changes: Iterable[Flags], time_shares: Mapping[str, float]) -> list[
 
 def wins_here(findings: Iterable[Finding], cell: Cell) -> list[Flags]:
     """What has won on this graph, the largest gain first."""
-    return _usable(_by_gain(each for each in relevant(findings, cell) if each.promises), cell)
+    own = (each for each in relevant(findings, cell) if each.promises and each.scope.fingerprint)
+    return _usable(_by_gain(own), cell)
 
 
-def wins_on_others(findings: Iterable[Finding], cell: Cell) -> list[Flags]:
-    """On others of its architecture. Their layers have other names."""
-    alike = _by_gain(f for f in findings if f.promises and _is_of_another_like(f, cell))
+def wins_on_others(findings: Sequence[Finding], cell: Cell) -> list[Flags]:
+    """On its kind of model, or on others of its architecture. Their layers have other names."""
+    wide = [each for each in relevant(findings, cell) if not each.scope.fingerprint]
+    near = (each for each in findings if _is_of_another_like(each, cell))
+    alike = _by_gain(each for each in (*wide, *near) if each.promises)
     return _usable(
         (tuple(flag for flag in flags if not keeps_layer(flag)) for flags in alike), cell
     )

@@ -1,6 +1,6 @@
 from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
-from sweep.study.strategies.changes import Processor, by_time, registry_changes, wins_here
+from sweep.study.strategies.changes import Processor, by_time, registry_changes, wins_on_others
 from sweep.targets import CPU, TARGETS
 from sweep.transform.flags.parse import parse_flags
 from sweep.transform.flags.registry import SETTINGS_TO_TRY
@@ -39,4 +39,4 @@ def test_a_finding_cannot_make_a_search_pass_an_unchecked_key():
         return Finding(id=name, flags=flags, **claim)
 
     findings = [win("a", "raw.ep.op_packages=other.dll"), win("b", "threads=1")]
-    assert wins_here(findings, Cell(model="m", target="cpu")) == [("threads=1",)]
+    assert wins_on_others(findings, Cell(model="m", target="cpu")) == [("threads=1",)]

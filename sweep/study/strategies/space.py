@@ -69,6 +69,11 @@ def acting(setup: Setup, flags: Flags) -> Flags:
 def space_of(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Space:
     listed = [each.flags for each in plan.configurations if not each.skip]
     recipes = [flags for flags in listed if any(map(is_precision, flags))]
+    # In float, a target's own rewrites may do as well as any recipe.
+    rewritten = [
+        flags for flags in listed if flags and set(flags) <= set(setup.target.own_rewrites)
+    ]
+    recipes += sorted(rewritten, key=len)[-1:]
     known = () if task.confined else task.findings
     return Space(
         setup.target,

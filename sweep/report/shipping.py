@@ -221,7 +221,9 @@ def _looser(view: CellResult, best: Champion) -> Iterator[str]:
         how = "The samples do not show that it meets the limit: give more"
     gain = gain_text(ratio, view.cell.objective)
     is_sure = any(each.ratio_ci and each.accuracy == accuracy for each in view.champions)
-    yield f"{'' if is_sure else 'Perhaps '}{gain} at {brief_accuracy(accuracy)}. {how}{real}."
+    by_error = accuracy.error and any(limit.startswith(f"{ERROR}=") for limit in view.cell.limits)
+    price = f"an error of {accuracy.error:.2g}" if by_error else brief_accuracy(accuracy)
+    yield f"{'' if is_sure else 'Perhaps '}{gain} at {price}. {how}{real}."
 
 
 def _is_beyond(accuracy: Accuracy, limits: Sequence[str]) -> bool:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sweep.evaluate.accuracy.metrics import measure
 from sweep.evaluate.blame import culprits
 from sweep.evaluate.compare import compare
 from sweep.evaluate.placement import Part, summarize
@@ -86,3 +87,11 @@ def test_caveats_give_their_figure(samples, load, said, monkeypatch):
     found = caveats([Session({"baseline": Timing(blocks=[list(samples)])}, load)], "baseline")
     assert len(found) == len(said)
     assert all(words in text for words, text in zip(said, found, strict=True))
+
+
+@pytest.mark.parametrize(("small", "is_measured_alone"), [(20.0, False), (0.5, True)])
+def test_a_value_that_falls_near_zero_by_chance_is_no_part_of_its_own(small, is_measured_alone):
+    want = np.append(np.linspace(5000, 9000, 40), small)[None].astype(np.float32)
+    got = want + np.float32(40)
+    row, _ = measure({"y": want}, {"y": got}, {}, {}, ())
+    assert (row["error", "y"] > 1) == is_measured_alone

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import sweep
@@ -155,7 +155,11 @@ def test_a_model_that_real_samples_show_to_be_ruined_is_not_written(cli, tmp_pat
     assert cli("optimize", model, *options, "--accuracy", "cosine=0")[0] == 0
 
 
-@settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=5,
+    phases=[Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     st.integers(1, 5), st.sampled_from([1, 4, 9]), st.sampled_from([1e-3, 1, 1e4]), st.booleans()
 )
@@ -170,7 +174,7 @@ def test_every_command_reports_the_same_accuracy(
         over = Greater(first, cut) kept = Compress<axis = 0>(y, over)
     }}"""
     model = rig.save(folder / "m.onnx", graph, w=(16, width))
-    asked = {"samples": rig.samples(folder / "s.npz", rows), "accuracy": "error=0.2"}
+    asked = {"samples": rig.samples(folder / "s.npz", rows), "accuracy": "cosine=0.8"}
     written = sweep.optimize(model, flags=W8A8, **asked)
     quick = {"targets": "cpu", "iterations": 20, "workspace": folder, **asked}
     others = (

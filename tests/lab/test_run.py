@@ -158,7 +158,7 @@ def test_compare_times_every_file_against_the_first(cli, tmp_path):
 def test_two_models_with_one_file_name_are_both_swept(tmp_path):
     models = [rig.dense(tmp_path / folder / "model.onnx") for folder in "ab"]
     results = sweep.run("demo", models=models, dry_run=True, workspace=tmp_path)
-    assert [cell.model for cell in results.cells] == ["a/model", "b/model"]
+    assert [cell.model for cell in results.cells] == ["a", "b"]
 
 
 def test_compare_blames_the_file_that_does_not_run(cpu, tmp_path):

@@ -27,6 +27,7 @@ NUMBER = "number"
 POINTS = "points"
 """Both models' scores or embeddings, for `rank`."""
 
+_FEW_VALUES = 16
 _LARGEST_ERROR = 1e6
 _WIDEST_POINT, _MOST_POINTS = 8192, 32
 
@@ -121,11 +122,19 @@ def _figures(
         figures: Figures = {NUMBER: (want.item(), got.item())}
     else:
         # A view of a part can only make the figures of the whole worse.
-        views = (finite, *(finite & part for part in (*tiers(want), *scores_among(want))))
+        scales = (tier for tier in tiers(want) if not _is_stray(want, tier))
+        views = (finite, *(finite & part for part in (*scales, *scores_among(want))))
         if not (found := [f for view in views if (f := _closeness(want[view], got[view]))]):
             return {}
         figures = {COSINE: min(f[COSINE] for f in found), ERROR: max(f[ERROR] for f in found)}
     return figures | _agreement(want, got, counted, meaning, answers)
+
+
+def _is_stray(want: Array, tier: Array) -> bool:
+    """Among many large values, one falls near zero by chance. A score is smaller, or among few."""
+    if np.count_nonzero(tier) != 1 or len(np.unique(want)) <= _FEW_VALUES:
+        return False
+    return bool(1 < abs(want[tier].item()) < np.median(np.abs(want)))
 
 
 def _without_masked(want: Array, got: Array, masked: Array, counted: Array) -> tuple[Array, Array]:

@@ -143,3 +143,19 @@ def test_it_stays_on_the_npu_and_is_right(worker, name, precision):
     assert not on_cpu
     for call, ours, exact in zip(GRAPHS[name][1:], outputs, run(model, x=x), strict=True):
         assert np.linalg.norm(ours - exact) < ERRORS[precision] * np.linalg.norm(exact), call
+
+
+def test_the_tanh_form_of_gelu_becomes_one_operator(worker):
+    text = """g (float[1, 6, 32] x) => (float[1, 6, 32] y) {
+        h = MatMul(x, w) halved = Mul(h, half) cube = Pow(h, three) bent = Mul(cube, small)
+        inner = Add(h, bent) scaled = Mul(inner, root) t = Tanh(scaled) gate = Add(t, one)
+        gelu = Mul(halved, gate) y = MatMul(gelu, w)
+    }"""
+    numbers = {"half": 0.5, "three": 3, "small": 0.044715, "root": (2 / np.pi) ** 0.5, "one": 1}
+    model = parse(text, 17, 9, w=(32, 32), **{k: np.float32(v) for k, v in numbers.items()})
+    x, flags = normal(*TOKENS), ("precision=w8a16", "quant.whole_graph=1")
+    edited, _ = lower(model, *flags, samples=[{"x": x}])
+    assert {"Gelu", "Tanh"} & {node.op_type for node in edited.graph.node} == {"Gelu"}
+    (ours,), on_cpu = worker.submit(emulated, edited.SerializeToString(), x).result()
+    (exact,) = run(model, x=x)
+    assert (on_cpu, np.linalg.norm(ours - exact) < 0.02 * np.linalg.norm(exact)) == (set(), True)

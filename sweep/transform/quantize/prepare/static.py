@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from onnx import ModelProto
 
 from sweep.errors import ModelError
 from sweep.graph import walk
@@ -38,6 +39,9 @@ def prepare_for_integers(
     if "gelu_fusion" in fusions and (fused := _fuse_gelu(draft)):
         draft = fused
         notes.append("GELU was fused for quantization, as QNN has no quantized Erf.")
+    if "gelu_fusion" in fusions and (fused := _fuse_tanh_gelu(draft, calibration, scratch)):
+        draft = fused
+        notes.append("The Tanh form of GELU became the NPU's own, which is within 0.0005 of it.")
     editor = Editor(draft)
     for node in editor.nodes:  # A fused node takes the name of its last part, which users can keep.
         node.name = names.get(node.outputs[0].name or "", node.name)
@@ -107,3 +111,18 @@ def _fuse_gelu(draft: Draft) -> Draft | None:
         return None
     model.set_opset_import(MICROSOFT, 1)
     return draft.with_model(model.model)
+
+
+def _fuse_tanh_gelu(draft: Draft, calibration: Calibration, scratch: Path) -> Draft | None:
+    """Spelled out it takes eight passes over a transformer's widest tensor, and the HTP's one."""
+    baked = Baker(draft, scratch).bake(["fast_gelu_fusion"]) if "Tanh" in draft.operators else None
+    if baked is None:
+        return None
+    model = ModelProto()
+    model.CopyFrom(baked.after.model)
+    nodes = [n for n in walk.all_nodes(model) if n.op_type == "FastGelu" and len(n.input) == 1]
+    if not (nodes and agree(draft, baked.after, {node.output[0] for node in nodes}, calibration)):
+        return None
+    for node in nodes:
+        node.op_type = "Gelu"
+    return baked.after.with_model(model)

@@ -111,9 +111,9 @@ class Ranking:
         best = self._best(able) or self.leader
         return best if self.beats(best, self.leader) else self.leader
 
-    def would_lead(self, entry: Entry) -> bool:
+    def would_lead(self, entry: Entry, by: float | None = None) -> bool:
         """Whether it is fast enough to take the lead, were it accurate enough."""
-        return entry.ran and (self.beats(entry, self.leader) or not self.may_ship(self.leader))
+        return entry.ran and (self.beats(entry, self.leader, by) or not self.may_ship(self.leader))
 
     def has_surplus(self, entry: Entry, among: Iterable[Entry]) -> bool:
         """Whether it is no worse with some of its flags left out."""

@@ -168,7 +168,7 @@ class Account:
         ranking = self.ranking
         if ranking.has_surplus(entry, filter(ranking.is_accurate, ranking.ran[1:])):
             return True
-        shorter = map(self.journal.find, with_one_left_out(entry, ranking.baseline, self.choices))
+        shorter = map(self.journal.find, with_one_left_out(entry, self.journal, self.choices))
         return entry.configuration.proposed and not all(
             e and (e.ran or e.rejection) for e in shorter
         )

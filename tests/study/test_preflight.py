@@ -80,6 +80,8 @@ def test_a_simulation_stands_for_a_device_only_if_that_loses_as_little():
     simulated = errors(0.1, 0.2, 0.3)
     assert follows(errors(0.11), simulated)
     assert not follows(errors(0.2), simulated)  # Though that is the simulation's own mean.
+    assert follows(errors(0.15), simulated, parse_limits("error=0.5"))
+    assert not follows(errors(0.15), simulated, parse_limits("error=0.3"))
     assert not follows(errors(float("inf")), simulated)
 
 

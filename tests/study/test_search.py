@@ -10,6 +10,7 @@ from sweep.study.select import Ranking
 from sweep.study.strategies.repair import by_worth
 from sweep.study.strategies.search import search
 from sweep.targets import TARGETS
+from sweep.transform.flags.parse import combine
 from tests.study.world import DYNAMIC, W8A8, World, even_layers
 
 ONE, NO_SPIN = "threads=1", "session.intra_op.allow_spinning=0"
@@ -226,6 +227,16 @@ def test_a_race_that_is_repeated_does_not_undo_a_failed_confirmation():
     kept = (each for each in world.journal().observations if not isinstance(each.request, Race))
     resumed = world.journal(start=Journal.of(kept))
     assert Ranking(resumed.passed, world.rules).recommended.flags == ()
+
+
+def test_dropping_idle_flags_does_not_start_the_search_again():
+    needed, idle = ("fold_scales", "split_heads"), ("tile_tables", "matmul_to_gemm")
+    world = World({W8A8: 0.5, ONE: 1.1} | dict.fromkeys(needed, 0.9), limit="cosine=0.9", idle=idle)
+    journal = world.journal(world.space(recipes=[combine([W8A8], needed + idle)]))
+    assert set(Ranking(journal.passed, world.rules).recommended.flags) == {W8A8, *needed}
+    tried = [set(entry.configuration.flags) for entry in journal.entries.values()]
+    assert sum(ONE in flags for flags in tried) == 1
+    assert sum(W8A8 in flags and needed[0] not in flags for flags in tried) == 1
 
 
 def test_an_accurate_recipe_whose_gain_was_not_confirmed_is_not_repaired():

@@ -56,6 +56,8 @@ class World:
     baseline_flags: tuple = ()
     on_cpu_ms: float = 1.0
     """What a node that falls back takes."""
+    idle: tuple = ()
+    """The flags that leave the graph as it is."""
     wrong_on_device: tuple = ()
 
     @property
@@ -117,6 +119,9 @@ class World:
     def _outcome(self, request, journal):
         flags = {name: entry.flags for name, entry in journal.entries.items()}
         match request:
+            case ask.Check(configuration) if twin := self._twin(configuration, journal):
+                own = self.candidate(configuration.name, configuration.flags)
+                return Rejection(Status.NO_OP, "Same.", same_as=twin.name, twin=own)
             case ask.Check(configuration):
                 return self.candidate(configuration.name, configuration.flags)
             case ask.CheckOnDevice(name) if flags[name] in self.wrong_on_device:
@@ -140,6 +145,13 @@ class World:
                 )
             case ask.RankLayers():
                 return self.layers
+
+    def _twin(self, configuration, journal):
+        def acting(flags):
+            return set(flags) - set(self.idle)
+
+        alike = (e for e in journal.passed if acting(e.flags) == acting(configuration.flags))
+        return next(alike, None) if self.idle else None
 
     def _measured(self, journal, leader, names):
         first, *others = (journal.entries[name].candidate for name in (leader, *names))

@@ -9,6 +9,7 @@ from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, Limit
 from sweep.evaluate.accuracy.running import Scores
 
 _ALIKE, _HALF_PRECISION = 1.1, 0.02
+_MOST_EXTRA, _MARGIN = 0.05, 5
 _ERROR_AN_ANSWER = 0.1
 """An error of 0.01 changed 7% of the answers of a classifier whose samples were full of ties."""
 
@@ -22,8 +23,21 @@ def follows(device: Scores, simulated: Scores, limits: Sequence[Limit] = ()) -> 
     shares = (limit for limit in limits if limit.metric in (TOP1, RANK))
     rooms = (m.room(each.mean()) for m in shares for each in simulated.by_output(m.metric).values())
     slack = min([_HALF_PRECISION, *(room * _ERROR_AN_ANSWER for room in rooms if room >= 0)])
-    is_alike = all(own[n].mean() <= _ALIKE * theirs[n].mean() + slack for n in own)
-    return bool(own) and is_alike and all(map(math.isfinite, _shifts(device, simulated).values()))
+    extra = max((own[n].mean() - _ALIKE * theirs[n].mean() for n in own), default=math.inf)
+    if not all(map(math.isfinite, _shifts(device, simulated).values())):
+        return False
+    return extra <= slack or (extra <= _MOST_EXTRA and _have_room(device, simulated, limits))
+
+
+def _have_room(device: Scores, simulated: Scores, limits: Sequence[Limit]) -> bool:
+    """Whether the limits would hold if the device lost several times as much on other samples."""
+    shifts = _shifts(device, simulated)
+    return all(
+        limit.metric not in (TOP1, RANK)
+        and limit.room(each.mean() + _MARGIN * shifts.get((limit.metric, name), 0)) >= 0
+        for limit in limits
+        for name, each in simulated.by_output(limit.metric).items()
+    )
 
 
 def as_on_device(device: Scores, simulated: Scores) -> Scores:

@@ -135,17 +135,19 @@ def _recipes(space: Space, rounds: Rounds, placed: Entry) -> Iterator[Wish]:
 
 def _needs_repair(ranking: Ranking, entry: Entry) -> bool:
     inaccurate = ranking.may_trade and entry.accuracy and not ranking.is_accurate(entry)
-    return bool(inaccurate) and ranking.would_lead(entry)
+    # A repair gives some of the lead back, and what is left must still count.
+    return bool(inaccurate) and ranking.would_lead(entry, by=2 * ranking.rules.threshold)
 
 
 def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:
     """Each on top of the leader, since they interact with it; then those that gained, together."""
     base, may_trade = rounds.ranking.leader, rounds.ranking.may_trade
-    listed = () if space.confined else rounds.journal.outcome(ListChanges(base.flags))
+    flags = base.configuration.flags  # Its own may yet get shorter, which changes nothing.
+    listed = () if space.confined else rounds.journal.outcome(ListChanges(flags))
     if listed is None:
-        yield _SMALL_CHANGES, ListChanges(base.flags)
+        yield _SMALL_CHANGES, ListChanges(flags)
     changes = (each for each in (*listed, *space.changes) if may_trade or not trades_accuracy(each))
-    tries = list(dict.fromkeys(combine(base.flags, change) for change in changes))
+    tries = list(dict.fromkeys(combine(flags, change) for change in changes))
     found = []
     for start in range(0, len(tries), _CHANGES_A_ROUND):
         some = tries[start : start + _CHANGES_A_ROUND]

@@ -118,7 +118,7 @@ class Rounds:
         """Take each flag out of a leader unless that is worse, and confirm what is left."""
         self.see_all()
         leader = pick(self.ranking)
-        shorter = with_one_left_out(leader, self.ranking.baseline, self.choices)
+        shorter = with_one_left_out(leader, self.journal, self.choices)
         yield from self.attempt("leaving out each flag", shorter, leader, ties=True)
         for request in self.ranking.to_confirm(leader):
             yield f"confirming {leader.name}", request
@@ -134,8 +134,19 @@ class Rounds:
             yield f"the accuracy of {entry.name} on all held-out samples", request
 
 
-def with_one_left_out(entry: Entry, baseline: Entry, choices: Choices) -> list[Flags]:
+def with_one_left_out(entry: Entry, journal: Journal, choices: Choices) -> list[Flags]:
     """Bisection has chosen the layers that it keeps, and confirming compares with the baseline."""
-    own = [flag for flag in entry.flags if flag not in baseline.flags and not keeps_layer(flag)]
-    rests = (tuple(f for f in entry.flags if f != out) for out in own[:_MOST_LEFT_OUT])
-    return [rest for rest in map(choices.acting, rests) if not set(rest) <= set(baseline.flags)]
+    assert journal.baseline
+    usual = set(journal.baseline.flags)
+    own = [flag for flag in entry.flags if flag not in usual and not keeps_layer(flag)]
+
+    def without(out: str) -> Flags:
+        """What was tried before an idle flag was dropped still holds."""
+        longer, shorter = (
+            choices.acting(tuple(flag for flag in flags if flag != out))
+            for flags in (entry.configuration.flags, entry.flags)
+        )
+        tried = journal.find(longer)
+        return longer if tried and tried.name != entry.name else shorter
+
+    return [rest for rest in map(without, own[:_MOST_LEFT_OUT]) if not set(rest) <= usual]

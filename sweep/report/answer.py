@@ -43,10 +43,16 @@ def regressions(views: list[CellResult]) -> list[tuple[CellResult, Trial]]:
         if trial.hypothesis not in REFERENCES
         if trial.status in FAULTS
         or view.falls_back(trial)
-        or (trial.accuracy and trial.accuracy.ruined)
+        or ruin(trial)
         or (trial.verdict is Verdict.SLOWER and not view.cell.void)
     ]
     return sorted(found, key=lambda p: (p[1].status is not Status.WRONG_OUTPUT, -(p[1].ratio or 0)))
+
+
+def ruin(trial: Trial) -> str | None:
+    """However fast it is, that is the harm to name."""
+    accuracy = trial.accuracy
+    return (accuracy.reason or "The result is ruined.") if accuracy and accuracy.ruined else None
 
 
 def headline(views: list[CellResult]) -> str:

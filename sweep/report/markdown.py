@@ -14,6 +14,7 @@ from sweep.report.answer import (
     headline,
     outcome,
     regressions,
+    ruin,
     trial_name,
     warnings,
 )
@@ -112,7 +113,7 @@ def _harms(views: list[CellResult]) -> list[str]:
         _item(
             view,
             trial_name(trial),
-            outcome(trial),
+            ruin(trial) or outcome(trial),
             change_text(trial.ratio, trial.ratio_ci) or textwrap.shorten(trial.reason or "", 120),
         )
         for view, trial in regressions(views)

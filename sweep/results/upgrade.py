@@ -24,7 +24,7 @@ def upgraded(results: Results) -> Results:
         cell = cells.get((trial.model, trial.target))
         lacks_dims = cell and cell.dims and not trial.dims
         sized = trial.replace(dims=cell.dims) if cell and lacks_dims else trial
-        trials.append(_with_accuracy(sized, cell))
+        trials.append(sized if trial.search else _with_accuracy(sized, cell))
     for best in results.champions:
         key = best.model, best.target
         was_advised = best.exact and best.hypothesis is None and key not in marked

@@ -22,6 +22,7 @@ from sweep.report.terminal import print_results
 from sweep.results.cells import cell_results
 from sweep.results.history import trial_table
 from sweep.results.records import Champion, Results, Run
+from sweep.results.store import read_results
 from sweep.results.tables import to_csv
 from sweep.results.upgrade import upgraded
 from sweep.results.wording.text import change_text
@@ -153,3 +154,16 @@ def test_the_table_has_dims_accuracy_and_size_as_columns():
     row = table.iloc[1][["dim_seq", "cosine", "meets_limit", "accuracy_inputs", "size_mb"]]
     assert row.tolist() == [64, 0.995, True, "samples", 23]
     assert table.iloc[-1][["dim_seq", "cosine"]].isna().all()
+
+
+def test_a_ruined_trial_is_listed_as_that_and_not_by_its_speed(tmp_path):
+    folder = store(tmp_path, search())
+    write_report(folder)
+    assert "✕ ruined" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_trial_that_a_search_never_scored_has_no_accuracy_when_it_is_read(tmp_path):
+    results = search()
+    unscored = results.trials[-1].replace(accuracy=None, precision_loss=0.3)
+    folder = store(tmp_path, results.replace(trials=(*results.trials[:-1], unscored)))
+    assert read_results(folder).trials[-1].accuracy is None

@@ -18,7 +18,11 @@ PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
 
 # A hybrid, whose risky flag is skipped, and a transformer, where lower precision wins. In a
 # workspace of its own, so that what it learns stays out of the checkout's knowledge.
-DEMO = "tune zoo:mobilevit-demo zoo:all-MiniLM-L6-v2 --accuracy cosine=0.99 --budget 2m"
+# Seeded weights meet no limit, so it shows that speed and recommends the model as it is.
+DEMO = (
+    "tune zoo:mobilevit-demo zoo:all-MiniLM-L6-v2 --accuracy cosine=0.99 --budget 2m "
+    "--hypothesis h_highdimRTR --hypothesis h_int8_dynamic"
+)
 
 
 def call(*command: object, cwd: Path | None = ROOT) -> None:

@@ -40,7 +40,8 @@ def lengthen(model: onnx.ModelProto) -> None:
         if tensor.data_type == onnx.TensorProto.INT64:
             old = numpy_helper.to_array(tensor)
             if ZOO_TOKENS in old.shape:  # The positions.
-                new = np.arange(PUBLISHED_TOKENS).reshape(*old.shape[:-1], -1)
+                shape = [-1 if size == ZOO_TOKENS else size for size in old.shape]
+                new = np.arange(PUBLISHED_TOKENS).reshape(shape)
             else:
                 new = np.where(old == ZOO_TOKENS, PUBLISHED_TOKENS, old)
             tensor.CopyFrom(numpy_helper.from_array(new, tensor.name))

@@ -1,9 +1,10 @@
 """The Task Scheduler of Windows, through schtasks and a task's XML."""
 
 import datetime
-import os
 import re
 from xml.etree import ElementTree
+
+import psutil
 
 from sweep import cache
 from sweep.errors import SweepError
@@ -101,10 +102,10 @@ def _triggers(at: datetime.time | None) -> Tree:
 
 def _principal(job: ScheduledJob) -> Tree:
     """S4U runs while the user is logged off, and stores no password."""
-    account = [os.environ.get(name) for name in ("USERDOMAIN", "USERNAME")]
-    user: Tree = {"UserId": "\\".join(filter(None, account))} if all(account) else {}
+    # The account of our token. In an SSH login USERDOMAIN is WORKGROUP, which names none.
+    account = psutil.Process().username()
     logon = "InteractiveToken" if job.logged_on else "S4U"
-    return {**user, "LogonType": logon, "RunLevel": "LeastPrivilege"}
+    return {"UserId": account, "LogonType": logon, "RunLevel": "LeastPrivilege"}
 
 
 def _action(job: ScheduledJob) -> Tree:

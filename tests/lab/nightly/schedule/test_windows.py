@@ -85,3 +85,10 @@ def test_arguments_reach_python_unchanged():
 def test_a_program_that_cannot_be_named_is_refused(program):
     with pytest.raises(SweepError):
         windows.render(job(program=program))
+
+
+def test_the_account_is_the_processs_own_even_in_an_ssh_login(monkeypatch):
+    monkeypatch.setenv("USERDOMAIN", "WORKGROUP")
+    monkeypatch.setenv("USERNAME", "someone")
+    monkeypatch.setattr(windows.psutil.Process, "username", lambda _: "LAPTOP\\ada")
+    assert text_of(windows.render(job()), "UserId") == "LAPTOP\\ada"

@@ -22,6 +22,7 @@ from sweep.knowledge.records import (
     Evidence,
     Finding,
     ModelScope,
+    Releases,
     Standing,
     Subject,
 )
@@ -56,6 +57,37 @@ def learn_all(
 def _changes(learners: Sequence["_Learner"], findings: Findings) -> Iterator[Finding]:
     for learner in learners:
         yield from learner.changes(findings)
+
+
+def learn_range(
+    workspace: Workspace,
+    cell: Cell,
+    flags: tuple[str, ...],
+    effect: Effect,
+    releases: Releases,
+    note: str,
+) -> Finding:
+    """Write what a bisection has shown. The same one again adds to its evidence."""
+    binding = _bound_to(cell, effect, flags).within(releases)
+    claim = Finding(
+        id=new_id(cell.target, cell.fingerprint, flags, str(effect), binding.model_dump_json()),
+        status=Standing.CONFIRMED,
+        effect=effect,
+        action=Action.SKIP if flags else Action.NONE,
+        flags=flags,
+        scope=ModelScope(fingerprint=cell.fingerprint),
+        summary=f"In {releases}: {effect}, for {cell.model} {_with(flags)}.",
+        source="sweep bisect",
+        model=Subject(name=cell.model, architecture=cell.architecture, tags=cell.tags),
+        bound_to=binding,
+    )
+    event = Evidence(date=now(), status=Standing.CONFIRMED, note=note, model=cell.model)
+
+    def shown(findings: Findings) -> Iterator[Finding]:
+        known = next((f.evidence for f in findings if f.id == claim.id), ())
+        yield claim.replace(evidence=(*known, event))
+
+    return update(workspace, cell.target, shown)[0]
 
 
 def mark_stale(workspace: Workspace, target: str, device: Device) -> list[KnowledgeChange]:
@@ -145,7 +177,7 @@ class _Learner:
 
     def _is_news(self, finding: Finding, status: Standing, trial: Trial) -> bool:
         """A win that every night repeats must not make every night write."""
-        rebound = finding.bound_to != self._binding(finding.effect, trial)
+        rebound = finding.bound_to != self._binding(finding, status, trial)
         changed = (status, _action(finding, trial)) != (finding.status, finding.action)
         known = [
             event.best_within for event in finding.evidence if event.inputs == self.cell.inputs
@@ -166,14 +198,14 @@ class _Learner:
             action=Action.NONE if idle else action,
             flags=trial.flags,
             scope=ModelScope(fingerprint=cell.fingerprint),
-            summary=f"Feared for {cell.model} {_with(trial)}: {effect}.",
+            summary=f"Feared for {cell.model} {_with(trial.flags)}: {effect}.",
             source=f"run {self.run_id}",
             model=Subject(name=cell.model, architecture=cell.architecture, tags=cell.tags),
         )
 
     def _record(self, finding: Finding, status: Standing, observation: Observation) -> Finding:
         trial = observation.trial
-        seen = f"{self.cell.model} {observation.seen} {_with(trial)}."
+        seen = f"{self.cell.model} {observation.seen} {_with(trial.flags)}."
         against = f" Forced against {trial.pruned_by}." if trial.forced and trial.pruned_by else ""
         said = filter(None, (trial.reason, trial.cause) if observation.shows else ())
         detail = "".join(f" {text}" for text in said)
@@ -194,25 +226,36 @@ class _Learner:
         return finding.after(event).replace(
             summary=seen if finding.effect is observation.shows else finding.summary,
             action=_action(finding, trial),
-            bound_to=self._binding(finding.effect, trial),
+            bound_to=self._binding(finding, status, trial),
         )
 
-    def _binding(self, effect: Effect, trial: Trial) -> Binding:
-        other = self.cell.objective is not Objective.LATENCY and not effect.is_fault
-        return Binding(
-            device=self.device.name,
-            emulated=trial.emulated or self.device.state is State.EMULATED,
-            runtime=self.device.runtime,
-            versions=self.device.versions | recipe_versions(self.cell.baseline_flags + trial.flags),
-            other_versions=trial.versions,
-            baseline_flags=self.cell.baseline_flags,
-            dims=self.cell.dims,
-            content=self.cell.content if effect.is_fault else None,
-            inputs=self.cell.inputs if effect.is_fault else None,
-            objective=self.cell.objective if other else None,
-            pace_ms=None if effect.is_fault else self.cell.pace_ms,
-            timeout_s=self.cell.timeout_s if effect is Effect.HANGS else None,
+    def _binding(self, finding: Finding, status: Standing, trial: Trial) -> Binding:
+        """A range stands for as long as nothing casts doubt on it."""
+        binding = _bound_to(self.cell, finding.effect, trial.flags)
+        binding = binding.replace(
+            emulated=binding.emulated or trial.emulated, other_versions=trial.versions
         )
+        releases = finding.bound_to and finding.bound_to.releases
+        stands = finding.status is status is Standing.CONFIRMED
+        return binding.within(releases) if releases and stands else binding
+
+
+def _bound_to(cell: Cell, effect: Effect, flags: tuple[str, ...]) -> Binding:
+    assert cell.device
+    other = cell.objective is not Objective.LATENCY and not effect.is_fault
+    return Binding(
+        device=cell.device.name,
+        emulated=cell.device.state is State.EMULATED,
+        runtime=cell.device.runtime,
+        versions=cell.device.versions | recipe_versions(cell.baseline_flags + flags),
+        baseline_flags=cell.baseline_flags,
+        dims=cell.dims,
+        content=cell.content if effect.is_fault else None,
+        inputs=cell.inputs if effect.is_fault else None,
+        objective=cell.objective if other else None,
+        pace_ms=None if effect.is_fault else cell.pace_ms,
+        timeout_s=cell.timeout_s if effect is Effect.HANGS else None,
+    )
 
 
 def _next_status(finding: Finding, observation: Observation) -> Standing | None:
@@ -239,8 +282,8 @@ def _best_within(trial: Trial) -> tuple[str, ...] | None:
     return trial.search.best_within if trial.search else None
 
 
-def _with(trial: Trial) -> str:
-    return f"with {' + '.join(trial.flags)}" if trial.flags else "in its baseline"
+def _with(flags: Sequence[str]) -> str:
+    return f"with {' + '.join(flags)}" if flags else "in its baseline"
 
 
 def _figures(trial: Trial) -> dict[str, object]:

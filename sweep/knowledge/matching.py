@@ -37,10 +37,11 @@ def on_device(binding: Binding, device: Device) -> bool:
 
 
 def holds_in(binding: Binding, cell: Cell) -> bool:
-    """Whether the cell asks the question that was measured, in whatever versions."""
+    """Whether the cell asks the question that was measured, be it in other versions."""
     return (
         cell.device is not None
         and on_device(binding, cell.device)
+        and (binding.releases is None or binding.releases.cover(cell.device.versions))
         and set(binding.baseline_flags) == set(cell.baseline_flags)
         and binding.dims in (None, cell.dims)
         and (

@@ -108,12 +108,12 @@ def _fault(trial: Trial, baseline: Trial | None, emulated: bool) -> Observation 
     inherited = trial.hypothesis != BASELINE and baseline and baseline.status in _FAULTS
     merely_slow = emulated and trial.status is Status.TIMEOUT
     to_blame = Origin.MODEL if trial.hypothesis == BASELINE else Origin.FLAG
-    if not trial.confirmed or inherited or merely_slow or trial.origin not in (to_blame, None):
+    if not trial.confirmed or inherited or merely_slow or trial.origin is not to_blame:
         return None
     effect = _FAULTS[trial.status]
     verb = {Effect.WRONG_OUTPUT: "gives wrong outputs", Effect.HANGS: "hangs"}.get(effect, "fails")
     cause = f" because of {', '.join(trial.culprits)}" if trial.culprits else ""
-    return Observation(trial, verb + cause, effect, reproduced=True, doubtful=trial.origin is None)
+    return Observation(trial, verb + cause, effect, reproduced=True)
 
 
 def _no_op(trial: Trial, trials: Sequence[Trial]) -> Observation | None:
@@ -126,7 +126,7 @@ def _no_op(trial: Trial, trials: Sequence[Trial]) -> Observation | None:
 
 def _placed(trial: Trial, baseline: Trial | None) -> Observation:
     """An emulator shows where nodes run, and nothing about their speed."""
-    if not (trial.placement and baseline and baseline.placement):
+    if trial is baseline or not (trial.placement and baseline and baseline.placement):
         return Observation(trial, "runs", rules_out=_BROKEN)
     if not trial.falls_back_more(baseline):
         return Observation(

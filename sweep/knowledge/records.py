@@ -1,10 +1,12 @@
 """The records of `ep_knowledge/<target>.json`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
+from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
@@ -103,6 +105,28 @@ class ModelScope(Record):
         return f"{self.architecture} models" if self.architecture else "all models"
 
 
+def _release(text: str) -> str:
+    Version(text)  # Its error is a ValueError, which is reported with its place in the file.
+    return text
+
+
+class Releases(Record):
+    """The releases of one package from `first` to `last`, both included."""
+
+    of: Literal["onnxruntime", "provider"]
+    first: Annotated[str, AfterValidator(_release)]
+    last: Annotated[str, AfterValidator(_release)]
+
+    def cover(self, versions: Mapping[str, str]) -> bool:
+        try:
+            return Version(self.first) <= Version(versions.get(self.of, "")) <= Version(self.last)
+        except InvalidVersion:
+            return False
+
+    def __str__(self) -> str:
+        return f"{self.of} {self.first}" + f" to {self.last}" * (self.first != self.last)
+
+
 class Binding(Record):
     """The conditions under which a finding was measured, and outside which it says nothing."""
 
@@ -113,6 +137,7 @@ class Binding(Record):
         "content",
         "inputs",
         "versions",
+        "releases",
         "objective",
     )
 
@@ -121,6 +146,8 @@ class Binding(Record):
     runtime: str = "default"
     versions: dict[str, str] = Field(default_factory=dict)
     """The device's, and with a precision flag that of sweep's recipes."""
+    releases: Releases | None = None
+    """Where a bisection has shown it. `versions` then has only the others."""
     other_versions: dict[str, str] | None = None
     """Those of the runtime that a `runtime=NAME` flag picked."""
     baseline_flags: Flags = ()
@@ -135,6 +162,11 @@ class Binding(Record):
     """Of `faster` and `slower`, where the runs were not back to back."""
     timeout_s: float | None = None
     """Of a hang: a run that waits longer asks anew."""
+
+    def within(self, releases: Releases) -> Self:
+        own = (releases.of, "sdk") if releases.of == "provider" else (releases.of,)
+        others = {key: version for key, version in self.versions.items() if key not in own}
+        return self.replace(releases=releases, versions=others)
 
 
 class Subject(Record):

@@ -62,6 +62,7 @@ def _pairs(table: Mapping[str, object] | None, between: str) -> list[str]:
 def _conditions(binding: Binding) -> str:
     parts = [
         binding.device,
+        str(binding.releases or ""),
         *_pairs(binding.versions, " "),
         *(f"against {pair}" for pair in _pairs(binding.other_versions, " ")),
         f"baseline {' + '.join(binding.baseline_flags) or 'without flags'}",

@@ -23,8 +23,8 @@ INT8 = ("precision=w8a8",)
 
 @pytest.mark.parametrize(
     ("origin", "learned"),
-    [("flag", ["confirmed"]), (None, ["observed"])]
-    + [(other, []) for other in ("model", "device", "machine", "sweep")],
+    [("flag", ["confirmed"])]
+    + [(other, []) for other in (None, "model", "device", "machine", "sweep")],
 )
 def test_only_a_flags_own_failure_prunes(space, origin, learned):
     assert teach(space, origin=origin, **CRASH) == learned

@@ -1,11 +1,11 @@
-"""The commands about one model: `analyze`, `optimize` and `explain`."""
+"""The commands about one model: `analyze`, `optimize`, `explain` and `bisect`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from sweep.cli.commands import one_model, one_target, print_json, takes
+from sweep.cli.commands import one_model, one_target, print_json, say, takes
 from sweep.cli.options import DATA
 from sweep.errors import SweepError
 
@@ -130,3 +130,50 @@ def explain(
     if (output := options["output"]) and not found.first_divergence:
         found = found.replace(notes=(*found.notes, f"There is no fault to write to {output}."))
     return print_json(found) if as_json else print_explanation(found, verbose)
+
+
+@takes(
+    "targets",
+    "flags",
+    "baseline",
+    *DATA,
+    "threshold",
+    "timeout_s",
+    "workspace",
+    models=_AS_OPTION,
+    flags="A flag to run it with.",
+    baseline="A flag that it always has, and that is not in question.",
+)
+def bisect(
+    models: list[str],
+    as_json: bool,
+    first: Annotated[str, typer.Option("--from", metavar="VERSION", help="One end.")],
+    last: Annotated[str, typer.Option("--to", metavar="VERSION", help="The other end.")],
+    package: Annotated[
+        str, typer.Option(metavar="NAME", help="onnxruntime, or a plug-in such as onnxruntime-qnn.")
+    ] = "onnxruntime",
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="DIR", help="Write a bug report into this folder."),
+    ] = None,
+    arguments: Annotated[list[str] | None, _MODEL] = None,
+    **options: Any,
+) -> None:
+    """Find the release that broke, slowed or mended a model."""
+    from sweep.lab.bisect.main import bisect
+    from sweep.lab.request import Request
+    from sweep.report.progress import Stages
+
+    one_target(options["targets"])
+    request = Request("bisect", models=[one_model(*(arguments or ()), *models)], **options)
+    with Stages() as progress:
+        try:
+            found = bisect(request, package, (first, last), output, progress)
+        except KeyboardInterrupt:
+            progress.say("Interrupted. The same command goes on from here.")
+            raise
+    if as_json:
+        return print_json(found)
+    rows = (f"  {each.version:<9} {each.status:<12}  {each.summary}" for each in found.tried)
+    learned = [f"Recorded as {found.finding}."] if found.finding else []
+    return say(found.summary, "", *rows, "", *learned, *found.notes)

@@ -92,7 +92,7 @@ def concerns(views: list[CellResult]) -> list[Concern]:
     faults = [(view, fault) for view in views if (fault := view.baseline_fault)]
     faults.sort(key=lambda pair: pair[1].status is not Status.WRONG_OUTPUT)
     alarms = [(v, alarm) for v in views for alarm in v.alarms if not _repeats_fault(v, alarm)]
-    alarms.sort(key=lambda pair: pair[1].kind == "slower")
+    alarms.sort(key=lambda pair: pair[1].ratio is not None)
     void = "The control differed from the baseline, so no verdict stands. Run it again."
     return [
         *(Concern(_fault_label(f), v.title, f.reason or "", leads=True) for v, f in faults),

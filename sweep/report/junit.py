@@ -16,6 +16,8 @@ _CHECKS = {
     "wrong_output": "computes the right outputs",
     "missed_limit": "meets its accuracy limit",
     "fails": "still runs",
+    "fallback": "keeps its nodes on the target",
+    "cycles": "keeps its estimated cycles",
     "slower": "against earlier nights",
 }
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")

@@ -251,7 +251,7 @@ class Alarm(Record):
     ratio_ci: Interval | None = None
     summary: str
     kind: str = "slower"
-    """`wrong_output`, `missed_limit`, `fails` or `slower`."""
+    """`wrong_output`, `missed_limit`, `fails`, `slower`, or a preflight's `fallback`, `cycles`."""
     against: str | None = None
     """The run id of the night that it was compared with, or whose champion it is."""
     found_by: str | None = None

@@ -169,14 +169,21 @@ def _given(setup: Setup) -> GraphProto:
 
 
 def _command(task: CellTask, setup: Setup, trial: Trial, baseline: Trial | None) -> str:
-    """Samples that a program handed over have no name, and are left out."""
-    entry, base = task.model, combine(setup.baseline_flags, _held_off(trial, baseline))
+    base = combine(setup.baseline_flags, _held_off(trial, baseline))
     rivals = [rival.model.source for rival in task.rivals if rival.name == trial.hypothesis]
+    return command_for(task, ("explain", task.source, *rivals), base, trial.flags)
+
+
+def command_for(
+    task: CellTask, head: Sequence[str], baseline: Sequence[str], flags: Sequence[str]
+) -> str:
+    """With the cell's options. Samples that a program handed over have no name to give."""
+    entry = task.model
     samples = None if entry.phase_dims else entry.samples  # A phase is timed without them.
     options: dict[str, Sequence[object]] = {
         "--target": [task.target],
-        "--baseline": base,
-        "--flag": [flag for flag in trial.flags if flag not in base],
+        "--baseline": baseline,
+        "--flag": [flag for flag in flags if flag not in baseline],
         "--dim": [f"{name}={size}" for name, size in {**entry.dims, **entry.phase_dims}.items()],
         "--inputs": [entry.inputs] if entry.inputs else [],
         "--samples": [samples] if isinstance(samples, Path) else [],
@@ -186,4 +193,4 @@ def _command(task: CellTask, setup: Setup, trial: Trial, baseline: Trial | None)
     words = (
         word for option, values in options.items() for v in values for word in (option, str(v))
     )
-    return command_line(("sweep", "explain", task.source, *rivals, *words))
+    return command_line(("sweep", *head, *words))

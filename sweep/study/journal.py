@@ -194,6 +194,7 @@ def _measured(
     assert baseline
     names = (request.name,) if isinstance(request, Confirm) else request.names
     against = entries[request.leader] if isinstance(request, Race) else baseline
+    against = entries[request.against] if isinstance(request, Time) and request.against else against
     for name in (name for name in names if name in found.readings):
         yield _with_reading(entries[name], against, request, found, found.readings[name])
     if baseline.name in found.readings and not baseline.timed:

@@ -40,6 +40,8 @@ class Time:
 
     names: tuple[str, ...] = ()
     brief: bool = False
+    against: str | None = None
+    """Takes the baseline's place."""
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,9 @@ class Observer:
                 return check(self.setup, self.workers, hypothesis, journal.baseline.candidate)
             case Score():
                 return self._score(request, journal)
-            case Time(names, brief):
+            case Time(names, brief, against):
                 baseline, *others = self._to_time(names, journal)
+                baseline = self._candidate(against, journal) if against else baseline
                 return self.meter.compare(baseline, others, brief, tick)
             case Race(leader, names, ties):
                 baseline, first, *others = self._to_time((leader, *names), journal)

@@ -179,18 +179,18 @@ def _digest(files: list[Path]) -> str:
 
 def device_works(connection: Connection) -> bool:
     """Whether a tiny model runs there right now."""
-    return _problem(connection) is None
+    return problem_with(connection) is None
 
 
 def _start_problem(connection: Connection) -> str | None:
     key = connection.target.name, connection.runtime, connection.adapter, connection.options
-    if key in _started or (problem := _problem(connection)) is None:
+    if key in _started or (problem := problem_with(connection)) is None:
         _started.add(key)
         return None
     return problem
 
 
-def _problem(connection: Connection) -> str | None:
+def problem_with(connection: Connection) -> str | None:
     """A device can be listed and still crash, or leave every node to the CPU."""
     try:
         taken = any(_takes(connection, graph) for graph in _PROBES)

@@ -144,3 +144,8 @@ class Target:
     """Why a graph must not be given to it."""
     cycles: CycleEstimator | None = None
     tracer: Tracer | None = None
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """Its wheels, each with the key of its release among a device's versions."""
+        return dict(zip(self.wheels, ("onnxruntime", "provider"), strict=False))

@@ -122,5 +122,5 @@ def test_a_venv_is_started_where_it_really_is(tmp_path, monkeypatch):
     real = tmp_path / "LocalCache"
     monkeypatch.setenv("SWEEP_DATA_DIR", str(tmp_path / "AppData"))
     monkeypatch.setattr(Path, "resolve", lambda path: real if path.exists() else path)
-    monkeypatch.setattr(runtimes.subprocess, "run", lambda *_, **__: None)
+    monkeypatch.setattr(runtimes.subprocess, "check_output", lambda *_, **__: "")
     assert Path(runtimes.build_environment("x", "python", ["numpy"])).is_relative_to(real)

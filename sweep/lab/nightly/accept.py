@@ -50,7 +50,8 @@ def _timed(workspace: Workspace, say: Callable[[str], None]) -> Timed:
         (catalog, timed)
         for catalog, history in read_histories(workspace, say).items()
         for nights in history.nights.values()
-        if (timed := [night for night in nights if night.baseline])
+        if (ran := [night for night in nights if night.baseline])
+        and (timed := [night for night in ran if not night.emulated] or ran)
     ]
     if not cells:
         raise SweepError(
@@ -89,6 +90,8 @@ def _meant(given: str, cells: Sequence[Cell]) -> set[str]:
 
 
 def _figures(night: Night) -> str:
-    assert night.baseline and night.baseline.median_ms
+    assert night.baseline
+    ms, cycles = night.baseline.median_ms, night.baseline.cycles
+    figure = duration(ms) if ms else f"{cycles:,} cycles" if cycles else "not timed"
     champion = f", champion {flags_text(night.champion_flags)}" if night.champion_flags else ""
-    return f" (baseline {duration(night.baseline.median_ms)}{champion})."
+    return f" (baseline {figure}{champion})."

@@ -62,7 +62,8 @@ def _slowdowns(
 ) -> Iterator[Alarm]:
     """The standard shows creep. Last night shows a new step, or a gain that was lost again."""
     tonight, compared = inquiry.tonight, None
-    if standard and is_comparable(standard.night, tonight) and inquiry.change_since(standard.night):
+    is_due = standard and (tonight.emulated or inquiry.change_since(standard.night))
+    if standard and is_due and is_comparable(standard.night, tonight):
         compared, name = standard.night, f"its standard (the night of {standard.night.run_id})"
         comparison = NightPair(inquiry, compared, standard.alike or [compared], name)
         yield from comparison.alarms(comparison.subjects)

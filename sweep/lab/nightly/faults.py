@@ -85,7 +85,9 @@ def _alarm(
     inquiry: Inquiry, subject: str, kind: str, why: str, since: Night | None, which: str = ""
 ) -> Alarm:
     task, change = inquiry.task, inquiry.change_since(since) if since else None
-    emulated = any(trial.emulated for trial in inquiry.tonight.trials)
+    emulated = inquiry.tonight.emulated
+    flags = since.champion_flags if since and subject == CHAMPION else ()
+    advice = inquiry.how_to_bisect(since, flags) if since and kind != MISSED_LIMIT else ""
     where = task.title + (f" ({which})" if which else "")
     what = f"The {subject} of {where} {_VERBS[kind]}{' on the emulator' * emulated}."
     return Alarm(
@@ -95,5 +97,5 @@ def _alarm(
         kind=kind,
         cause=change.cause if change else "unknown",
         confirmed=True,
-        summary=" ".join(filter(None, (what, why, change.text if change else None))),
+        summary=" ".join(filter(None, (what, why, change.text if change else None))) + advice,
     )

@@ -13,6 +13,7 @@ from sweep.results.records import Alarm, Cell, Champion, Trial
 from sweep.results.store import run_folders
 from sweep.results.upgrade import current_name
 from sweep.study.task import CellTask
+from sweep.targets.device import State
 from sweep.transform.flags.parse import combine
 from sweep.workspace import Workspace
 
@@ -41,9 +42,19 @@ class Night:
 
     @property
     def baseline(self) -> Trial | None:
-        """What was timed as the baseline, on a real device."""
-        timed = (t for t in self.trials if t.status is Status.TIMED and not t.emulated)
-        return next(timed, None)
+        """What was timed as the baseline on a real device, or estimated in a preflight."""
+        status = Status.ESTIMATED if self.emulated else Status.TIMED
+        return next((trial for trial in self.trials if trial.status is status), None)
+
+    @property
+    def emulated(self) -> bool:
+        """Such a night is the same on any machine, as a CI's runners are new each time."""
+        return self.cell.device is not None and self.cell.device.state is State.EMULATED
+
+    @property
+    def champion_trial(self) -> Trial | None:
+        name = self.champion.hypothesis if self.champion and self.champion_flags else None
+        return next((trial for trial in self.trials if trial.hypothesis == name), None)
 
     @property
     def baseline_flags(self) -> tuple[str, ...]:
@@ -95,18 +106,18 @@ def renamed(night: Night, sources: Mapping[str, str]) -> Night:
 def read_histories(
     workspace: Workspace, say: Callable[[str], None], tonight: Sources | None = None
 ) -> dict[str | None, History]:
-    """This machine's, by the catalog's name. A model goes by the name that it had last."""
+    """This machine's and any preflight's, by catalog. A model goes by the name that it had last."""
     histories: dict[str | None, History] = defaultdict(History)
     latest = {catalog: dict(sources) for catalog, sources in (tonight or {}).items()}
     reported: set[tuple[str | None, Key]] = set()
     damaged: list[str] = []
     for folder, results in newest_first(run_folders(workspace)[-_MAX_RUNS:], NIGHTLY, damaged):
-        if results.run.host.get("name") != platform.node():
-            continue
         run, history = results.run, histories[results.run.catalog]
         finished = run.complete and not (folder / PENDING_FILE).exists()
         sources = latest.setdefault(run.catalog, {})
         for night in [renamed(night_of(run.id, view), sources) for view in cell_results(results)]:
+            if not night.emulated and run.host.get("name") != platform.node():
+                continue
             key = night.cell.model, night.cell.target
             sources.setdefault(night.cell.model, night.cell.source)
             if not night.cell.waited:

@@ -1,18 +1,23 @@
 """Tonight's cell, and the means to run more of it before it is recorded."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from sweep import cache
+from sweep.device.runtimes import is_release, names_runtime
 from sweep.knowledge.matching import version_changes
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.old_models import find_model
 from sweep.results.records import Trial
 from sweep.study.catalog import ModelEntry, Rival
+from sweep.study.causes import command_for
 from sweep.study.cell import run_cell
 from sweep.study.plan import Flags
 from sweep.study.task import Aim, CellTask, Progress
+from sweep.targets import TARGETS
 from sweep.workspace import Workspace
 
 Trials = Sequence[Trial]
@@ -46,6 +51,22 @@ class Inquiry:
             cause = "runtime" if version_changes(software, now.versions) else "driver"
             return WhatChanged(cause, said[0])
         return None
+
+    def how_to_bisect(self, then: Night, flags: Flags) -> str:
+        """A sentence to add to an alarm, for each package that has another release tonight."""
+        task, old, new, said = self.task, then.versions, self.tonight.versions, ""
+        baseline = [flag for flag in self.tonight.cell.baseline_flags if not names_runtime(flag)]
+        source = task.source.removeprefix(f"{Path.cwd()}{os.sep}")  # A runner's folder is no one's.
+        for package, key in TARGETS[task.target].packages.items():
+            if (
+                old.get(key) != new.get(key)
+                and is_release(old.get(key))
+                and is_release(new.get(key))
+            ):
+                ends = "--package", package, "--from", old[key], "--to", new[key]
+                command = command_for(task, ("bisect", source, *ends), baseline, flags)
+                said += f" To find the release, run `{command}`."
+        return said
 
     @property
     def model(self) -> ModelEntry:

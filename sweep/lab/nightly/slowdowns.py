@@ -14,6 +14,7 @@ from sweep.device.runtimes import list_runtimes
 from sweep.evaluate.status import BASELINE, Status
 from sweep.explanation.brief import what_grew
 from sweep.knowledge.matching import version_changes
+from sweep.lab.nightly.estimates import compiles_worse
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.inquiry import Inquiry, WhatChanged
 from sweep.results.records import Alarm, Interval, Trial
@@ -53,6 +54,8 @@ class NightPair:
 
     def alarms(self, subjects: Sequence[str]) -> list[Alarm]:
         then, now = self.then, self.inquiry.tonight
+        if now.emulated:
+            return list(compiles_worse(self.inquiry, then, self.name, subjects))
         runtime = self._old_runtime() if subjects else None
         differs = self.change.cause == "model" or runtime
         if not (subjects and differs and (old := self.inquiry.model_of(then))):
@@ -144,6 +147,9 @@ class NightPair:
         said = (
             f"The {subject} of {task.title} {verb} than {self.name}: {figure}. {self.change.text}"
         )
+        if confirmed:
+            flags = self.then.champion_flags if subject == CHAMPION else ()
+            said += f" {layers}" * bool(layers) + self.inquiry.how_to_bisect(self.then, flags)
         return Alarm(
             model=task.model.name,
             target=task.target,
@@ -153,14 +159,14 @@ class NightPair:
             ratio=round(ratio, 4),
             ratio_ci=interval,
             against=self.then.run_id,
-            summary=f"{said} {layers}" if confirmed and layers else said,
+            summary=said,
         )
 
 
 def is_comparable(then: Night, now: Night) -> bool:
     """Other dims for the same model are another question. A new export may rename its axes."""
     asks_the_same = then.cell.dims == now.cell.dims or then.cell.content != now.cell.content
-    both_timed = bool(then.baseline and now.baseline)
+    both_timed = bool(then.baseline and now.baseline) and then.emulated == now.emulated
     return both_timed and then.device_name == now.device_name and asks_the_same
 
 

@@ -16,9 +16,11 @@ from sweep.lab.nightly.history import NIGHTS_KEPT, Night, renamed
 from sweep.lab.nightly.old_models import find_model, keep_model
 from sweep.results.store import file_name
 from sweep.results.wording.text import command_line
+from sweep.study.strategies.releases import Kind
 from sweep.workspace import Workspace
 
 FORMAT = 1
+_SLOWDOWNS = (Kind.SLOWER, Kind.CYCLES, Kind.FALLBACK)
 
 
 class Standard(Record):
@@ -86,7 +88,7 @@ class Standards:
         nights = [tonight]
         for night in (n for n in earlier if n.baseline and n.device_name == tonight.device_name):
             nights.append(night)
-            if any(alarm.confirmed and alarm.kind == "slower" for alarm in night.alarms):
+            if any(alarm.confirmed and alarm.kind in _SLOWDOWNS for alarm in night.alarms):
                 break
         return next((n for n in reversed(nights) if find_model(self.workspace, n.cell)), tonight)
 
@@ -97,7 +99,8 @@ class Standards:
 
     def _file(self, night: Night) -> Path:
         cell = night.cell
-        key = cache.key(self.catalog, platform.node(), night.device_name)[:8]
+        machine = None if night.emulated else platform.node()
+        key = cache.key(self.catalog, machine, night.device_name)[:8]
         return self.workspace.standards / f"{file_name(cell.model, cell.target)}.{key}.json"
 
 
@@ -106,7 +109,8 @@ def read_standards(workspace: Workspace) -> list[Standard]:
 
 
 def _lean(night: Night) -> Night:
-    return replace(night, trials=tuple(filter(None, [night.baseline])), alarms=())
+    kept = night.baseline, night.champion_trial if night.emulated else None
+    return replace(night, trials=tuple(filter(None, kept)), alarms=())
 
 
 def _read(file: Path) -> Standard:

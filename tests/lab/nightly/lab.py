@@ -11,6 +11,7 @@ import onnx
 
 from sweep import cache
 from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.placement import Placement
 from sweep.results.cells import CellResult
 from sweep.results.records import Champion
 from sweep.study.task import Aim
@@ -79,10 +80,11 @@ class Lab:
             trials.append(self._trial(cell, plan, f"h_{flag}", (flag,), ms))
             if ratio < 1 - THRESHOLD and flag not in plan.values():
                 best = {"flags": (flag,), "ratio": ratio, "ratio_ci": (ratio, ratio)}
+                best["hypothesis"] = f"h_{flag}"
                 champion = champions[0].replace(**best, exact=flag != INT8)
                 champions = [champion] if champion.exact else [*champions, champion]
         champions[-1] = champions[-1].replace(recommended=True)
-        return CellResult(cell=cell, trials=trials, champions=champions)
+        return CellResult(cell=cell, trials=self._as_run(trials, plan), champions=champions)
 
     def _inquire(self, task, _folder, _progress):
         self.extra_runs += 1
@@ -95,7 +97,18 @@ class Lab:
             ratio = self._ms(_plan(rival.model.copy), rival.flags) / ms
             verdict = "slower" if ratio > 1 + THRESHOLD else "same"
             trials.append(sample.timed(cell, rival.name, rival.flags, ratio, ms, verdict=verdict))
-        return CellResult(cell=cell, trials=trials)
+        return CellResult(cell=cell, trials=self._as_run(trials, plan))
+
+    def _as_run(self, trials, plan):
+        """On an emulator, a millisecond is a million cycles."""
+        if self.device.state != "emulated":
+            return trials
+        placement = Placement(**{"partitions": 1} | plan.get("placement", {}))
+        same = {"status": "estimated", "emulated": True, "median_ms": None, "placement": placement}
+        return [
+            t.replace(**same, cycles=round(t.median_ms * 1e6)) if t.status == "timed" else t
+            for t in trials
+        ]
 
     def _read(self, task):
         copy = snapshot(task.model.copy or fetch(task.source).path)

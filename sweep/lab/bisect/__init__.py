@@ -1,0 +1,1 @@
+"""Finding the release of a package that changed a model's outcome."""

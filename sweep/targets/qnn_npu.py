@@ -191,6 +191,8 @@ QNN_NPU = Target(
         "additive_masks",
         "expand_masks",
         "split_heads",
+        "skip_unread_tokens",
+        "pad_tokens",
         "matmul_to_gemm",
         "conv1d_to_gemm",
         "tile_tables",

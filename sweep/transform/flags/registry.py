@@ -16,7 +16,7 @@ OFF = "no_"
 NPU = "npu"
 """The category of the rewrites that only a target which lists them tries."""
 DEFAULT_CLAMP_LIMIT = 1000
-RECIPES_VERSION = 5
+RECIPES_VERSION = 6
 """Raise it when a precision flag builds another model: what was learned of it goes stale."""
 
 # After folding, like most: exporters compute shapes with floats, which must not be clamped.
@@ -121,6 +121,20 @@ REWRITES = (
         "Attention as single heads, sliced from the projections",
         operators="Softmax MatMul Transpose",
         function="heads.split_heads",
+    ),
+    Rewrite(
+        "skip_unread_tokens",
+        NPU,
+        "Compute only the tokens that the outputs read, as in a classifier's last layer",
+        operators="MatMul|Gemm Gather|Slice",
+        function="tokens.skip_unread_tokens",
+    ),
+    Rewrite(
+        "pad_tokens",
+        NPU,
+        "Split the heads, and fill the tokens up to a multiple of 8",
+        operators="Softmax MatMul Transpose",
+        function="tokens.pad_tokens",
     ),
     Rewrite(
         "matmul_to_gemm",

@@ -15,7 +15,7 @@ from sweep.transform.rewrites.editing import (
     source,
 )
 
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     "Abs Add Cast Ceil Clip Cos Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log "  # noqa: SIM905
     "Mul Neg Pow Reciprocal Relu Round Sigmoid Sin Softplus Sqrt Sub Tanh".split()
 )
@@ -49,7 +49,7 @@ def _raises_rank(editor: Editor, reshape: ir.Node) -> bool:
 def _followers(editor: Editor, reshape: ir.Node) -> list[ir.Node]:
     """Each reads the one before it, and otherwise scalars alone."""
     chain, value = [], reshape.outputs[0]
-    while (node := only_consumer(value)) and node.op_type in _ELEMENTWISE:
+    while (node := only_consumer(value)) and node.op_type in ELEMENTWISE:
         others = (other for other in node.inputs if other is not None and other is not value)
         if not is_op(node, node.op_type) or any(editor.fact(v).shape != () for v in others):
             break

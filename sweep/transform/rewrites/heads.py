@@ -62,7 +62,7 @@ class _Attention:
     between: list[ir.Node]
     weighing: ir.Node
     merged: ir.Value
-    """The first value after it that has each token's heads side by side."""
+    """The value after it that has each token's heads side by side."""
 
 
 def split_heads(model: ir.Model) -> Rewritten:
@@ -176,8 +176,15 @@ def _merged(editor: Editor, value: ir.Value, groups: int) -> tuple[ir.Value, int
         for heads in (count for count in range(groups, 1, -1) if groups % count == 0):
             by_token = _numbered((groups // heads, heads, tokens, width)).swapaxes(1, 2)
             if tokens > 1 and np.array_equal(numbers.ravel(), by_token.ravel()):
-                return value, heads
+                return _last_reshaped(editor, value), heads
     raise MismatchError("it has one head or one token, or its heads are not joined by token")
+
+
+def _last_reshaped(editor: Editor, value: ir.Value) -> ir.Value:
+    node = only_consumer(value)
+    if node and _is_among(node, RESHAPES) and static(editor.fact(node.outputs[0]).shape):
+        return _last_reshaped(editor, node.outputs[0]) if node.graph is value.graph else value
+    return value
 
 
 def _operand(editor: Editor, value: ir.Value, heads: int, *, swapped: bool) -> _Operand:

@@ -266,6 +266,14 @@ GRAPHS = {
         h = Reshape(x, cut) q = Transpose<perm=[0,2,1,3]>(h) k = Transpose<perm=[0,2,3,1]>(h)
         s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
         t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
+    "skip_unread_tokens": """(float[1,3,2] x) => (float[1,2] y)
+        <int64 first = {0}, float[2,2] w = {1,2,3,4}> {
+        m = MatMul(x, w) y = Gather<axis=1>(m, first) }""",
+    "pad_tokens": """(float[1,33,4] x) => (float[1,33,4] y)
+        <int64[4] cut = {1,33,2,2}, int64[3] whole = {1,33,4}> {
+        h = Reshape(x, cut) q = Transpose<perm=[0,2,1,3]>(h) k = Transpose<perm=[0,2,3,1]>(h)
+        s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
+        t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
     "matmul_to_gemm": _matrix("m = MatMul(x, W) y = Add(m, B)"),
     "conv1d_to_gemm": """(float[1,64,4] x) => (float[1,64,3] y) <int64[3] sizes = {64,64,2}> {
         kernel = ConstantOfShape<value=float[1] {0.1}>(sizes) y = Conv(x, kernel) }""",

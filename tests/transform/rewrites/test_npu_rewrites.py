@@ -11,6 +11,7 @@ from sweep.transform.rewrites.heads import split_heads
 from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
 from sweep.transform.rewrites.masks import additive_masks, expand_masks
 from sweep.transform.rewrites.tables import tile_tables
+from sweep.transform.rewrites.tokens import pad_tokens, skip_unread_tokens
 from tests.graph.build import dims, operators, parse, scrambled
 from tests.transform.rewrites.check import rewrite
 
@@ -110,6 +111,75 @@ def test_the_rewrites_keep_the_outputs_one_after_another(drawn):
         _, model = rewrite(function, model)
     assert operators(model).count("Softmax") == heads
     assert operators(model).count("MatMul") == 2 * heads
+
+
+def product_rows(model):
+    """Of each product's result."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    shapes = {v.name: v.type.tensor_type.shape.dim for v in (*graph.value_info, *graph.output)}
+    return [shapes[n.output[0]][-2].dim_value for n in graph.node if n.op_type == "MatMul"]
+
+
+def reading(model, text, **constants):
+    """The model, with z computed from its y in place of its output."""
+    tail = parse(f"g (float[?,?,?] y) => (z) {{ {text} }}", **constants).graph
+    model.graph.node.extend(tail.node), model.graph.initializer.extend(tail.initializer)
+    model.graph.output[0].CopyFrom(tail.output[0])
+    return onnx.shape_inference.infer_shapes(model)
+
+
+@quickly
+@given(st.data(), st.sampled_from([32, 33, 39]), st.integers(1, 2), st.booleans())
+def test_tokens_are_padded_to_eights_and_the_padding_weighs_nothing(data, tokens, batch, picks):
+    tables = HEADS, SCORES, MASKING, WEIGHING
+    parts = [data.draw(st.sampled_from(list(table.values()))) for table in tables]
+    mask = (batch, 1, data.draw(st.sampled_from([1, tokens])), tokens)
+    model = attention(parts, (batch, 2, tokens, 2), mask)
+    if picks:
+        model = reading(model, "z = Gather<axis=1>(y, at)", at=np.int64(-1))
+        _, model = rewrite(skip_unread_tokens, rewrite(split_heads, model)[1])
+    result, padded = rewrite(pad_tokens, model)
+    assert bool(result.changed) == (tokens > 32 and not picks)
+    assert product_rows(padded)[-4:] == [1 if picks else tokens + -tokens % 8] * 4
+
+
+def test_one_query_reads_padded_keys_and_values():
+    text = """k2 = MatMul(y, W2) t2 = Transpose<perm=[0,2,1]>(k2) s2 = MatMul(query, t2)
+        w2 = Softmax(s2) z = MatMul(w2, k2)"""
+    model = attention(sizes=(1, 2, 33, 2), mask=(1, 1, 1, 33))
+    _, padded = rewrite(pad_tokens, reading(model, text, W2=(4, 4), query=(1, 1, 4)))
+    assert product_rows(padded)[-3:] == [40, 1, 1]
+    assert operators(padded)[-6:] == ["Transpose", "MatMul", "Slice", "Softmax", "Pad", "MatMul"]
+
+
+ROW_BY_ROW = (
+    *("Add(m, other)", "Mul(m, gain)", "Softmax(m)", "LayerNormalization(m, gain)"),
+    *("Concat<axis=2>(m, other)", "ReduceMean(m, back)", "Slice(m, one, far, back)"),
+)
+ACROSS_ROWS = (
+    *("Softmax<axis=1>(m)", "LayerNormalization<axis=1>(m, gain)", "Transpose<perm=[0,2,1]>(m)"),
+    *("Concat<axis=1>(m, other)", "MatMul(other, m)", "Slice(m, back, before, one, back)"),
+)
+PICKS = {
+    "Gather<axis=1>(n, zero)": 1,
+    "Gather<axis=-2>(n, back)": 1,
+    "Slice(n, one, three, one)": 2,
+    "Gather<axis=1>(n, apart)": 4,
+    "Gather<axis=2>(n, zero)": 4,
+    "Slice(n, three, one, one, back)": 4,
+}
+
+
+@settings(quickly, max_examples=60)
+@given(st.sampled_from(ROW_BY_ROW + ACROSS_ROWS), st.sampled_from(list(PICKS)), st.booleans())
+def test_only_the_tokens_that_are_read_are_computed(step, pick, shared):
+    outputs = "y, m" if shared else "y"
+    text = f"""g (float[1,4,4] x, float[1,4,4] other) => ({outputs}) {{
+        m = MatMul(x, W) n = {step} y = {pick} }}"""
+    numbers = {"one": [1], "three": [3], "far": [9], "before": [-9], "back": [-1], "apart": [0, 2]}
+    model = parse(text, W=(4, 4), gain=(4,), zero=np.int64(0), **numbers)
+    _, after = rewrite(skip_unread_tokens, onnx.shape_inference.infer_shapes(model))
+    assert product_rows(after)[0] == (4 if shared or step in ACROSS_ROWS else PICKS[pick])
 
 
 @pytest.mark.parametrize(("more", "layers"), [("", 3), (", float[1,2,3,4] k", 1)])

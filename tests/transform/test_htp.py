@@ -159,3 +159,25 @@ def test_the_tanh_form_of_gelu_becomes_one_operator(worker):
     (ours,), on_cpu = worker.submit(emulated, edited.SerializeToString(), x).result()
     (exact,) = run(model, x=x)
     assert (on_cpu, np.linalg.norm(ours - exact) < 0.02 * np.linalg.norm(exact)) == (set(), True)
+
+
+def test_only_the_layers_beside_attention_have_one_scale():
+    text = """g (float[1,6,32] x) => (float[1,6,32] y) { v = MatMul(x, a) o = MatMul(left, v)
+        t = Transpose<perm=[0,2,1]>(v) s = MatMul(o, t) m = MatMul(s, v) p = MatMul(m, b)
+        y = MatMul(p, c) }"""
+    model = parse(text, 20, 9, a=(32, 32), b=(32, 32), c=(32, 32), left=(6, 6))
+    flags = "precision=w8a16", "quant.whole_graph=1"
+    graph = lower(model, *flags, samples=[{"x": normal(*TOKENS)}])[0].graph
+    dims = {tensor.name: tensor.dims for tensor in graph.initializer}
+    weights = (node.input for node in graph.node if dims.get(node.input[0]) == [32, 32])
+    assert [dims[scales] for _, scales, _ in weights] == [[], [], [32]]
+
+
+def test_the_simulation_loses_what_the_npu_loses_on_keys_and_values(worker):
+    text = """g (float[1,6,32] x) => (float[1,6,6] y) {
+        t = Transpose<perm=[0,2,1]>(x) y = MatMul(x, t) }"""
+    model, x = parse(text, 20, 9), normal(*TOKENS)
+    edited, _ = lower(model, "precision=w8a16", "quant.whole_graph=1", samples=[{"x": x}])
+    (ours,), _ = worker.submit(emulated, edited.SerializeToString(), x).result()
+    (exact,), (simulated,) = run(model, x=x), run(edited, x=x)
+    assert 0.7 < np.linalg.norm(simulated - exact) / np.linalg.norm(ours - exact) < 1.3

@@ -326,10 +326,10 @@ def test_attention_gets_the_forms_that_the_npu_runs_quickly():
         b=(32,),
     )
     edited, _ = lower(model, "precision=w8a16", samples=[feeds := {"x": normal(1, 6, 32)}])
-    assert [scale.size for _, scale, _ in stored_as(edited, "Gemm", 1)] == [1, 32]
-    assert [zero for *_, zero in stored_as(edited, "MatMul", 1)] == [2**15, 2**15]
+    assert [scale.size for _, scale, _ in stored_as(edited, "Gemm", 1)] == [1, 1]
+    assert [zero for *_, zero in stored_as(edited, "MatMul", 1)] == [2**7, 2**7]
     assert "Mul" not in {node.op_type for node in edited.graph.node}
-    assert error(model, edited, **feeds) < 0.01
+    assert error(model, edited, **feeds) < 0.02
 
 
 def test_a_layer_that_is_kept_has_8_bits_beside_others_of_4():

@@ -18,6 +18,7 @@ from sweep.transform.editor import (
     given,
     operand,
     sole_reader,
+    upstream,
     weight_shape,
 )
 from sweep.transform.repairs import transposed_copies
@@ -117,8 +118,18 @@ def kernel_of(node: ir.Node) -> Kernel | None:
 def paired_places(value: ir.Value) -> set[int]:
     """As which inputs its values reach a product of two activations, as keys and queries do."""
     moved = downstream([value], lambda node: node.op_type in MOVERS)
-    uses = (use for each in moved for use in each.uses() if use.node.op_type == "MatMul")
-    return {at for node, at in uses if not any(v.const_value for v in given(node))}
+    return {at for each in moved for node, at in each.uses() if multiplies_activations(node)}
+
+
+def borders_on_heads(layer: ir.Node) -> bool:
+    """Whether its result is divided among attention's heads, or it reads all of theirs at once."""
+    moved = upstream(given(layer)[:1], lambda node: node.op_type in MOVERS)
+    joins = any(multiplies_activations(node) for each in moved if (node := each.producer()))
+    return joins or bool(paired_places(layer.outputs[0]))
+
+
+def multiplies_activations(node: ir.Node) -> bool:
+    return node.op_type == "MatMul" and not any(value.const_value for value in given(node))
 
 
 def use_of(product: ir.Node) -> Use:

@@ -31,6 +31,7 @@ from sweep.transform.quantize.layers import (
     has_weights,
     kernel_of,
     listed,
+    multiplies_activations,
     paired_places,
 )
 from sweep.transform.quantize.observe.ranges import BIAS_BITS, LARGEST_BIAS, Grid
@@ -157,6 +158,9 @@ class _Planner:
             if node.op_type == "Pad":  # The HTP rounds the filling on the grid of the input.
                 inputs = {0: results[0]}
             inputs |= _constant_grids(node, inputs)
+            if self.recipe.whole_graph and multiplies_activations(node) and bits[node] == 16:
+                # QNN narrows keys and values unasked. Written out, that loss is simulated too.
+                inputs[1] = Grid.over(inputs[1].span, 8)
             kept = not (kernel and self.study.has(kernel, 4)) or is_named(
                 node, self.recipe.keep_8bit
             )
@@ -200,9 +204,8 @@ class _Planner:
         extent = self.extents[value]
         # Clipping an output would flatten the very scores that decide the answer.
         span = extent.whole if value.is_graph_output() or width > 8 else extent.clipped
-        if (
-            width == 16 and (kind, width) not in _FIXED and 1 in paired_places(value)
-        ):  # Or QNN converts it to such a grid.
+        if width == 16 and (kind, width) not in _FIXED and 1 in paired_places(value):
+            # The HTP is quicker with keys and values that are symmetric about zero.
             return Grid(Grid.over((0, max(map(abs, span))), 15).scale, 2**15, 16)
         return _FIXED.get((kind, width)) or Grid.over(span, width)
 

@@ -25,7 +25,7 @@ from sweep.transform.editor import Editor, array, attribute, release
 from sweep.transform.flags.quant import CALIBRATIONS
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.rounding import Correlations, Rounded, round_weights
-from sweep.transform.quantize.layers import Kernel, kernel_of, paired_places
+from sweep.transform.quantize.layers import Kernel, borders_on_heads, kernel_of
 from sweep.transform.quantize.observe.inputs import Moments
 from sweep.transform.quantize.observe.ranges import Histogram, Range, ValueRange
 from sweep.transform.quantize.observe.tensors import batched, observe
@@ -171,8 +171,8 @@ def _file(subject: object) -> str:
 def _scales_channels(layer: ir.Node, recipe: Recipe) -> bool:
     if layer.op_type == "ConvTranspose" and attribute(layer, "group", 1) > 1:
         return False  # Its axis of channels has those of every group.
-    # The HTP takes longer to divide a layer among attention's heads if its scales differ.
-    return recipe.per_channel and not (recipe.whole_graph and paired_places(layer.outputs[0]))
+    # There, and only there, the HTP takes longer for scales that differ.
+    return recipe.per_channel and not (recipe.whole_graph and borders_on_heads(layer))
 
 
 def _round(

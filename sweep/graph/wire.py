@@ -125,8 +125,13 @@ class _Stripper:
         raise TruncatedError
 
 
+def header(number: int, length: int) -> bytes:
+    """What comes before the bytes of a field."""
+    return _varint(number << 3 | _BYTES) + _varint(length)
+
+
 def _delimited(number: int, body: bytes) -> bytes:
-    return _varint(number << 3 | _BYTES) + _varint(len(body)) + body
+    return header(number, len(body)) + body
 
 
 def _varint(value: int) -> bytes:

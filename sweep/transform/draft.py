@@ -1,6 +1,7 @@
 """A model on its way through the flags. Its weights stay in their files until it is saved."""
 
 import copy
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from sweep.errors import MachineError, ModelError, SweepError
 from sweep.files import encodable, require_space, writing
-from sweep.graph import external, walk
+from sweep.graph import external, walk, wire
 from sweep.graph.diff import Diff, diff
 from sweep.graph.limits import SMALL_TENSOR_BYTES
 from sweep.graph.load import read_graph
@@ -65,6 +66,13 @@ class Draft:
     def weight_bytes(self) -> int:
         return sum(external.size_bytes(tensor) for tensor in walk.all_tensors(self.model))
 
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.model.SerializeToString(deterministic=True))
+        for tensor in walk.all_tensors(self.model):
+            digest.update(self.content(tensor) if tensor.external_data else b"")
+        return digest.hexdigest()
+
     def content(self, tensor: TensorProto) -> bytes:
         place = external.extent(tensor)
         with self.reading_weights():
@@ -101,10 +109,28 @@ class Draft:
         with writing(path):
             require_space(path.parent, self.weight_bytes)
             if external_data or self.weight_bytes > EMBED_UP_TO_BYTES:
-                model = self._write_data(data_file(path))
+                path.write_bytes(self._write_data(data_file(path)).SerializeToString())
             else:
-                model = self.with_weights()
-            path.write_bytes(model.SerializeToString())
+                with self.reading_weights(), path.open("wb") as file:
+                    file.writelines(self._serialized())
+
+    def _serialized(self) -> Iterator[bytes]:
+        """With its weights, a piece at a time. Protobuf would hold all of them three times."""
+        stored, model = self.model.graph.initializer, self.copy()
+        model.graph.ClearField("initializer")
+        for tensor in walk.all_tensors(model):
+            self.embed(tensor)
+        graph = model.graph.SerializeToString()
+        model.ClearField("graph")
+        start = model.SerializeToString()
+        del model
+        places = list(map(external.extent, stored))
+        heads = [_head(*each) for each in zip(stored, places, strict=True)]
+        size = len(graph) + sum(map(len, heads)) + sum(place.length for place in places if place)
+        yield from (start, wire.header(ModelProto.GRAPH_FIELD_NUMBER, size), graph)
+        for head, place in zip(heads, places, strict=True):
+            yield head
+            yield from place.chunks(self.folder) if place else ()
 
     def _write_data(self, path: Path) -> ModelProto:
         model = self.copy()
@@ -122,6 +148,17 @@ class Draft:
                     chunks = place.chunks(self.folder) if place else [tensor.raw_data]
                     external.append(tensor, chunks, file)
         return model
+
+
+def _head(tensor: TensorProto, place: external.Extent | None) -> bytes:
+    """An initializer as a field of its graph, up to the bytes that lie in a file."""
+    if place:
+        tensor = copy.deepcopy(tensor)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    body, length = tensor.SerializeToString(), place.length if place else 0
+    body += wire.header(TensorProto.RAW_DATA_FIELD_NUMBER, length) if place else b""
+    return wire.header(GraphProto.INITIALIZER_FIELD_NUMBER, len(body) + length) + body
 
 
 def data_file(model: Path) -> Path:

@@ -3,7 +3,6 @@
 It is cached apart from the variant, so that the variants of a search can share it.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +18,6 @@ from sweep import cache
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.errors import ModelError
 from sweep.files import writing
-from sweep.graph import walk
 from sweep.transform.draft import Draft
 from sweep.transform.editor import Editor, array, attribute, release
 from sweep.transform.flags.quant import CALIBRATIONS
@@ -90,7 +88,7 @@ def study(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path)
     # An aligned convolution that stayed in float would only be slower.
     aligns = recipe.align_channels and bool(stems(Editor(draft), recipe))
     general = replace(recipe, align_channels=aligns, **_APPLIED_LATER)
-    key = cache.key(builder_key(), _digest(draft), asdict(general), calibration.key)
+    key = cache.key(builder_key(), draft.digest, asdict(general), calibration.key)
     folder = cache.entry("study", key, partial(_write, draft, general, calibration, scratch))
     found = parse(_Findings, read_json(folder / _FINDINGS), folder)
     extents, notes = found.extents[recipe.calibration], found.notes
@@ -155,13 +153,6 @@ def _growth(
             up = max(up, float(finite.max(initial=0)) / (seen[value].high or np.inf))
             growth[name] = min(down, louder.gain), min(up, louder.gain)
     return growth
-
-
-def _digest(draft: Draft) -> str:
-    digest = hashlib.sha256(draft.model.SerializeToString(deterministic=True))
-    for tensor in walk.all_tensors(draft.model):
-        digest.update(draft.content(tensor) if tensor.external_data else b"")
-    return digest.hexdigest()
 
 
 def _file(subject: object) -> str:

@@ -17,6 +17,7 @@ REFUSES = frozenset(
     {
         *("Attention", "BiasGelu", "DynamicQuantizeMatMul", "EmbedLayerNormalization", "FastGelu"),
         *("FusedConv", "FusedGemm", "MatMulIntegerToFloat", "SkipLayerNormalization"),
+        "MultiHeadAttention",
     }
 )
 """As of plug-in 2.7.0. Its Attention is ONNX's operator, not ONNX Runtime's of the same name."""

@@ -16,6 +16,8 @@ from sweep.graph.limits import SMALL_TENSOR_BYTES
 from sweep.graph.shapes import UNKNOWN, Fact, Scope
 
 M = TypeVar("M")
+Symbols = tuple[object, ...]
+"""A number or a name for each axis."""
 TOO_DYNAMIC = "too many sizes are dynamic (give them with --dim)"
 
 
@@ -69,6 +71,11 @@ def source(node: ir.Node, index: int = 0) -> ir.Value:
     return value
 
 
+def made_by(value: ir.Value, op_type: str) -> ir.Node | None:
+    node = value.producer()
+    return node if node and is_op(node, op_type) else None
+
+
 def only_consumer(value: ir.Value) -> ir.Node | None:
     uses = list(value.uses())
     return uses[0].node if len(uses) == 1 and not value.is_graph_output() else None
@@ -97,6 +104,15 @@ def scaling(node: ir.Node) -> tuple[ir.Value, np.ndarray] | None:
                 factors = np.asarray(values if node.op_type == "Mul" else 1 / values, np.float32)
             return (source(node, 1 - at), factors) if np.isfinite(factors).all() else None
     return None
+
+
+def unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+    """The tensor that it is a constant multiple of, and the factor."""
+    node = value.producer()
+    if node and (found := scaling(node)) and found[1].shape in ((), (1,)):
+        origin, factor = unscaled(found[0])
+        return origin, factor * found[1].item()
+    return value, 1.0
 
 
 class Editor:
@@ -190,6 +206,21 @@ class Editor:
         return names | {node.name for graph in graphs for node in graph}
 
     @cached_property
+    def symbols(self) -> dict[ir.Value, Symbols]:
+        """Shapes in which free sizes have the same name only if they must be equal."""
+        model = _without_weights(self.model)
+        _forget_shapes(model.graph)
+        dims = (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim)
+        for number, dim in enumerate(dims):
+            if dim.dim_value <= 0:  # Exporters give one name to sizes that differ.
+                dim.dim_param = f"size_{number}"
+        try:
+            inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            return {}
+        return _symbols_by_value(self.model.graph, inferred.graph)
+
+    @cached_property
     def _facts(self) -> dict[ir.Value, Fact]:
         return _facts_by_value(self.model.graph, shapes.infer(_without_weights(self.model)))
 
@@ -240,6 +271,31 @@ def _facts_by_value(graph: ir.Graph, scope: Scope) -> dict[ir.Value, Fact]:
             if child := scope.children.get(key):
                 facts |= _facts_by_value(found.as_graph(), child)
     return facts
+
+
+def _forget_shapes(graph: onnx.GraphProto) -> None:
+    """All but those of its inputs, since what a file declares may be stale."""
+    graph.ClearField("value_info")
+    inner = [found.g for node in graph.node for found in node.attribute if found.HasField("g")]
+    for value in (*graph.output, *(value for body in inner for value in body.input)):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    for body in inner:
+        _forget_shapes(body)
+
+
+def _symbols_by_value(graph: ir.Graph, inferred: onnx.GraphProto) -> dict[ir.Value, Symbols]:
+    described = (*inferred.value_info, *inferred.output, *inferred.input)
+    shapes = {
+        value.name: tuple(dim.dim_param or dim.dim_value or object() for dim in dims)
+        for value in described
+        if (dims := value.type.tensor_type.shape.dim)
+    }
+    found = {value: shapes[value.name] for value in _values(graph) if value.name in shapes}
+    for node, twin in zip(graph, inferred.node, strict=True):
+        for body in (each for each in twin.attribute if each.HasField("g")):
+            found |= _symbols_by_value(node.attributes[body.name].as_graph(), body.g)
+    return found
 
 
 def _without_weights(model: ir.Model) -> onnx.ModelProto:

@@ -255,6 +255,13 @@ GRAPHS = {
         p = MatMul(x, W) h = Reshape(p, cut) q = Transpose<perm=[0,2,1,3]>(h)
         k = Transpose<perm=[0,2,3,1]>(h) s = MatMul(q, k) w = Softmax(s) m = MatMul(w, q)
         t = Transpose<perm=[0,2,1,3]>(m) y = Reshape(t, whole) }""",
+    "flash_attention_fusion": """(float[1,256,2,2] x) => (float[1,256,2,2] y) {
+        q = Transpose<perm=[0,2,1,3]>(x) k = Transpose<perm=[0,2,3,1]>(x)
+        v = Transpose<perm=[0,2,1,3]>(x) s = MatMul(q, k) w = Softmax(s) m = MatMul(w, v)
+        y = Transpose<perm=[0,2,1,3]>(m) }""",
+    "step_fusion": """(float[1,4,4] x) => (float[1,4,2,2] y) <int64[2] cut = {2,2}> {
+        s = MatMul(x, x) w = Softmax(s) a = Shape<end=2>(w) to = Concat<axis=0>(a, cut)
+        y = Reshape(w, to) }""",
     "fold_scales": _matrix("m = MatMul(x, W) s = Mul(m, B) y = Relu(s)"),
     "expand_masks": """(float[1,2,2] x) => (float[1,2,2] y) <float[2] mask = {0,-100}> {
         s = MatMul(x, x) a = Add(s, mask) y = Softmax(a) }""",

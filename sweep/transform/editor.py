@@ -88,6 +88,18 @@ class Editor:
         self.graph.register_initializer(value)
         return value
 
+    def derived(self, stored: ir.Value, change: Callable[[np.ndarray], np.ndarray]) -> ir.Value:
+        """A constant of the same shape and type, which takes no memory between its readings."""
+        old, name = stored.const_value, self.new_name(stored, "constant")
+        assert old is not None
+
+        def compute() -> ir.Tensor[Any]:
+            return ir.Tensor(np.asarray(change(old.numpy()), old.dtype.numpy(), order="C"))
+
+        tensor = ir.LazyTensor(compute, old.dtype, ir.Shape(old.shape.numpy()), name=name)
+        self.graph.register_initializer(value := ir.Value(name=name, const_value=tensor))
+        return value
+
     def node(
         self, graph: ir.Graph | None, op_type: str, inputs: Inputs, outputs: int = 1, **more: Any
     ) -> ir.Node:

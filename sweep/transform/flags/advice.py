@@ -25,6 +25,14 @@ _HALF = (f"{PRECISION.name}=fp16",)
 _UNFUSE = "unfuse_operators"
 _BESIDE_DYNAMIC = ("gelu_approximation", "no_skip_layer_norm_fusion", "self_attention_fusion")
 """On x86, SkipLayerNormalization is slower than the Add and the norm that it replaces."""
+_FEW_TOKENS, _MANY_TOKENS = 4, 256
+_SMOOTH, _SHORTLIST = "quant.smooth=0.5", "quant.shortlist=32"
+_STEPS = {
+    "w8": ("quant.block_size=64",),
+    "w4": ("quant.error_feedback=1",),
+    "int8_dynamic": (),
+}
+"""A step takes as long as its weights take to load. The first is the likeliest to keep a limit."""
 _REFINEMENTS = {
     "w8a8": (
         "quant.per_channel=1",
@@ -39,14 +47,19 @@ _REFINEMENTS = {
     "w8a16": ("quant.per_channel=1", "quant.error_feedback=1", "quant.smooth=0.5"),
     "w4a16": ("quant.per_channel=1", "quant.error_feedback=1"),
     "int8_dynamic": ("quant.per_channel=1", "quant.smooth=0.8", "quant.smooth=0.5"),
-    "w4": ("quant.signed=0", "quant.block_size=16"),
-    "w8": ("quant.signed=0",),
+    "w4": ("quant.error_feedback=1", _SMOOTH),
+    "w8": (_SMOOTH, "quant.error_feedback=1", "quant.block_size=32"),
 }
 """Defaults that were switched off come first. Another calibration method builds in a moment."""
 
 
-def recipes_for(target: Target, operators: Set[str], convolutional: bool = False) -> list[Flags]:
-    """The recipes worth trying on a graph with these operators, best expected gain first."""
+def recipes_for(
+    target: Target, operators: Set[str], convolutional: bool = False, tokens: int | None = None
+) -> list[Flags]:
+    """The recipes worth trying on a graph with these operators, best expected gain first.
+
+    `tokens` is the number of rows that a typical call multiplies, where real calls are at hand.
+    """
     fused = FUSED & operators
     operators = {*operators, *(name.removeprefix("Fused") for name in fused)}
     precisions = list(target.arithmetic.precisions)
@@ -60,8 +73,26 @@ def recipes_for(target: Target, operators: Set[str], convolutional: bool = False
     recipes: list[Flags] = [(f"{PRECISION.name}={precision}",) for precision in precisions]
     if _DYNAMIC in recipes and (beside := _beside_dynamic(operators)):
         recipes.insert(recipes.index(_DYNAMIC), combine(_DYNAMIC, beside))
+    if tokens is not None and (suited := _for_calls(precisions, tokens)):
+        exact = fusions_for(target, operators, tokens)
+        recipes = [combine(flags, exact) for flags in suited] + (recipes if len(suited) < 2 else [])
     # No recipe for integers converts a fused operator.
     return [combine(flags, [_UNFUSE]) if fused and flags != _HALF else flags for flags in recipes]
+
+
+def fusions_for(target: Target, operators: Set[str], tokens: int) -> Flags:
+    """The exact flags that suit such calls. They are worth a try alone where no recipe passes."""
+    name = "step_fusion" if tokens <= _FEW_TOKENS else "flash_attention_fusion"
+    suits = not target.accelerator and not _FEW_TOKENS < tokens < _MANY_TOKENS
+    return (name,) if suits and GRAPH_FLAGS[name].may_match(operators) else ()
+
+
+def _for_calls(precisions: Sequence[str], tokens: int) -> list[Flags]:
+    if precisions[:1] != ["int8_dynamic"]:
+        return []
+    if tokens <= _FEW_TOKENS:
+        return [(f"{PRECISION.name}={p}", _SMOOTH, _SHORTLIST, *more) for p, more in _STEPS.items()]
+    return [(*_DYNAMIC, _SMOOTH)] if tokens >= _MANY_TOKENS else []
 
 
 def _beside_dynamic(operators: Set[str]) -> list[str]:

@@ -1,11 +1,12 @@
 """The flags of lower precision: `precision=` and its `quant.` options."""
 
 from sweep.transform.flags.flag import Option
-from sweep.transform.flags.values import Speller, matching, on_or_off, one_of, share
+from sweep.transform.flags.values import Speller, matching, on_or_off, one_of, share, whole_number
 
 STATIC = ("w8a8", "w8a16", "w4a16")
 BLOCKS = ("w4", "w8")
-INTEGER = (*STATIC, "int8_dynamic", *BLOCKS)
+PRODUCTS = ("int8_dynamic", *BLOCKS)
+INTEGER = (*STATIC, *PRODUCTS)
 PRECISIONS = ("fp16", *INTEGER)
 CALIBRATIONS = ("minmax", "percentile", "mse")
 PREFIX = "quant."
@@ -40,6 +41,7 @@ def _option(
 _BYTES, _W8A8 = (*STATIC, "int8_dynamic"), ("w8a8",)
 _METHOD, _SIZE = ("METHOD", one_of(*CALIBRATIONS)), ("N", one_of("16", "32", "64", "128", "256"))
 _TYPES, _ALPHA, _NAME = ("TYPES", _operator_types), ("ALPHA", share), ("X", str)
+_COUNT = ("N", whole_number(0, 1024))
 QUANT_OPTIONS = (
     _option("per_channel", _BYTES, "A scale for each output channel of a weight"),
     _option("signed", INTEGER, "Signed weights, symmetric about zero"),
@@ -52,10 +54,13 @@ QUANT_OPTIONS = (
     _option("align_channels", _W8A8, "Give an image 4 or 12 channels, for x86's kernels"),
     _option("embeddings", INTEGER, "Store large embedding tables in 8 bits"),
     _option("bias_correction", STATIC, "Take each layer's mean error out of its bias"),
-    _option("error_feedback", STATIC, "Round weights so that their errors cancel (GPTQ)"),
-    _option("smooth", _BYTES, "Move outliers into the weights (SmoothQuant); 0 is off", _ALPHA),
+    _option(
+        "error_feedback", (*STATIC, *BLOCKS), "Round weights so that their errors cancel (GPTQ)"
+    ),
+    _option("smooth", INTEGER, "Move outliers into the weights (SmoothQuant); 0 is off", _ALPHA),
+    _option("shortlist", PRODUCTS, "Score a vocabulary in 4 bits, and its best N exactly", _COUNT),
     _option("outliers_16bit", _W8A8, "In w8a8, 16 bits for the nodes that meet outliers"),
     _option("keep_float", PRECISIONS, "Leave a node or an operator in float32; repeatable", _NAME),
     _option("keep_16bit", _W8A8, "Give a node or an operator 16 bits in w8a8; repeatable", _NAME),
-    _option("keep_8bit", ("w4a16",), "Give a layer 8-bit weights in w4a16; repeatable", _NAME),
+    _option("keep_8bit", ("w4a16", "w4"), "Give a 4-bit layer 8-bit weights; repeatable", _NAME),
 )

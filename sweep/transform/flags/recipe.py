@@ -34,6 +34,7 @@ class Recipe:
     bias_correction: bool = False
     error_feedback: bool = False
     smooth: float = 0.0
+    shortlist: int = 0
     outliers_16bit: bool = False
     keep_float: tuple[str, ...] = ()
     keep_16bit: tuple[str, ...] = ()
@@ -43,13 +44,13 @@ class Recipe:
 
     @property
     def weight_bits(self) -> int:
-        """Of a static recipe's layers."""
-        return 4 if self.precision == "w4a16" else 8
+        """Of its layers, where they hold integers."""
+        return 4 if self.precision in ("w4a16", "w4") else 8
 
     @property
     def calibrates(self) -> bool:
         """Whether the model that it builds depends on the samples."""
-        return self.precision in STATIC or self.smooth > 0
+        return self.precision in STATIC or self.smooth > 0 or self.error_feedback
 
 
 def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | None:
@@ -93,8 +94,11 @@ def spelled_out(flags: Sequence[str], target: Target | None = None) -> tuple[str
 
 def keeping(flags: Sequence[str], target: Target) -> str | None:
     """The option that gives a layer of this recipe more precision without leaving the target."""
-    names = ("keep_16bit", "keep_8bit") if target.arithmetic.whole_graph else ("keep_float",)
-    return next((PREFIX + n for n in names if _acts(PREFIX + n, _precision(flags))), None)
+    precision = _precision(flags)
+    names: tuple[str, ...] = ("keep_16bit", "keep_8bit")
+    if not target.arithmetic.whole_graph and precision != "w4":
+        names = ("keep_float",)
+    return next((PREFIX + n for n in names if _acts(PREFIX + n, precision)), None)
 
 
 def idle_options(flags: Sequence[str]) -> dict[str, str]:

@@ -66,6 +66,8 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     tied: Mapping[ir.Value, Packed] = field(default_factory=dict)
     """The tables whose values it has stored as a layer's integers."""
+    divisors: Mapping[ir.Node, np.ndarray] = field(default_factory=dict)
+    """What it has divided a layer's input channels by."""
 
     def then(self, other: "Outcome") -> "Outcome":
         notes, warnings = self.notes + other.notes, self.warnings + other.warnings
@@ -189,6 +191,24 @@ def tied_uses(editor: Editor) -> dict[Use, ir.Value]:
     for one, other in transposed_copies(editor) if tables else ():
         uses |= {(copy, 1): of for copy, of in ((one, other), (other, one)) if of in tables}
     return uses
+
+
+def pools(editor: Editor) -> dict[ir.Node, str]:
+    """A name for what each product reads. Branches that apply the same weights share it."""
+    groups = grouped(filter(is_product, editor.nodes), lambda node: (node.graph, node.inputs[0]))
+    return {
+        node: repr(sorted((str(given(each)[1].name), use_of(each)[1]) for each in nodes))
+        for nodes in groups.values()
+        for node in nodes
+    }
+
+
+def merge_tied_copies(editor: Editor) -> None:
+    """Folding gives each branch its own transposed copy of a table."""
+    first: dict[ir.Value, ir.Value] = {}
+    for (copy, axis), table in tied_uses(editor).items():
+        if copy and axis and first.setdefault(table, copy) is not copy:
+            copy.replace_all_uses_with(first[table])
 
 
 def layer_name(node: ir.Node) -> str:

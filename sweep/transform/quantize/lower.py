@@ -24,7 +24,7 @@ from sweep.transform.quantize.choose.plan import choose
 from sweep.transform.quantize.layers import Outcome
 from sweep.transform.quantize.observe.study import study
 from sweep.transform.quantize.observe.tensors import agree
-from sweep.transform.quantize.prepare.smooth import smooth
+from sweep.transform.quantize.prepare.products import prepare_products
 from sweep.transform.quantize.write.half import write_half
 from sweep.transform.quantize.write.products import write_products
 from sweep.transform.quantize.write.qdq import write_qdq
@@ -133,8 +133,11 @@ def _convert(
     elif recipe.precision == "fp16":
         outcome = write_half(editor := Editor(draft), recipe, calibration)
     else:
-        smoothed = smooth(editor := Editor(draft), recipe, calibration)
-        outcome = Outcome(notes=smoothed.notes).then(write_products(editor, recipe))
+        ready = prepare_products(draft, recipe, calibration)
+        editor, outcome = (
+            ready.editor,
+            Outcome(notes=ready.notes).then(write_products(ready, recipe)),
+        )
     if recipe.embeddings:
         outcome = outcome.then(write_tables(editor, recipe, outcome.tied))
     store_once(editor)

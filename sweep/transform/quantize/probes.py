@@ -14,11 +14,17 @@ from sweep.transform.flags.quant import STATIC
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes, follow_names
 from sweep.transform.quantize.choose.plan import Plan, choose
-from sweep.transform.quantize.choose.rounding import round_channels, round_columns
-from sweep.transform.quantize.layers import MOVERS, kernel_of, summed_axes
+from sweep.transform.quantize.choose.rounding import (
+    Correlations,
+    round_blocks,
+    round_channels,
+    round_columns,
+)
+from sweep.transform.quantize.layers import MOVERS, Use, kernel_of, summed_axes
 from sweep.transform.quantize.observe.ranges import Grid
 from sweep.transform.quantize.observe.study import Study, study
-from sweep.transform.quantize.prepare.smooth import smooth
+from sweep.transform.quantize.prepare.products import Products, prepare_products
+from sweep.transform.quantize.write.shortlist import shortlisted
 from sweep.transform.quantize.write.tables import is_table_lookup
 from sweep.transform.samples import Calibration, Feeds
 
@@ -50,9 +56,11 @@ def probes_for(
         probes = {node: _static(found, recipe, node, plan) for node, plan in choice.plans.items()}
         probes |= {node: _stored_only(node) for node in choice.stored_only}
     else:
-        smooth(editor := Editor(draft), recipe, calibration)
-        probes = {node: _weighted(recipe, node) for node in chosen_nodes(editor, recipe)}
-    for node in chosen_nodes(editor, recipe):
+        ready = prepare_products(draft, recipe, calibration)
+        editor, nodes = ready.editor, chosen_nodes(ready.editor, recipe)
+        exact = {*ready.busy, *shortlisted(editor, nodes, recipe)}
+        probes = {node: _weighted(ready, recipe, node) for node in nodes if node not in exact}
+    for node in chosen_nodes(editor, recipe) if recipe.precision != "w4" else ():
         if is_table_lookup(node, recipe) and not probes.get(node):
             probes[node] = Probe(node, {0: partial(_by_channel, node.inputs[0], (1,))})
     return editor, list(filter(None, probes.values()))
@@ -79,14 +87,18 @@ def _stored_only(node: ir.Node) -> Probe:
     return Probe(node, {at: partial(_by_channel, node.inputs[at], axes[at]) for at in axes})
 
 
-def _weighted(recipe: Recipe, node: ir.Node) -> Probe | None:
+def _weighted(ready: Products, recipe: Recipe, node: ir.Node) -> Probe | None:
     kernel, stored, half = kernel_of(node), operand(node, 1), ir.DataType.FLOAT16
     if recipe.precision == "fp16":
         halved = Probe(node, {1: lambda: array(stored).astype(np.float16)}, {0: half}, half)
         return halved if kernel else None
     axis = kernel.axis if kernel and node.op_type in ("Gemm", "MatMul") else None
     if recipe.precision != "int8_dynamic":
-        return None if axis is None else Probe(node, {1: partial(_in_blocks, stored, axis, recipe)})
+        return (
+            None
+            if axis is None
+            else Probe(node, {1: partial(_in_blocks, ready, (stored, axis), recipe)})
+        )
     axes = dict.fromkeys(_FUSED_WEIGHTS.get(node.op_type, ()), 1) if axis is None else {1: axis}
     if not axes or not all(weight_shape(operand(node, at)) for at in axes):
         return None
@@ -103,14 +115,12 @@ def _by_column(stored: ir.Value | None, axis: int, recipe: Recipe) -> np.ndarray
     return np.asarray((integers * scales[..., None, :]).swapaxes(axis, -1))
 
 
-def _in_blocks(stored: ir.Value | None, axis: int, recipe: Recipe) -> np.ndarray:
-    matrix = array(stored).swapaxes(axis, 0)
-    padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % recipe.block_size)])
-    blocks = padded.reshape(len(matrix), -1, recipe.block_size)
-    levels = 2 ** (int(recipe.precision.removeprefix("w")) - 1)
-    step = np.maximum(np.abs(blocks).max(axis=2, keepdims=True), 1e-30) / levels
-    rounded = (np.rint(blocks / step) * step).reshape(padded.shape)[:, : matrix.shape[1]]
-    return np.asarray(rounded.swapaxes(axis, 0))
+def _in_blocks(ready: Products, use: Use, recipe: Recipe) -> np.ndarray:
+    matrix, size = array(use[0]).swapaxes(use[1], 0), recipe.block_size
+    unknown = Correlations(matrix.shape[1])
+    rounded = ready.rounded(use) or round_blocks(matrix, size, unknown, recipe.weight_bits)
+    values = rounded.values.reshape(len(matrix), -1)[:, : matrix.shape[1]]
+    return values.swapaxes(use[1], 0)
 
 
 def switch_on(editor: Editor, probes: Sequence[Probe]) -> None:

@@ -1,5 +1,6 @@
 """Weights to integers, symmetric about zero."""
 
+import copy
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ from sweep.transform.flags.recipe import Recipe
 
 _TOP = 127
 _SHRINKS = np.linspace(1, 0.4, 9, dtype=np.float32)
+_BLOCK_SHRINKS = np.array([1, 0.94, 0.88, 0.82], np.float32)
 _WIDEST_BLOCK = 1152
 """Inputs that make up for each other's errors. Time and memory grow with its square."""
 _BATCH = 64
@@ -56,6 +58,13 @@ class Correlations:
         if sum(waiting.shape[1] for waiting in self._waiting) >= _ROWS_A_PRODUCT:
             self.sums()
 
+    def divided(self, divisors: np.ndarray) -> "Correlations":
+        """Those of the inputs, each divided by its number."""
+        other, parts = copy.copy(self), zip(self.sums(), self.blocks, strict=False)
+        other._sums = [sums / np.outer(divisors[at], divisors[at]) for sums, at in parts]
+        other._waiting = []
+        return other
+
     def sums(self) -> list[np.ndarray]:
         if self._waiting:
             rows, self._waiting = np.concatenate(self._waiting, axis=1), []
@@ -90,28 +99,59 @@ def round_weights(
     return Rounded(steps.astype(np.int8), scale)
 
 
+def round_blocks(matrix: np.ndarray, size: int, inputs: Correlations, bits: int) -> Rounded:
+    """[output channel, input] with error feedback, as [output channel, block, input]."""
+    top, width = 2 ** (bits - 1) - 1, matrix.shape[1]
+
+    def in_blocks(values: np.ndarray) -> np.ndarray:
+        return np.pad(values, [(0, 0), (0, -width % size)]).reshape(len(values), -1, size)
+
+    blocks = in_blocks(matrix)
+    low, high = blocks.min(axis=2, keepdims=True), blocks.max(axis=2, keepdims=True)
+    # The largest weight gets the negative end, which has a step more.
+    scale = np.where(high > -low, high, low) / -min(top + 1, _TOP)
+    scale[np.abs(scale) < 1e-30] = 1e-30
+    if not (inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())):
+        return Rounded(_nearest(blocks / scale, top).astype(np.int8), scale)
+    if bits < 8:
+        energy = in_blocks(np.hstack([np.einsum("gii->gi", s) for s in inputs.sums()]))[0]
+        by_block = np.ascontiguousarray((blocks / scale).swapaxes(0, 1))
+        scale *= _best_shrink(by_block, energy, top, _BLOCK_SHRINKS).swapaxes(0, 1)
+    units = np.repeat(scale[None, ..., 0], size, axis=2)[..., :width]
+    steps = _with_feedback(matrix[None], inputs, top, units)
+    return Rounded(in_blocks(steps[0].astype(np.int8)), scale)
+
+
 def _nearest(exact: np.ndarray, top: int) -> np.ndarray:
     return np.asarray(np.rint(exact).clip(-min(top + 1, _TOP), top))
 
 
-def _best_shrink(exact: np.ndarray, energy: np.ndarray | None, top: int) -> np.ndarray:
+def _best_shrink(
+    exact: np.ndarray, energy: np.ndarray | None, top: int, shrinks: np.ndarray = _SHRINKS
+) -> np.ndarray:
     """With few steps, a channel loses least if its rare large weights are clipped."""
     energy = np.ones_like(exact[:, 0]) if energy is None else energy
-    errors = (np.square(exact - by * _nearest(exact / by, top)) for by in _SHRINKS)
-    return np.asarray(_SHRINKS[np.argmin([each @ energy[..., None] for each in errors], axis=0)])
+    errors = (np.square(exact - by * _nearest(exact / by, top)) for by in shrinks)
+    return np.asarray(shrinks[np.argmin([each @ energy[..., None] for each in errors], axis=0)])
 
 
-def _with_feedback(exact: np.ndarray, inputs: Correlations, top: int) -> np.ndarray:
+def _with_feedback(
+    exact: np.ndarray, inputs: Correlations, top: int, units: np.ndarray | None = None
+) -> np.ndarray:
     """Each weight's error is passed on to those not yet rounded, whose inputs resemble its own.
 
-    The method is GPTQ's (Frantar et al., 2022), with the largest inputs first.
+    The method is GPTQ's (Frantar et al., 2022), with the largest inputs first. `units` has each
+    weight's step, where that is not 1.
     """
-    steps = np.empty_like(exact)
+    steps, units = np.empty_like(exact), np.ones_like(exact[:, :1]) if units is None else units
     for block, sums in zip(inputs.blocks, inputs.sums(), strict=True):
         order = np.argsort(-np.einsum("gii->i", sums), kind="stable")
         shares = _shares(sums[:, order][:, :, order], inputs.rows)
-        ordered = np.ascontiguousarray(exact[..., block].swapaxes(1, 2)[:, order])
-        steps[..., block.start + order] = _feed_back(ordered, shares, top).swapaxes(1, 2)
+        ordered, unit = (
+            np.ascontiguousarray(each[..., block].swapaxes(1, 2)[:, order])
+            for each in (exact, units)
+        )
+        steps[..., block.start + order] = _feed_back(ordered, unit, shares, top).swapaxes(1, 2)
     return steps
 
 
@@ -128,7 +168,7 @@ def _shares(sums: np.ndarray, rows: int) -> np.ndarray:
     return np.ascontiguousarray(shares.swapaxes(1, 2), np.float32)
 
 
-def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
+def _feed_back(exact: np.ndarray, units: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
     """Round [group, input, output channel], input by input."""
     errors = np.zeros_like(exact)
     for start in range(0, exact.shape[1], _BATCH):
@@ -136,8 +176,9 @@ def _feed_back(exact: np.ndarray, shares: np.ndarray, top: int) -> np.ndarray:
         wanted = exact[:, batch] + shares[:, batch, :start] @ errors[:, :start]
         for at in range(start, start + wanted.shape[1]):
             near = shares[:, at : at + 1, start:at] @ errors[:, start:at]
-            errors[:, at] = exact[:, at] - _nearest(wanted[:, at - start] + near[:, 0], top)
-    return np.asarray(np.rint(exact - errors))
+            steps = _nearest((wanted[:, at - start] + near[:, 0]) / units[:, at], top)
+            errors[:, at] = exact[:, at] - steps * units[:, at]
+    return np.asarray(np.rint((exact - errors) / units))
 
 
 def round_channels(

@@ -47,14 +47,14 @@ def _rows(
     """Some of the vectors that the weights multiply, as [group, row, input]."""
     if layer.op_type != "Conv":
         rows = (array.T if attribute(layer, "transA") else array).reshape(-1, kernel.width)
-        return rows[None, _some(len(rows), rng)]
+        return rows[None, some_rows(len(rows), rng)]
     windows = _windows(layer, kernel.dims[2:], array)
     places = windows.shape[: len(kernel.dims) - 1]
-    picked = windows[np.unravel_index(_some(math.prod(places), rng), places)]
+    picked = windows[np.unravel_index(some_rows(math.prod(places), rng), places)]
     return picked.reshape(len(picked), kernel.groups, kernel.width).swapaxes(0, 1)
 
 
-def _some(count: int, rng: np.random.Generator) -> np.ndarray:
+def some_rows(count: int, rng: np.random.Generator) -> np.ndarray:
     if count <= _ROWS_A_SAMPLE:
         return np.arange(count)
     return np.sort(rng.choice(count, _ROWS_A_SAMPLE, replace=False))

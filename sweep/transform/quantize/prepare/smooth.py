@@ -5,12 +5,12 @@ Before: y = MatMul(x, w)     After: y = MatMul(x / s, s * w), with a scale for e
 The model stays in float and computes the same, but x / s rounds to 8 bits with less loss.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor, array, attribute, given, operand, readers, weight_shape
+from sweep.transform.editor import Editor, attribute, given, operand, readers, weight_shape
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes
 from sweep.transform.quantize.layers import (
@@ -21,11 +21,9 @@ from sweep.transform.quantize.layers import (
     tied_uses,
     use_of,
 )
-from sweep.transform.quantize.observe.tensors import observe
+from sweep.transform.quantize.observe.products import Channels, measure_channels
 from sweep.transform.samples import Calibration
 
-SAMPLES_FOR_PEAKS = 24
-"""Scales need only be about right: the ranges are set afterwards."""
 _FLOOR = 1e-3
 """Of the largest peak. A channel that was silent on the samples may not be so on other inputs."""
 _GAINS_AND_BIASES = {
@@ -42,69 +40,55 @@ _STATIC_MUL_GAIN, _DYNAMIC_MUL_GAIN = 1.5, 4.0
 """By how much a Mul has to lower the squared error of its products, to be worth its time."""
 
 _Input = tuple[ir.Node, int]
+_Stored = dict[object, ir.Value]
+"""Rescaled weights, which the branches of an If go on sharing."""
 
 
-@dataclass(frozen=True)
-class _Channels:
-    """An activation on the samples, by its last axis."""
-
-    peaks: np.ndarray
-    squares: np.ndarray
-    """Their sum over all rows."""
-    rows: int
-
-
-def smooth(editor: Editor, recipe: Recipe, calibration: Calibration) -> Outcome:
+def smooth(
+    editor: Editor,
+    recipe: Recipe,
+    calibration: Calibration,
+    seen: Mapping[ir.Node, Channels] | None = None,
+) -> Outcome:
     """Rescale the inputs of the products that the recipe converts, where that lowers the noise."""
     if not recipe.smooth:
         return Outcome()
     tied = {} if recipe.whole_graph else tied_uses(editor)  # Rescaled, they would be stored twice.
     products = (n for n in chosen_nodes(editor, recipe) if is_product(n) and use_of(n) not in tied)
     groups = grouped(products, lambda node: (node.graph, given(node)[0]))
-    seen = _measure(editor, {value for _, value in groups}, calibration.first(SAMPLES_FOR_PEAKS))
-    count = sum(
-        _rescale(editor, groups[key], seen[key[1]], recipe) for key in groups if key[1] in seen
-    )
+    seen = measure_channels(editor, calibration) if seen is None else seen
+    divisors: dict[ir.Node, np.ndarray] = {}
+    count, stored = 0, _Stored()
+    for nodes in (nodes for nodes in groups.values() if nodes[0] in seen):
+        if (scales := _rescale(editor, nodes, seen[nodes[0]], recipe, stored)) is not None:
+            count += 1
+            divisors |= dict.fromkeys(nodes, scales)
     note = (
         f"Smoothing rescaled {count} of the {len(groups)} tensors that are multiplied by weights."
     )
-    return Outcome(count > 0, (note,))
+    return Outcome(count > 0, (note,), divisors=divisors)
 
 
-def _measure(
-    editor: Editor, values: set[ir.Value], calibration: Calibration
-) -> dict[ir.Value, _Channels]:
-    seen: dict[ir.Value, _Channels] = {}
-    for value, found in observe(editor, values, calibration):
-        if found.size and np.isfinite(found).all():
-            rows = found.reshape(-1, width := found.shape[-1])
-            old = seen.get(value) or _Channels(np.zeros(width), np.zeros(width), 0)
-            seen[value] = _Channels(
-                np.maximum(old.peaks, np.abs(rows).max(axis=0)),
-                old.squares + np.square(rows, dtype=np.float64).sum(axis=0),
-                old.rows + len(rows),
-            )
-    return seen
-
-
-def _rescale(editor: Editor, products: list[ir.Node], channels: _Channels, recipe: Recipe) -> bool:
+def _rescale(
+    editor: Editor, products: list[ir.Node], channels: Channels, recipe: Recipe, stored: _Stored
+) -> np.ndarray | None:
     matrix, value = np.hstack([matrix_of(node) for node in products]), given(products[0])[0]
     if not (channels.peaks.any() and matrix.any() and np.isfinite(matrix).all()):
-        return False
+        return None
     scales = _scales(channels.peaks, np.abs(matrix).max(axis=1), recipe.smooth)
     folds = _folds(value, products, len(scales))
     gain = _noise(channels, matrix, np.ones_like(scales)) / _noise(channels, matrix, scales)
     mul_gain = _DYNAMIC_MUL_GAIN if recipe.precision == "int8_dynamic" else _STATIC_MUL_GAIN
     if gain <= (1 if folds else mul_gain):
-        return False
+        return None
     for node, at in folds:
-        _store(editor, node, at, (matrix_of(node) if at == 1 else array(node.inputs[at])) / scales)
+        _scale(editor, node, at, 1 / scales, stored)
     if not folds:
         value = editor.add(products[0].graph, "Mul", value, editor.constant(1 / scales, value))
     for node in products:
         node.replace_input_with(0, value)
-        _store(editor, node, 1, matrix_of(node) * scales[:, None])
-    return True
+        _scale(editor, node, 1, scales[:, None], stored)
+    return scales
 
 
 def _scales(peaks: np.ndarray, weight_peaks: np.ndarray, alpha: float) -> np.ndarray:
@@ -113,7 +97,7 @@ def _scales(peaks: np.ndarray, weight_peaks: np.ndarray, alpha: float) -> np.nda
     return np.asarray(scales / np.median(scales), np.float32)
 
 
-def _noise(channels: _Channels, matrix: np.ndarray, scales: np.ndarray) -> float:
+def _noise(channels: Channels, matrix: np.ndarray, scales: np.ndarray) -> float:
     """The product's squared error, up to a factor, once both sides are rounded to like steps."""
     scaled = matrix * scales[:, None]
     energy = (channels.squares / channels.rows / scales**2).sum()
@@ -122,10 +106,14 @@ def _noise(channels: _Channels, matrix: np.ndarray, scales: np.ndarray) -> float
     return float(of_activations + of_weights)
 
 
-def _store(editor: Editor, node: ir.Node, at: int, values: np.ndarray) -> None:
+def _scale(editor: Editor, node: ir.Node, at: int, factors: np.ndarray, stored: _Stored) -> None:
     """As a new weight, since other nodes may read the old one."""
-    stored = values.T if at == 1 and attribute(node, "transB") else values
-    node.replace_input_with(at, editor.constant(stored, node.inputs[at]))
+    by = np.atleast_2d(factors).T if at == 1 and attribute(node, "transB") else factors
+    old = node.inputs[at]
+    assert old is not None
+    if (key := (old, by.shape, by.tobytes())) not in stored:
+        stored[key] = editor.derived(old, lambda values: values * by)
+    node.replace_input_with(at, stored[key])
 
 
 def _folds(value: ir.Value, nodes: list[ir.Node], width: int) -> list[_Input]:

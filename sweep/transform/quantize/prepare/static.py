@@ -14,9 +14,10 @@ from sweep.transform.editor import MICROSOFT, Editor, array, attribute, given, w
 from sweep.transform.exact import LAYER_NORM_OPSET, convert_opset
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.masks import SOFT_MASK, soften_masks
+from sweep.transform.quantize.observe.products import SAMPLES_FOR_PEAKS
 from sweep.transform.quantize.observe.tensors import agree
 from sweep.transform.quantize.prepare.equalize import equalize
-from sweep.transform.quantize.prepare.smooth import SAMPLES_FOR_PEAKS, smooth
+from sweep.transform.quantize.prepare.smooth import smooth
 from sweep.transform.quantize.prepare.stems import align_channels
 from sweep.transform.rewrites import editing
 from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm

@@ -25,7 +25,7 @@ from sweep.transform.editor import (
 from sweep.transform.flags.fixes import FUSED
 from sweep.transform.flags.quant import BLOCKS
 from sweep.transform.flags.recipe import Recipe
-from sweep.transform.quantize.choose.nodes import chosen_nodes
+from sweep.transform.quantize.choose.nodes import chosen_nodes, is_named
 from sweep.transform.quantize.choose.rounding import round_columns, stored_parts
 from sweep.transform.quantize.layers import (
     UNFUSE,
@@ -40,6 +40,8 @@ from sweep.transform.quantize.layers import (
     tied_uses,
     use_of,
 )
+from sweep.transform.quantize.prepare.products import Products
+from sweep.transform.quantize.write.shortlist import shortlisted, write_shortlists
 from sweep.transform.rewrites import editing
 
 _INT8_ACTIVATIONS = 4
@@ -47,24 +49,35 @@ _INT8_ACTIVATIONS = 4
 _LSTM_INPUTS = 8
 
 
-def write_products(editor: Editor, recipe: Recipe) -> Outcome:
-    layers = list(filter(has_weights, chosen_nodes(editor, recipe)))
+def write_products(found: Products, recipe: Recipe) -> Outcome:
+    editor, busy = found.editor, found.busy
+    layers = [n for n in chosen_nodes(editor, recipe) if has_weights(n) and n not in busy]
+    projections = shortlisted(editor, layers, recipe)
+    write_shortlists(editor, projections, recipe)
     tables, left = tied_uses(editor), defaultdict(list)
     packed: dict[tuple[Use, float], Packed] = {}  # Once, however many nodes read a matrix.
+    kept = {use_of(n) for n in layers if is_product(n) and is_named(n, recipe.keep_8bit)}
     fact = editing.Editor(editor.model).fact if recipe.whole_graph else None
     for node in layers:
         other = None if recipe.precision in BLOCKS else _OTHERS.get((node.domain, node.op_type))
         if node.op_type in ("MatMul", "Gemm") and is_product(node) and _are_finite(node, 1):
             if (key := (use_of(node), attribute(node, "alpha", 1.0))) not in packed:
-                pack = _pack_blocks if recipe.precision in BLOCKS else _pack
-                packed[key] = pack(editor, recipe, node, matrix_of(node) * np.float32(key[1]))
+                bits = 8 if key[0] in kept else 4 if node in projections else recipe.weight_bits
+                if recipe.precision in BLOCKS or node in projections:
+                    packed[key] = _pack_blocks(found, recipe, node, bits)
+                else:
+                    packed[key] = _pack(editor, recipe, node, matrix_of(node) * np.float32(key[1]))
             _multiply(editor, node, packed[key], fact(given(node)[0]).shape if fact else None)
         elif not (other and _are_finite(node, 1, 2) and other(editor, recipe, node)):
             left[node.op_type].append(node)
-    notes = (
+    notes = [
         f"Left {len(nodes)} {kind} in float ({listed(nodes)}): {_why(kind, recipe.precision)}."
         for kind, nodes in left.items()
-    )
+    ]
+    if busy:
+        notes.append(f"Left {listed(busy)} in float: blocks are slower on so many rows.")
+    if recipe.shortlist and not projections:
+        notes.append("No layer takes a shortlist: it needs an output that scores a vocabulary.")
     tied = {table: packed[use, 1] for use, table in tables.items() if (use, 1) in packed}
     return Outcome(len(layers) > sum(map(len, left.values())), tuple(notes), (), tied)
 
@@ -88,18 +101,24 @@ def _pack(editor: Editor, recipe: Recipe, node: ir.Node, matrix: np.ndarray) -> 
     return Packed([editor.constant(part, node.inputs[1]) for part in parts], 1)
 
 
-def _pack_blocks(editor: Editor, recipe: Recipe, node: ir.Node, matrix: np.ndarray) -> Packed:
-    from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # It takes a second.
+def _pack_blocks(found: Products, recipe: Recipe, node: ir.Node, bits: int) -> Packed:
+    layout, alpha = {"bits": bits, "block_size": recipe.block_size}, attribute(node, "alpha", 1.0)
+    if bits == recipe.weight_bits and (rounded := found.rounded(use_of(node))):
+        steps: np.ndarray = rounded.steps.view(np.uint8) + np.uint8(2 ** (bits - 1))
+        steps = steps[..., ::2] | steps[..., 1::2] << 4 if bits < 8 else steps
+        arrays = [steps, rounded.scale[..., 0] * np.float32(alpha)]
+    else:
+        from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # It takes a second.
 
-    layout = {"bits": int(recipe.precision.removeprefix("w")), "block_size": recipe.block_size}
-    config = nbits.DefaultWeightOnlyQuantConfig(is_symmetric=recipe.signed, **layout)
-    arrays = nbits.DefaultWeightOnlyQuantizer(config).qbits_block_quant(
-        np.ascontiguousarray(matrix)
-    )
-    steps, scales, zeros = (editor.constant(part, node.inputs[1]) for part in arrays)
-    sizes = {"K": len(matrix), "N": matrix.shape[1], "accuracy_level": _INT8_ACTIVATIONS}
+        config = nbits.DefaultWeightOnlyQuantConfig(is_symmetric=recipe.signed, **layout)
+        matrix = np.ascontiguousarray(matrix_of(node) * np.float32(alpha))
+        arrays = nbits.DefaultWeightOnlyQuantizer(config).qbits_block_quant(matrix)
+        arrays = arrays[: 2 if recipe.signed else 3]
+    parts = [found.editor.constant(part, node.inputs[1]) for part in arrays]
+    shape, axis = weight_shape(node.inputs[1]) or (), use_of(node)[1]
+    sizes = {"K": shape[1 - axis], "N": shape[axis], "accuracy_level": _INT8_ACTIVATIONS}
     # The blocks are in order, so there is no index of groups.
-    return Packed([steps, scales, None if recipe.signed else zeros, None], 0, sizes | layout)
+    return Packed([*parts, None, None][:4], 0, sizes | layout)
 
 
 def _multiply(editor: Editor, node: ir.Node, packed: Packed, npu_shape: Shape | None) -> None:

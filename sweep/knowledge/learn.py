@@ -12,7 +12,6 @@ from sweep.knowledge.matching import (
     recipe_changes,
     recipe_versions,
     relevant,
-    version_changes,
 )
 from sweep.knowledge.observations import Observation, is_too_inaccurate, observe
 from sweep.knowledge.records import (
@@ -29,7 +28,7 @@ from sweep.knowledge.records import (
 from sweep.knowledge.store import new_id, now, update
 from sweep.objective import Objective
 from sweep.results.records import Cell, KnowledgeChange, Trial
-from sweep.targets.device import Device, State
+from sweep.targets.device import Device, State, version_changes
 from sweep.workspace import Workspace
 
 

@@ -1,7 +1,7 @@
 """What the findings say about one hypothesis in one cell. Pure."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import spelling
@@ -9,7 +9,7 @@ from sweep.knowledge.index import Findings
 from sweep.knowledge.records import RECIPES, Binding, Effect, Finding, ModelScope, Standing
 from sweep.objective import Objective
 from sweep.results.records import Cell
-from sweep.targets.device import Device, State
+from sweep.targets.device import Device, State, version_changes
 from sweep.transform.flags import registry
 from sweep.transform.flags.parse import is_precision
 
@@ -50,11 +50,6 @@ def holds_in(binding: Binding, cell: Cell) -> bool:
         )
         and (binding.timeout_s is None or (cell.timeout_s or 0) <= binding.timeout_s)
     )
-
-
-def version_changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """A version that is unknown on one side has not been seen to change."""
-    return [f"{key} {old} -> {now[key]}" for key, old in then.items() if now.get(key, old) != old]
 
 
 def recipe_versions(flags: Iterable[str]) -> dict[str, str]:

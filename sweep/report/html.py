@@ -23,7 +23,7 @@ from sweep.results.digest import digest_of, read_digest
 from sweep.results.history import read_each
 from sweep.results.records import Results
 from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders, timings_of
-from sweep.results.trends import trends
+from sweep.results.trends import steps, trends
 from sweep.results.wording import accuracy, gain
 from sweep.results.wording.text import change, change_parts, duration
 from sweep.transform.flags.parse import folded
@@ -123,11 +123,15 @@ def _samples(folder: Path, view: CellResult, unread: list[str]) -> dict[str, lis
 
 def _trends(
     results: Results, views: Sequence[CellResult], workspace: Workspace, unread: list[str]
-) -> list[tuple[CellResult, html_figures.Figure]]:
+) -> list[tuple[CellResult, html_figures.Figure, list[str]]]:
     earlier = [folder for folder in run_folders(workspace) if folder.name < results.run.id]
     latest = digest_of(results)
     found = trends(read_each(earlier[-TREND_RUNS:], read_digest, unread), latest)
-    return [(view, html_figures.trend(found[view.key])) for view in views if view.key in found]
+    shown = ((view, found[view.key], steps(found[view.key])) for view in views if view.key in found)
+    return [
+        (view, html_figures.trend(points, marks), list(map(html_figures.step_text, marks)))
+        for view, points, marks in shown
+    ]
 
 
 def _proposals(workspace: Workspace, unread: list[str]) -> list[Proposal]:

@@ -17,7 +17,7 @@ from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, Status
 from sweep.report.answer import REFERENCES, outcome, plain_word, trial_name
 from sweep.results.cells import CellResult
 from sweep.results.records import Trial
-from sweep.results.trends import Point
+from sweep.results.trends import Point, Step
 from sweep.results.wording.text import change, change_text
 from sweep.stats import DIFFERENT, Verdict
 
@@ -238,12 +238,17 @@ def _thinned(sessions: Sequence[Sequence[float]]) -> tuple[list[float], list[flo
     return x, y
 
 
-def trend(points: Sequence[Point]) -> Figure:
-    """The baseline and the champion by date; a dotted line where a version changed."""
+def step_text(step: Step) -> str:
+    changes = ", ".join(step.changes) or "the same model and versions"
+    return f"{step.point.started[:10]}: {step.subject} {change(step.ratio)}, with {changes}."
+
+
+def trend(points: Sequence[Point], steps: Sequence[Step]) -> Figure:
+    """The baseline and the champion by date, with their steps, and a line at each new version."""
     dates = [label(point.started) for point in points]
     series: dict[str, tuple[list[float | None], str, str, str]] = {
-        "baseline": ([point.baseline_ms for point in points], "ink", "solid", "circle"),
-        "champion": ([point.champion_ms for point in points], "good", "dash", "diamond"),
+        "baseline": ([point.baseline for point in points], "ink", "solid", "circle"),
+        "champion": ([point.champion for point in points], "good", "dash", "diamond"),
     }
     mode = "lines+markers" if len(points) <= 40 else "lines"
     data = [
@@ -251,6 +256,21 @@ def trend(points: Sequence[Point]) -> Figure:
         | {"name": name, "mode": mode, "marker": {"symbol": symbol}}
         for name, (values, colour, dash, symbol) in series.items()
     ]
+    marks = {
+        "name": "step",
+        "x": [label(step.point.started) for step in steps],
+        "y": [getattr(step.point, step.subject) for step in steps],
+        "mode": "markers",
+        "marker": {
+            "symbol": "circle-open",
+            "size": 15,
+            "color": "var(--bad)",
+            "line": {"width": 2},
+        },
+        "hovertext": [hover(step_text(step)) for step in steps],
+        "hoverinfo": "text",
+    }
+    data += [marks] if steps else []
     rule = {"type": "line", "yref": "paper", "y0": 0, "y1": 1}
     shapes = [
         rule | {"x0": b.started, "x1": b.started, "line": {"color": "var(--muted)", "dash": "dot"}}
@@ -262,6 +282,7 @@ def trend(points: Sequence[Point]) -> Figure:
         "shapes": shapes,
         "legend": {"orientation": "h", "y": 1.2},
         "xaxis": {"type": "date", "nticks": 5},
-        "yaxis": {"rangemode": "tozero"} | titled("ms"),
+        "yaxis": {"rangemode": "tozero"}
+        | titled("estimated cycles" if points[0].in_cycles else "ms"),
     }
     return {"data": data, "layout": layout}

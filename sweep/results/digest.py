@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NotRequired
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
@@ -37,9 +37,11 @@ class TrialDigest(InCell):
     ratio_ci: Interval | None
     ratio_ci_corrected: Interval | None
     median_ms: float | None
+    cycles: NotRequired[int | None]
 
 
 class ChampionDigest(InCell):
+    hypothesis: NotRequired[str | None]
     flags: tuple[str, ...]
     median_ms: float | None
     exact: bool
@@ -54,6 +56,7 @@ class DeviceDigest(TypedDict):
 
 class CellDigest(InCell):
     source: str
+    content: NotRequired[str | None]
     architecture: str | None
     tags: tuple[str, ...]
     dims: dict[str, int]

@@ -1,5 +1,7 @@
 """What stands behind a target on one machine."""
 
+from collections.abc import Mapping
+
 from pydantic import Field
 
 from sweep.documents import Record, Word
@@ -22,6 +24,11 @@ class Device(Record):
     """Those of `onnxruntime`, `provider`, `sdk` and `driver` that are known."""
     reason: str | None = None
     """Why it is absent or emulated, and the way to get the real thing."""
+
+
+def version_changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """A version that is unknown on one side has not been seen to change."""
+    return [f"{key} {old} -> {now[key]}" for key, old in then.items() if now.get(key, old) != old]
 
 
 class Adapter(Record):

@@ -60,7 +60,7 @@ def test_a_trend_leaves_out_other_devices(tmp_path, folders):
     moved = elsewhere.cells[0].replace(device=DEVICE.replace(name="Chip 2"))
     folders.insert(2, store(tmp_path, elsewhere.replace(cells=(moved,))))
     *earlier, latest = map(read_digest, folders)
-    assert [point.baseline_ms for point in trends(earlier, latest)["net", "cpu"]] == [1, 2, 13]
+    assert [point.baseline for point in trends(earlier, latest)["net", "cpu"]] == [1, 2, 13]
 
 
 @pytest.mark.parametrize("question", [{"objective": "memory"}, {"pace_ms": 33}])
@@ -68,4 +68,4 @@ def test_a_trend_leaves_out_other_questions(tmp_path, folders, question):
     other = run(3)
     folders.insert(2, store(tmp_path, other.replace(cells=[other.cells[0].replace(**question)])))
     *earlier, latest = map(read_digest, folders)
-    assert [point.baseline_ms for point in trends(earlier, latest)["net", "cpu"]] == [1, 2, 13]
+    assert [point.baseline for point in trends(earlier, latest)["net", "cpu"]] == [1, 2, 13]

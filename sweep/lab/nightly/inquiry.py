@@ -8,7 +8,6 @@ from typing import Any
 
 from sweep import cache
 from sweep.device.runtimes import is_release, names_runtime
-from sweep.knowledge.matching import version_changes
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.old_models import find_model
 from sweep.results.records import Trial
@@ -18,6 +17,7 @@ from sweep.study.cell import run_cell
 from sweep.study.plan import Flags
 from sweep.study.task import Aim, CellTask, Progress
 from sweep.targets import TARGETS
+from sweep.targets.device import version_changes
 from sweep.workspace import Workspace
 
 Trials = Sequence[Trial]

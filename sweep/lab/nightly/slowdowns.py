@@ -13,7 +13,6 @@ from sweep import stats
 from sweep.device.runtimes import list_runtimes
 from sweep.evaluate.status import BASELINE, Status
 from sweep.explanation.brief import what_grew
-from sweep.knowledge.matching import version_changes
 from sweep.lab.nightly.estimates import compiles_worse
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.inquiry import Inquiry, WhatChanged
@@ -23,6 +22,7 @@ from sweep.stats import Verdict
 from sweep.study.catalog import ModelEntry, Rival
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
+from sweep.targets.device import version_changes
 from sweep.transform.flags.parse import combine
 
 CHAMPION = "champion"

@@ -3,6 +3,7 @@
 import gc
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from sweep.errors import ModelError
+from sweep.files import writing
 from sweep.graph import ir_files, walk
 from sweep.graph.external import Extent
 from sweep.graph.limits import GraphError
@@ -19,16 +21,18 @@ MICROSOFT = "com.microsoft"
 MEASURES = frozenset({"Shape", "Size"})
 """They read a tensor, but none of its values."""
 _WORTH_COLLECTING_BYTES = 8 * 2**20
+_SPILLED, _PAGE_BYTES = "spilled.data", 4096
 Inputs = Sequence[ir.Value | None]
 
 
 class _Stored(ir.ExternalTensor):
     """It is serialized as a reference, and read without keeping its file open or mapped."""
 
+    def tobytes(self) -> bytes:
+        return Extent(str(self.location), self.offset or 0, self.nbytes).read(self.base_dir)
+
     def numpy(self) -> np.ndarray:
-        place = Extent(str(self.location), self.offset or 0, self.nbytes)
-        content = place.read(self.base_dir)
-        return np.frombuffer(content, self.dtype.numpy()).reshape(self.shape.numpy())
+        return np.frombuffer(self.tobytes(), self.dtype.numpy()).reshape(self.shape.numpy())
 
 
 def to_ir(draft: Draft) -> ir.Model:
@@ -133,6 +137,18 @@ class Editor:
             if not stored.is_graph_input() and not stored.is_graph_output():
                 stored.type = stored.shape = None  # Or the file would describe each one twice.
         return Draft(ir_files.to_proto(self.model), *self._place)
+
+    def spill(self, folder: Path) -> None:
+        """Move the weights to a file there, one at a time, so that a draft holds none of them."""
+        with writing(folder), (folder / _SPILLED).open("wb") as file:
+            for tensor, put in ir_files.tensors(self.model):
+                if isinstance(tensor, ir.ExternalTensor | ir.LazyTensor):
+                    place = _SPILLED, file.tell(), tensor.nbytes, tensor.dtype
+                    file.write(tensor.tobytes() + bytes(-tensor.nbytes % _PAGE_BYTES))
+                    put(
+                        _Stored(*place, shape=tensor.shape, name=tensor.name or "", base_dir=folder)
+                    )
+        self._place = folder, self._place[1]
 
     def part(
         self,

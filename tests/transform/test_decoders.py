@@ -32,6 +32,7 @@ def merged(scores="logits = MatMul(h, tied)"):
         w1=normal(WIDTH, 64) / 12,
         w2=normal(64, WIDTH, seed=4) / 8,
         w3=(8, 8),
+        own=(WIDTH, WORDS),
         bias=(WORDS,),
     )
 
@@ -41,6 +42,7 @@ def call(seed, rows=40, cached=False):
     return {"ids": ids, "states": normal(2, 128, 8), "cached": np.array(cached)}
 
 
+FEW = {"states": normal(2, 3, 8)}
 CALLS = [call(0), call(1), call(2), call(3, 1, True)]
 
 
@@ -97,11 +99,16 @@ def test_a_shortlist_needs_a_vocabulary():
 
 
 def test_layers_are_ranked_by_the_scores_alone(tmp_path):
-    layers = rank(merged(), tmp_path, "precision=w4", "quant.shortlist=32", feeds=call(0))
+    layers = rank(merged(), tmp_path, *FEEDBACK, "quant.shortlist=32", feeds=call(0))
     harms = {layer.name: layer.harm for layer in layers}
-    assert harms.pop("cross") == 0
     assert harms.keys() == {"up", "down"}
     assert min(harms.values()) > 0
+
+
+def test_a_branch_that_smoothing_adds_a_node_to_is_ranked(tmp_path):
+    model = merged("l = Mul(n, gain) z = Abs(l) logits = MatMul(z, own)")
+    layers = rank(model, tmp_path, "precision=w8", "quant.smooth=0.5", feeds=call(0, 5) | FEW)
+    assert next(layer.harm for layer in layers if layer.name == "cross") == 0
 
 
 def test_the_first_recipe_suits_the_calls():

@@ -50,6 +50,7 @@ def rank(
         if scores:  # A whole text tells as much as all of its steps.
             calibration = Calibration(tuple(sorted(calibration.files, key=_integers, reverse=True)))
         judged = _judged(editor, scores)
+        editor.spill(scratch)
         work = _arithmetic(editor, calibration)
         total = max(work.total(), 1)
         count = int(np.clip(_PRODUCTS_IN_ALL / total / len(probes), 1, _MOST_SAMPLES))
@@ -60,8 +61,7 @@ def rank(
             )
         samples = list(islice(calibration.samples(lambda: editor.draft().model), count))
         switch_on(editor, probes)
-        editor.draft().save(model := scratch / "probes.onnx", external_data=True)
-        harms = _harms(open_session(Draft.read(model, draft.op_libraries)), probes, samples, judged)
+        harms = _harms(open_session(editor.draft()), probes, samples, judged)
     shares: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
     for name, probe, harm in zip(names, probes, harms, strict=True):  # Nodes may share a name.
         shares[name] += harm / (sum(harms) or 1), work[probe.node] / max(work.total(), 1)

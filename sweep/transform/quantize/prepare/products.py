@@ -55,6 +55,7 @@ def prepare_products(draft: Draft, recipe: Recipe, calibration: Calibration) -> 
     seen = _channels(editor, calibration, cache.key(subject))
     busy = _busy(seen) if recipe.precision in BLOCKS and not recipe.whole_graph else []
     smoothed = smooth(editor, recipe, calibration, {n: seen[n] for n in seen if n not in busy})
+    editor.graph.sort()
     folder = None
     if recipe.error_feedback:
         layers = [n for n in chosen_nodes(editor, recipe) if is_product(n) and n not in busy]

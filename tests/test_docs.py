@@ -97,10 +97,11 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_the_example_catalog_reads(tmp_path):
+    (tmp_path / "app.py").touch()
     (example,) = blocks(ROOT / "docs" / "catalogs.md", "toml")
     (tmp_path / "c.toml").write_text(example, encoding="utf-8")
     catalog = read_catalog(tmp_path / "c.toml")
-    assert [model.name for model in catalog.models] == ["mobilevit-small", "encoder"]
+    assert [model.name for model in catalog.models] == ["mobilevit-small", "encoder", "read_page"]
 
 
 def anchors(page):

@@ -42,11 +42,12 @@ def analyze(
 @takes(
     "flags",
     *DATA,
+    "pipeline",
     "accuracy",
     "output",
     models=_AS_OPTION,
     flags="A flag to apply, or --enable-NAME or --disable-NAME. Default: the target's rewrites.",
-    output="Default: NAME_opt.onnx.",
+    output="Default: NAME_opt.onnx, or for a job the folder NAME_opt.",
 )
 def optimize(
     models: list[str],
@@ -70,9 +71,10 @@ def optimize(
     from sweep.analysis.optimization import LimitMissed
     from sweep.lab.optimize import optimize, preview
 
-    source, target = one_model(*(arguments or ()), *models), one_target(targets)
+    named, target = [*(arguments or ()), *models], one_target(targets)
+    source = named if options["pipeline"] and named else one_model(*named)
     if check_optim:
-        found = preview(source, options["flags"], target, options["dims"])
+        found = preview(one_model(*named), options["flags"], target, options["dims"])
         if as_json:
             analyze_only = {"optimizations": {"__all__": {"support"}}}
             return print_json(found.model_dump(mode="json", exclude=analyze_only))
@@ -90,6 +92,7 @@ def optimize(
     "flags",
     "baseline",
     *DATA,
+    "pipeline",
     "output",
     models=_AS_OPTION,
     flags="Explain what this changes.",
@@ -120,10 +123,13 @@ def explain(
     from sweep.report.progress import Stages
 
     named, target = [*models, *(arguments or ())], one_target(targets) or "cpu"
+    if options["pipeline"] and named:  # They are one job, and no pair.
+        first, named = list(named), []
+    else:
+        first = [one_model(*named[:1])]
     if len(named) > 2:
         raise SweepError(f"explain takes one model or two, not {len(named)}. Leave some out.")
     with Stages() as progress:
-        first = one_model(*named[:1])
         found = explain(
             first, *named[1:], target=target, trace=trace, _progress=progress, **options
         )

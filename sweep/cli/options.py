@@ -38,14 +38,20 @@ SHARED = {
     "accuracy": Option(
         list,
         "--accuracy METRIC=LIMIT",
-        "A limit against the original model: cosine=0.99, top1=0.95, rank=0.98, error=0.02 or "
-        "FILE.py:FUNCTION=0.9.",
+        "A limit against the original model: cosine=0.99, top1=0.95, rank=0.98, error=0.02, "
+        "wer=0.05 or FILE.py:FUNCTION=0.9.",
     ),
     "preprocessor": Option(
         Path,
         "--preprocessor FILE",
         "The tokenizer.json for text, or the preprocessor_config.json for images or audio. "
         "Default: the one that comes with the model.",
+    ),
+    "pipeline": Option(
+        str,
+        "--pipeline FILE.py:FUNCTION",
+        "Your function(sessions, sample), which calls the models and returns a text or a dict of "
+        "arrays. They are then one job.",
     ),
     "op_libraries": Option(list, "--op-library FILE", "A library of custom operators."),
     "objective": Option(

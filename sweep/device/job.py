@@ -1,7 +1,7 @@
 """What a worker is asked to load."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 @dataclass(frozen=True)
 class Job:
     model: Path
+    """With `components`, the file that holds the pipeline which calls them."""
     inputs: Path | None = None
     runtime: Runtime = DEFAULT
     provider: str = CPU_PROVIDER
@@ -35,7 +36,18 @@ class Job:
     """The memory of the buffers that its runs reuse: `host` or `shared`."""
     compiled_from: Path | None = None
     """The source of `model`, where that is a saved context."""
+    components: Mapping[str, "Job"] = field(default_factory=dict)
+    timed: tuple[Path, ...] = ()
+    """The samples of a pipeline's timed run."""
+    script: Path | None = None
+    """The original's outputs on those. The pipeline gets them while it is timed."""
+    sample_timeout_s: float | None = None
+
+    def with_each(self, change: Callable[["Job"], "Job"]) -> "Job":
+        return replace(self, components={n: change(job) for n, job in self.components.items()})
 
     def to_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "runtime"}
+        values["components"] = {name: job.to_json() for name, job in self.components.items()}
+        values["timed"] = [str(file.absolute()) for file in self.timed]
         return {k: str(v.absolute()) if isinstance(v, Path) else v for k, v in values.items()}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import importlib.util
 import json
 import math
 import os
@@ -19,7 +20,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 REPLY_MARK = b"\x1esweep "
 _PR_SET_PDEATHSIG = 1
@@ -106,8 +107,18 @@ def _in_short_folder(library: str) -> str:
     return library
 
 
+def _beside(name: str) -> Any:
+    """This folder is not on the path, where its modules would hide those of a user's code."""
+    spec = importlib.util.spec_from_file_location(name, Path(__file__).with_name(f"{name}.py"))
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
 class Operations:
-    """The operations. One model is loaded at a time."""
+    """The operations. One model or one pipeline is loaded at a time."""
+
+    registered: ClassVar[set[str]] = set()
 
     def __init__(self) -> None:
         import numpy
@@ -120,10 +131,16 @@ class Operations:
         self.adapter: Any = None
         self.run_options: Any = None
         self.timed: Callable[[], Any] | None = None
+        self.clock = time.perf_counter
+        self.pipeline: Any = None
 
     def operations(self) -> dict[str, Callable[..., Any]]:
-        offered = self.describe, self.load, self.save_outputs, self.time, self.end_profile
-        return {f.__name__: f for f in offered}
+        def of_loaded(name: str, **arguments: Any) -> Any:
+            return getattr(self.pipeline or self, name)(**arguments)
+
+        names = "save_outputs", "time", "end_profile", "record", "rehearse"
+        loaded = {name: functools.partial(of_loaded, name) for name in names}
+        return {"describe": self.describe, "load": self.load, **loaded}
 
     def describe(self, provider: str, plugin: str | None) -> dict[str, Any]:
         """What this runtime has for a provider."""
@@ -168,16 +185,21 @@ class Operations:
             offered[0].ensure_ready()
             found = {"library": str(offered[0].library_path)}
         self.ort.register_execution_provider_library(provider, _in_short_folder(found["library"]))
+        self.registered.add(provider)
         return found
 
     def load(self, job: dict[str, Any]) -> dict[str, Any]:
         """Create the session. Returns the time that took, and where each node was placed."""
-        self.session = self.timed = self.adapter = None
+        self.session = self.timed = self.adapter = self.pipeline = None
+        if job["components"]:
+            self.pipeline = _beside("standalone_pipeline").Pipeline(job, Operations)
+            return dict(self.pipeline.loaded)
         job = _with_relative_paths(job)
         options, providers = self._options(job), None
         if job["plugin"]:
             # Naming a plug-in in `providers` would run on the CPU without a word.
-            self._register(job["provider"], job["plugin"])
+            if job["provider"] not in self.registered:
+                self._register(job["provider"], job["plugin"])
             self.adapter = self._adapters(job["provider"])[job["adapter"]]
             options.add_provider_for_devices([self.adapter], job["provider_options"])
         else:
@@ -192,7 +214,7 @@ class Operations:
         )
         create_ms = (time.perf_counter() - start) * 1000
         self.session.disable_fallback()
-        self.feed = self._read_inputs(job["inputs"]) if job["inputs"] else {}
+        self.feed = self.read_arrays(job["inputs"]) if job["inputs"] else {}
         self.io_binding = job["io_binding"]
         self.run_options = self.ort.RunOptions() if job["run_options"] else None
         for key, value in job["run_options"].items():
@@ -227,7 +249,7 @@ class Operations:
             for part in self.session.get_provider_graph_assignment_info()
         ]
 
-    def _read_inputs(self, path: str) -> dict[str, Any]:
+    def read_arrays(self, path: str) -> dict[str, Any]:
         with self.np.load(path, allow_pickle=False) as saved:
             arrays = {str(name): saved[f"arr_{i}"] for i, name in enumerate(saved["names"])}
         return {k: v.astype(object) if v.dtype.kind == "U" else v for k, v in arrays.items()}
@@ -237,7 +259,7 @@ class Operations:
     ) -> float:
         """Run once, with float inputs off by about `jitter`. Returns the run's milliseconds."""
         noise = self.np.random.default_rng(0)
-        feed = self._read_inputs(inputs) if inputs else dict(self.feed)
+        feed = self.read_arrays(inputs) if inputs else dict(self.feed)
         for name, array in feed.items():
             if jitter and array.dtype.kind == "f" and name not in exact:
                 moved = array * (1 + jitter * noise.standard_normal(array.shape))
@@ -251,8 +273,11 @@ class Operations:
             for output, value in zip(self.session.get_outputs(), outputs, strict=True)
             for name, array in self._flatten(output.name, value)
         }
-        self.np.savez(path, *flat.values(), names=self.np.array(list(flat), dtype=str))
+        self.save_arrays(path, flat)
         return run_ms
+
+    def save_arrays(self, path: str, arrays: Mapping[str, Any]) -> None:
+        self.np.savez(path, *arrays.values(), names=self.np.array(list(arrays), dtype=str))
 
     def end_profile(self) -> str:
         """Write the profile of the runs so far. Returns its path."""
@@ -325,7 +350,7 @@ class Operations:
         `run` returns arrays in the host's memory, so the wait for a GPU or NPU is included.
         """
         self.timed = run = self.timed or self._runner(self.feed)
-        clock = time.perf_counter
+        clock = self.clock
         samples = []
         gc.disable()
         for _ in range(lead_in):

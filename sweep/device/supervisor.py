@@ -101,7 +101,8 @@ class Worker:
     def ask(self, operation: str, timeout_s: float, **arguments: Any) -> Any:
         self.ready()
         if job := arguments.get("job"):
-            self._files = [Path(file) for file in (job["model"], job["inputs"]) if file]
+            jobs = job, *job["components"].values()
+            self._files = [Path(j[key]) for j in jobs for key in ("model", "inputs") if j[key]]
         line = json.dumps({"operation": operation, "arguments": arguments}) + "\n"
         assert self._child.stdin
         with suppress(OSError):  # A dead worker shows in the missing reply.

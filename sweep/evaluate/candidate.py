@@ -1,6 +1,7 @@
 """What checking a hypothesis gives: a candidate to time, or a rejection."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,6 +73,8 @@ class Candidate:
     disturbed: bool = False
     """It passed only when it was tried again."""
     warnings: tuple[str, ...] = ()
+    components: Mapping[str, "Candidate"] = field(default_factory=dict)
+    """Of a workload. Those of one name, among its candidates, run alike."""
 
     @property
     def name(self) -> str:

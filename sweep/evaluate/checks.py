@@ -72,12 +72,21 @@ def settled(
         workers.close()
         if baseline is None:
             return device_works(setup.connection)
+        if baseline.components:
+            return _runs(workers, baseline)
         # The whole check, since a shorter one would more easily slip between a device's faults.
         checked = _attempt(setup, workers, baseline.hypothesis, None, ())
         return isinstance(checked, Candidate) and _still_compiles(workers, checked)
 
     suspect = Origin.FLAG if baseline else Origin.MODEL
     return retry.settle(failure, again, witness, suspect, retry.recovery_s(setup.connection))
+
+
+def _runs(workers: Workers, workload: Candidate) -> bool:
+    try:
+        return bool(workers.inspector.inspect(workload.job).outputs)
+    except WorkerFault:
+        return False
 
 
 def _still_compiles(workers: Workers, candidate: Candidate) -> bool:

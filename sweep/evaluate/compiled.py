@@ -41,7 +41,7 @@ def _key(job: Job, connection: Connection) -> str:
 def before_compiling(job: Job) -> Job:
     """A CPU session that stops where a compiling provider takes its nodes: after `basic`."""
     return replace(
-        job,
+        job.with_each(lambda own: own if own.provider == CPU_PROVIDER else before_compiling(own)),
         provider=CPU_PROVIDER,
         plugin=None,
         provider_options={},

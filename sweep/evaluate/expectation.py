@@ -20,14 +20,18 @@ from sweep.evaluate.outputs import make_reference
 from sweep.evaluate.reference import MAX_TOLERANCE, Reference
 from sweep.evaluate.setup import Model, Original, Setup, Workers
 from sweep.evaluate.status import Origin
+from sweep.evaluate.whole.recording import unoptimized
 from sweep.graph.hashing import content_hash
 from sweep.targets import CPU
 from sweep.targets.detect import detect, device_works
 from sweep.transform.flags.parse import changes_graph, is_lossy, is_precision
 from sweep.transform.variant import Variant
+from sweep.workload import npz
 
 _ANY_FINITE_ERROR = 1e30
 _LOSS_MARGIN = 1.5
+_ROUNDING_OF_A_JOB = 10
+"""Over that of one call."""
 _ADVICE = {
     "is not a registered function/op": (
         "It has a custom operator: give its library with --op-library FILE."
@@ -50,10 +54,39 @@ class Expectation:
 
 def with_reference(setup: Setup, workers: Workers) -> Setup:
     """In a comparison the setup has an original already, which stays."""
+    if setup.recording:
+        return _with_references(setup, workers)
     if setup.model.traits.precompiled:
         return replace(setup, reference=None)
     own = _original(workers, setup.model)
     return replace(setup, reference=own.reference, original=setup.original or own)
+
+
+def _with_references(setup: Setup, workers: Workers) -> Setup:
+    """A workload's original runs in default sessions, but for those that an optimizer breaks."""
+    recording = setup.recording
+    assert recording
+    components = {name: with_reference(own, workers) for name, own in setup.components.items()}
+    jobs = dict(recording.job.components)
+    for name, own in components.items():
+        if own.reference and not _is_right(workers.inspector, own, jobs[name]):
+            jobs[name] = unoptimized(jobs[name])
+    tolerances = [own.reference.tolerance for own in components.values() if own.reference]
+    tolerance = min(MAX_TOLERANCE, _ROUNDING_OF_A_JOB * max(tolerances, default=MAX_TOLERANCE))
+    reference = Reference(npz.load_saved(recording.answer), tolerance, run_ms=recording.ms)
+    original = Original(setup.model, replace(recording.job, components=jobs), reference, recording)
+    return replace(
+        setup, components=components, reference=reference, original=setup.original or original
+    )
+
+
+def _is_right(inspector: Inspector, setup: Setup, job: Job) -> bool:
+    assert setup.reference
+    try:
+        seen = inspector.inspect(replace(job, inputs=setup.model.inputs_file))
+    except WorkerFault:
+        return False
+    return setup.reference.violation(seen.outputs[0]) is None
 
 
 def _original(workers: Workers, model: Model) -> Original:

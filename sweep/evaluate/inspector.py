@@ -84,15 +84,14 @@ class Inspector:
 
     def outputs_on(self, job: Job, samples: Iterable[Path | Outputs]) -> Generator[Outputs]:
         """The outputs for each sample, saved or not, from one session. Close it to stop early."""
-        job = repeatable(job)
-        with cache.scratch() as folder, self._worker(job) as worker:
-            worker.ask("load", self.timeout_s, job=job.to_json())
+        with cache.scratch() as folder, self.loaded(job) as worker:
             file = folder / "outputs.npz"
             for sample in samples:
                 feed = sample if isinstance(sample, Path) else folder / "inputs.npz"
                 if not isinstance(sample, Path):
                     npz.save(sample, feed)
-                worker.ask("save_outputs", self.timeout_s, path=str(file), inputs=str(feed))
+                timeout_s = job.sample_timeout_s or self.timeout_s
+                worker.ask("save_outputs", timeout_s, path=str(file), inputs=str(feed))
                 worker.suspend()  # Or its idle threads spin on the cores that score its outputs.
                 try:
                     yield npz.load_saved(file)
@@ -100,10 +99,17 @@ class Inspector:
                     worker.resume()
 
     @contextmanager
+    def loaded(self, job: Job) -> Iterator[Worker]:
+        """A worker that has the job, with any noise in it fixed."""
+        with self._worker(job := repeatable(job)) as worker:
+            worker.ask("load", self.timeout_s, job=job.to_json())
+            yield worker
+
+    @contextmanager
     def _worker(self, job: Job) -> Iterator[Worker]:
         # An accelerator's provider keeps memory and state for as long as its process lives, and
         # some session options, such as flushing denormals, act only in a process's first session.
-        keep = job.provider == CPU_PROVIDER and not job.config
+        keep = job.provider == CPU_PROVIDER and not (job.config or job.components)
         worker = self._shared.pop(job.runtime, None) if keep else None
         worker = worker or Worker(job.runtime, self.log)
         healthy = False
@@ -126,6 +132,8 @@ class Inspector:
 
 def repeatable(job: Job) -> Job:
     """The job itself, or if its model draws random numbers, that on a copy with fixed noise."""
+    if job.components:
+        return job if (fixed := job.with_each(repeatable)) == job else fixed
     source = job.compiled_from or job.model
     try:
         found = _fixed(source, stamp(source))

@@ -27,6 +27,8 @@ _CHEAP_SESSION_S = 2.0
 _AUTO_BLOCK_MS = 40.0
 _AUTO_SESSION_MS, _AUTO_SESSION_RUNS = 900.0, 30
 """A session may last for the longer of the two."""
+_AUTO_LONGEST_MS, _AUTO_FEWEST_RUNS = 4000.0, 6
+"""A run that takes long evens out much noise by itself, so fewer of them will do."""
 _AUTO_MAX_ROUNDS = 25
 _AUTO_WARMUP_S_A_RUN = 0.002
 
@@ -88,7 +90,8 @@ class Protocol(Record):
         """The timed runs of each round, at most. Short blocks keep a pair close in time."""
         if self.iterations == AUTO:
             size = min(_BLOCK_RUNS, math.ceil(_AUTO_BLOCK_MS / run_ms))
-            runs = max(_AUTO_SESSION_RUNS, _AUTO_SESSION_MS / run_ms)
+            slow_runs = max(_AUTO_FEWEST_RUNS, _AUTO_LONGEST_MS / run_ms)
+            runs = max(min(_AUTO_SESSION_RUNS, slow_runs), _AUTO_SESSION_MS / run_ms)
             return [size] * min(_AUTO_MAX_ROUNDS, round(runs / (size + lead_in(run_ms))))
         size = max(1, min(_BLOCK_RUNS, round(_BLOCK_MS / run_ms), self.iterations // _MIN_ROUNDS))
         rounds = math.ceil(self.iterations / size)

@@ -21,6 +21,7 @@ from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.probes import loudest_first
 from sweep.evaluate.setup import Original, Setup
+from sweep.evaluate.whole.answers import score_answers
 
 _FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
 _BRIEF_S, _PATIENT_S = 3.0, 30.0
@@ -74,6 +75,8 @@ def score_candidate(
     files = samples.held_out if held_out else (*samples.search, *samples.calibration)
 
     def scores_of(job: Job, stop: Callable[[Scores], bool] | None) -> Scores:
+        if model.workload:
+            return score_answers(inspector, job, original, files, limits, stop)
         if is_one_set and setup.model.inputs_key == model.inputs_key:
             return _on_the_timed_inputs(inspector, job, original, limits)
         return score(inspector, job, original.job, files, limits, ignore=ignore, stop=stop)
@@ -83,7 +86,8 @@ def score_candidate(
     if setup.emulated and part is not Part.HELD_OUT:
         scores = scores_of(simulation, _when_to_stop(limits, part, brief))
     elif setup.emulated and held_out and setup.target.bakes_fusions:
-        files = tuple(loudest_first(inspector, original.job, files))  # The CPU hides an overflow.
+        if not model.workload:  # The CPU hides an overflow.
+            files = tuple(loudest_first(inspector, original.job, files))
         whole = scores_of(simulation, None)
         scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, True, whole))
         if len(scores) < len(whole) and follows(scores, whole, limits):

@@ -146,10 +146,23 @@ class Comparison(Record):
     fallback_nodes: tuple[int, int] | None = None
 
 
+class ComponentTime(Record):
+    name: str
+    calls: float
+    """For the mean sample."""
+    ms: float
+    share: float
+    """Of the whole job's time. What the shares leave over is the pipeline's own."""
+
+
 class Explanation(Record):
     format: int = FORMAT
     model: str
     other: str | None = None
+    components: tuple[ComponentTime, ...] = ()
+    """Of a workload, the slowest first."""
+    component: str | None = None
+    """The one that all else is about, on a typical call."""
     target: str
     device: str = ""
     emulated: bool = False

@@ -52,6 +52,7 @@ def run(
     samples: SamplesArgument | None = None,
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
+    pipeline: str | None = None,
     objective: str | None = None,
     pace: str | float | None = None,
     _progress: Progress | None = None,
@@ -70,6 +71,7 @@ def tune(
     samples: SamplesArgument | None = None,
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
+    pipeline: str | None = None,
     objective: str | None = None,
     pace: str | float | None = None,
     targets: str | Sequence[str] = (),
@@ -111,6 +113,7 @@ def compare(
     samples: SamplesArgument | None = None,
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
+    pipeline: str | None = None,
     _progress: Progress | None = None,
 ) -> Results:
     """Time models against the first of them, as `sweep compare` does. `flags` apply to all."""

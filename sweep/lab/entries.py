@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -13,17 +13,43 @@ from sweep.errors import SweepError
 from sweep.evaluate.accuracy.limits import parse_limits
 from sweep.graph.load import read_graph
 from sweep.lab.request import Request
-from sweep.study.catalog import ModelEntry
+from sweep.study.catalog import ModelEntry, entries_of, read_pipeline
 from sweep.targets import TARGETS, Target
 from sweep.workload.dims import Dims, one_size, require_axes, split_dims
+from sweep.workload.pipelines.layout import NEW_TOKENS
 from sweep.workload.samples.feeds import Spool, spool
 from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.shapes import OpenAxes, open_axes
 from sweep.workload.sources import graph_only, is_zoo
-from sweep.workload.usercode import UserFunction
+from sweep.workload.usercode import UserFunction, packed
 from sweep.workspace import PathLike
 
 MAX_SIZES = 64
+
+
+def with_samples_kept(request: Request) -> Request:
+    """An iterable is used up by reading it, so it goes to disk first."""
+    given = request.samples
+    if given is None or isinstance(given, str | os.PathLike | Spool):
+        return request
+    return replace(request, samples=spool(map(packed, given) if request.pipeline else given))
+
+
+def named_by(request: Request, models: Sequence[PathLike]) -> tuple[ModelEntry, ...]:
+    """The models or the workloads that these sources are, with the request's samples."""
+    return entries_of(models, _samples(request.samples), read_pipeline(request.pipeline))
+
+
+def one_or_whole(
+    request: Request, given: PathLike | Sequence[PathLike]
+) -> tuple[str, ModelEntry | None]:
+    """For a command that takes one: the first source, and the workload if that is what is meant."""
+    sources = [given] if isinstance(given, str | os.PathLike) else list(given)
+    if not sources or (len(sources) > 1 and not request.pipeline):
+        raise SweepError("Name one model, or several with the pipeline that calls them.")
+    found = named_by(request, sources)[0] if request.pipeline or request.samples else None
+    whole = with_one_size([found], request)[0] if found and found.pipeline else None
+    return os.fspath(sources[0]), whole
 
 
 def with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:
@@ -54,7 +80,7 @@ def _with_dims(entry: ModelEntry, given: Dims) -> ModelEntry:
 
 def _samples(given: SamplesArgument | None) -> Path | Spool | None:
     if not isinstance(given, str | os.PathLike):
-        return None if given is None else spool(given)
+        return given if given is None or isinstance(given, Spool) else spool(given)
     is_function = UserFunction.read(os.fspath(given), None) is not None
     return Path(given).absolute() if is_function else existing(given, "samples")
 
@@ -68,7 +94,7 @@ def existing(path: PathLike | None, what: str) -> Path | None:
 def with_one_size(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:
     """As `with_inputs`, for a command that takes one size."""
     found = with_inputs(entries, request)
-    _require_known(one_size(request.dims), (_axes_of(entry.source) for entry in found))
+    _require_known(one_size(request.dims), (_axes_in(entry, entry.source) for entry in found))
     return found
 
 
@@ -77,7 +103,7 @@ def at_each_size(
 ) -> list[tuple[ModelEntry, str]]:
     """Each model at each of its sizes, with a target. A target's own file may have other axes."""
     axes_of = cache(_axes_of)
-    files = [(e, target, axes_of(e.source_on(target))) for e in entries for target in targets]
+    files = [(e, t, _axes_in(e, e.source_on(t), axes_of)) for e in entries for t in targets]
     names = dict.fromkeys((*dims, *(name for entry in entries for name in entry.size_lists)))
     _require_known(names, (axes for _, _, axes in files))
     cells = [(sized, t) for entry, t, axes in files for sized in _sized(entry, axes, TARGETS[t])]
@@ -95,6 +121,19 @@ def _axes_of(source: str) -> OpenAxes | None:
         return open_axes(read_graph(graph_only(source)))
     except SweepError:
         return None
+
+
+def _axes_in(
+    entry: ModelEntry, source: str, axes_of: Callable[[str], OpenAxes | None] = _axes_of
+) -> OpenAxes | None:
+    if not entry.pipeline:
+        return axes_of(source)
+    if entry.inputs or {*entry.dims, *entry.size_lists} - {NEW_TOKENS}:
+        raise SweepError(
+            f"The samples of {entry.name} decide its inputs and their sizes. Leave out --inputs, "
+            f"and every --dim but {NEW_TOKENS}."
+        )
+    return None
 
 
 def _require_known(names: Collection[str], models: Iterable[OpenAxes | None]) -> None:

@@ -5,32 +5,39 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from sweep import cache
 from sweep.destinations import require_apart, require_own
 from sweep.device.host import exclusive
 from sweep.device.supervisor import WorkerFault
 from sweep.errors import ModelError, SweepError
+from sweep.evaluate.candidate import Hypothesis, Rejection
 from sweep.evaluate.expectation import with_reference
 from sweep.evaluate.protocol import Protocol
-from sweep.evaluate.setup import Setup, Workers, connect
+from sweep.evaluate.setup import Setup, Workers, component_setup, connect
+from sweep.evaluate.status import BASELINE
+from sweep.evaluate.timing.race import race
+from sweep.evaluate.whole.check import check_whole
 from sweep.explanation.answers import Configuration
 from sweep.explanation.error import companions
 from sweep.explanation.main import explain_configurations
-from sweep.explanation.records import Explanation
+from sweep.explanation.records import ComponentTime, Explanation
 from sweep.explanation.subject import aligned_copy
 from sweep.explanation.trace import chrome_trace
 from sweep.files import write_atomic
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
-from sweep.lab.entries import with_one_size
+from sweep.lab.entries import one_or_whole, with_one_size, with_samples_kept
 from sweep.lab.request import Request
 from sweep.study.catalog import ModelEntry
-from sweep.study.prepare import set_up
+from sweep.study.prepare import model_of, set_up
 from sweep.study.task import CellTask, Progress
 from sweep.targets import Target, get_target
 from sweep.targets.device import State
-from sweep.transform.flags.parse import combine, parse_flags
+from sweep.transform.flags.components import component_of, foreign_component
+from sweep.transform.flags.parse import combine, flags_for, parse_flags, target_of
 from sweep.transform.output import input_files, require_model_destination
 from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.sources import expand, fetch
@@ -38,7 +45,7 @@ from sweep.workspace import PathLike
 
 
 def explain(
-    model: PathLike,
+    model: PathLike | Sequence[PathLike],
     other: PathLike | None = None,
     *,
     flags: str | Sequence[str] = (),
@@ -48,6 +55,7 @@ def explain(
     inputs: PathLike | None = None,
     samples: SamplesArgument | None = None,
     preprocessor: PathLike | None = None,
+    pipeline: str | None = None,
     op_libraries: Sequence[PathLike] = (),
     output: PathLike | None = None,
     trace: PathLike | None = None,
@@ -58,15 +66,23 @@ def explain(
     With `flags` or an `other` model, also what changes from the model with its `baseline` flags.
     `output` gets the smallest model that shows a fault, if there is one, and `trace` the profile
     in Chrome's format. Raises SweepError on bad arguments, and where the model does not run.
+    Of a whole job it gives each component's share, and explains the slowest, or the one that
+    `flags` name.
     """
-    request = Request.of("explain", locals())
+    request = with_samples_kept(Request.of("explain", locals()))
     device, progress = get_target(target), _progress or Progress()
     base, own = (parse_flags(each, device) for each in (request.baseline, request.flags))
-    sources = [os.fspath(each) for each in (model, other) if each is not None]
-    entries = with_one_size((ModelEntry(expand(s)[0].name, s) for s in sources), request)
+    source, workload = one_or_whole(request, model)
+    sources = [source, *([] if other is None else [os.fspath(other)])]
+    if workload and other:
+        raise SweepError("explain takes one job. To time two against each other, use compare.")
+    named = (ModelEntry(expand(each)[0].name, each) for each in sources)
+    entries = [workload] if workload else with_one_size(named, request)
     piece, trace_file = (None if path is None else Path(path) for path in (output, trace))
-    models = [fetch(source).path for source in sources]
-    read = input_files(models, [*sources, inputs, samples, preprocessor, *request.op_libraries])
+    files = model_of(CellTask(workload, device.name)).workload if workload else None
+    models = [f.path for f in (files.layout.models.values() if files else map(fetch, sources))]
+    others = inputs, samples, preprocessor, pipeline, *request.op_libraries
+    read = input_files(models, [*sources, *others])
     _require_destinations(piece, trace_file, read)
     with (
         exclusive(progress.say),
@@ -76,6 +92,16 @@ def explain(
     ):
         progress.stage("reading the model")
         setups = [_set_up(entries[0], device, base, workers, folder)]
+        about: dict[str, Any] = {"flags": own}
+        if not workload and (reason := foreign_component(own, ())):
+            raise SweepError(reason)
+        if workload:
+            about["components"] = times = _components(whole := setups[0], workers)
+            about["component"] = chosen = _chosen(times, own)
+            setups, own = (
+                [component_setup(whole, chosen)],
+                flags_for(chosen, own, whole.baseline_flags),
+            )
         for entry in entries[1:]:
             copy = aligned_copy(setups[0].model.path, fetch(entry.source).path, folder)
             setups.append(_set_up(replace(entry, copy=copy), device, base, workers, folder))
@@ -91,7 +117,41 @@ def explain(
         titles = name, " ".join(filter(None, ("after:", rival, *own)))
         document = chrome_trace(dict(zip(titles, found.profiles, strict=False)))
         write_atomic(trace_file, json.dumps(document))
-    return found.explanation.replace(other=rival, flags=own, baseline_flags=built[0].flags)
+    return found.explanation.replace(other=rival, baseline_flags=built[0].flags, **about)
+
+
+def _components(setup: Setup, workers: Workers) -> tuple[ComponentTime, ...]:
+    """Timed with the baseline's flags. An emulator's times say nothing, so there as recorded."""
+    assert setup.recording
+    usage, whole_ms = setup.recording.usage, setup.recording.ms
+    times = {name: each.ms for name, each in usage.items()}
+    if not setup.emulated:
+        if isinstance(whole := check_whole(setup, workers, Hypothesis(BASELINE)), Rejection):
+            raise ModelError(
+                f"{setup.model.source} does not run on {setup.target.name}. {whole.reason}"
+            )
+        workers.close()
+        if found := race(setup.protocol, whole, ()).readings.get(BASELINE):
+            times = dict(found.figures.components_ms or {})
+            whole_ms = fmean(ms for session in found.samples_ms for ms in session)
+    return tuple(
+        ComponentTime(
+            name=name, calls=round(usage[name].calls, 2), ms=ms, share=round(ms / whole_ms, 4)
+        )
+        for name, ms in sorted(times.items(), key=lambda item: -item[1])
+        if name in usage
+    )
+
+
+def _chosen(components: Sequence[ComponentTime], flags: Sequence[str]) -> str:
+    names, named = [each.name for each in components], set(map(component_of, flags)) - {""}
+    if reason := foreign_component(flags, names):
+        raise SweepError(reason)
+    if len(named) > 1 or any(target_of(name, flags) for name in named):
+        raise SweepError(
+            "explain looks into one component on one target. Move the rest to --baseline."
+        )
+    return next(iter(named), names[0])
 
 
 def _require_destinations(piece: Path | None, trace: Path | None, read: Sequence[Path]) -> None:
@@ -110,7 +170,7 @@ def _set_up(
 ) -> Setup:
     _require_present(target, baseline)
     setup = set_up(CellTask(entry, target.name, baseline=baseline), folder)
-    if setup.model.traits.precompiled:
+    if setup.model.traits.precompiled and not setup.components:
         raise ModelError(
             f"{entry.source} is precompiled, so its nodes are gone. "
             "Explain the model that it was compiled from."

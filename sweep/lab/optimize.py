@@ -1,6 +1,5 @@
 """`sweep.optimize`: apply flags to a model, check its outputs, and write it."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,8 @@ from sweep.evaluate.status import BASELINE, Status
 from sweep.files import safe_name
 from sweep.graph.load import model_files, read_graph
 from sweep.graph.traits import traits
-from sweep.lab.entries import with_one_size
+from sweep.lab.entries import one_or_whole, with_one_size, with_samples_kept
+from sweep.lab.optimize_workload import optimize_workload, session_notes
 from sweep.lab.request import Request
 from sweep.study.catalog import ModelEntry
 from sweep.study.cell import observed
@@ -34,7 +34,6 @@ from sweep.targets.device import State
 from sweep.transform.flags.parse import changes_graph, combine, is_lossy, parse_flags, suits
 from sweep.transform.flags.recipe import spelled_out
 from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, PINNED
-from sweep.transform.flags.settings import session_settings
 from sweep.transform.output import input_files, require_model_destination, write_model
 from sweep.transform.variant import Variant
 from sweep.workload.dims import Dims, one_size
@@ -57,7 +56,7 @@ class _Made:
 
 
 def optimize(
-    model: PathLike,
+    model: PathLike | Sequence[PathLike],
     *,
     flags: Iterable[str] = (),
     target: str | None = None,
@@ -67,6 +66,7 @@ def optimize(
     samples: SamplesArgument | None = None,
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
+    pipeline: str | None = None,
     op_libraries: PathLike | Sequence[PathLike] = (),
 ) -> Optimized:
     """Write the model with the flags applied, once its outputs agree with the original's.
@@ -74,16 +74,20 @@ def optimize(
     Without a flag, or with `no_` flags alone, the target's default rewrites apply (the CPU's
     without a target). `dims` pins dynamic axes. `inputs` is one set, for the check. `samples`
     calibrate and measure the accuracy, which `accuracy` limits, as in `{"cosine": 0.99}`.
-    `output` defaults to `NAME_opt.onnx`, beside a model that is given as a file. Raises
+    `output` defaults to `NAME_opt.onnx`, beside a model that is given as a file. A whole
+    job becomes a folder. Raises
     SweepError, and writes nothing, where a flag cannot be applied, an exact flag changes the
     outputs, the target refuses the result, or it is ruined or not shown to meet a limit.
     """
-    request = Request.of("optimize", locals())
+    request = with_samples_kept(Request.of("optimize", locals()))
     device = get_target(target) if target else None
     asked = parse_flags(request.flags, device)
-    file = fetch(os.fspath(model))
-    (entry,) = with_one_size([ModelEntry(file.path.stem, os.fspath(model))], request)
-    destination = Path(output) if output else _default_output(os.fspath(model), file.path)
+    source, workload = one_or_whole(request, model)
+    if workload:
+        return optimize_workload(workload, asked, device or CPU, output, _OPTIONS)
+    file = fetch(source)
+    (entry,) = with_one_size([ModelEntry(file.path.stem, source)], request)
+    destination = Path(output) if output else _default_output(source, file.path)
     code = [limit.function.file for limit in entry.limits if limit.function]
     given = [file.source, inputs, samples, preprocessor, *code, *entry.op_libraries]
     require_model_destination(destination, input_files([file.path], given), named=bool(output))
@@ -206,7 +210,7 @@ def _result(
         notes=(
             *_notes(made, device),
             *(accuracy.notes if accuracy else ()),
-            *_session_notes(combine(flags, made.journal.held_off)),
+            *session_notes(combine(flags, made.journal.held_off)),
         ),
         warnings=(
             *risks,
@@ -226,17 +230,6 @@ def _notes(made: _Made, device: Target | None) -> Iterator[str]:
     if device and device.needs_static_shapes and inputs.dims:
         sizes = ", ".join(f"{name}={size}" for name, size in inputs.dims.items())
         yield f"{device.name} needs static shapes, so the file is pinned to {sizes}."
-
-
-def _session_notes(flags: Sequence[str]) -> list[str]:
-    """A file cannot hold what a flag asks of the session."""
-    notes = []
-    if disabled := session_settings(flags).disabled:
-        notes.append(f"To hold them off, load it with disabled_optimizers={list(disabled)}.")
-    options = (f for f in flags if not changes_graph(f) and not f.startswith((OFF, "disable=")))
-    if listed := ", ".join(options):
-        notes.append(f"Not in the file, so set these in the session that loads it: {listed}.")
-    return notes
 
 
 def _default_output(source: str, path: Path) -> Path:

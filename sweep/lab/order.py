@@ -10,7 +10,14 @@ from sweep.device.energy import require_meter
 from sweep.documents import parse
 from sweep.errors import SweepError, choose, spelling, unknown
 from sweep.evaluate.protocol import AUTO, Protocol
-from sweep.lab.entries import at_each_size, existing, with_inputs, with_one_size
+from sweep.lab.entries import (
+    at_each_size,
+    existing,
+    named_by,
+    with_inputs,
+    with_one_size,
+    with_samples_kept,
+)
 from sweep.lab.hypotheses import baselines_of, hypotheses_of, require_runtimes
 from sweep.lab.request import COMPARE, NIGHTLY, RUN, TUNE, Request, parse_budget, parse_pace
 from sweep.objective import Objective
@@ -20,7 +27,6 @@ from sweep.study.catalog import (
     Catalog,
     ModelEntry,
     Rival,
-    entries_of,
     find_catalog,
     read_catalog,
 )
@@ -28,7 +34,7 @@ from sweep.study.prepare import prepare_model
 from sweep.study.task import Aim, CellTask, Options
 from sweep.targets import CPU, get_target, installed_targets
 from sweep.transform.flags.parse import combine, parse_flags
-from sweep.workload.sources import ModelRef, expand, unique_names
+from sweep.workload.sources import ModelRef, unique_names
 
 SEARCH_S = 600.0
 """What a search takes at most where nothing else is said."""
@@ -51,7 +57,7 @@ class Order:
 
 def make_order(request: Request) -> Order:
     """The cells, model by model. With no target named anywhere, there is one for every target."""
-    if request.kind == COMPARE:
+    if (request := with_samples_kept(request)).kind == COMPARE:
         return _comparison(request)
     if request.kind == TUNE and request.catalog is None and not request.models:
         raise SweepError("No model is given. Name an ONNX file, hf:REPO or zoo:NAME, or a catalog.")
@@ -66,9 +72,8 @@ def make_order(request: Request) -> Order:
     _require_few(len(catalog.models) * sum(trials.values()))  # Before any model is read.
     require_runtimes([baselines, *hypotheses.values()])
     searches = request.kind == TUNE or (request.kind == NIGHTLY and catalog.tune)
-    options = _options(
-        request, catalog.protocol.replace(iterations=AUTO) if searches else catalog.protocol
-    )
+    protocol = _for_workloads(catalog.protocol, catalog.models)
+    options = _options(request, protocol.replace(iterations=AUTO) if searches else protocol)
     objective = options.protocol.objective
     if request.kind == NIGHTLY and objective is not Objective.LATENCY:
         raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
@@ -94,13 +99,18 @@ def make_order(request: Request) -> Order:
 
 
 def _comparison(request: Request) -> Order:
-    refs = unique_names(ref for model in request.models for ref in expand(str(model)))
-    if len(refs) < 2:
+    found = [entry for model in request.models for entry in named_by(request, [model])]
+    if len(found) < 2:
         raise SweepError("compare needs two models or more. The first is the baseline.")
-    first, *others = with_one_size((ModelEntry(ref.name, ref.source) for ref in refs), request)
+    if len({entry.pipeline is None for entry in found}) > 1:
+        raise SweepError("A whole job cannot be compared with one model. Name a folder for each.")
+    first, *others = with_one_size(_named_apart(found), request)
     for entry in (first, *others):
         prepare_model(entry, entry.source, CPU)  # A bad file is found before anything is written.
-    common, options = parse_flags(request.flags), _options(request, Protocol())
+    common, options = (
+        parse_flags(request.flags),
+        _options(request, _for_workloads(Protocol(), found)),
+    )
     rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
     tasks = [
         CellTask(first, target, options, common, {}, Aim.COMPARE, required=True, rivals=rivals)
@@ -132,6 +142,13 @@ def _settling(request: Request, catalog: Catalog) -> Order:
     tasks = _in_shard(tasks, request.shard) if request.shard else tasks
     comparing = replace(request, kind=COMPARE)
     return Order(comparing, tasks, options, catalog.name, budget_s=parse_budget(request.budget))
+
+
+def _for_workloads(protocol: Protocol, entries: Sequence[ModelEntry]) -> Protocol:
+    """A whole job can take seconds, and the usual 500 runs of it then hours."""
+    is_said = "iterations" in protocol.model_fields_set
+    is_slow = not is_said and any(entry.pipeline for entry in entries)
+    return protocol.replace(iterations=AUTO) if is_slow else protocol
 
 
 def _require_few(trials: int) -> None:
@@ -170,19 +187,24 @@ def _in_shard(tasks: Sequence[CellTask], shard: str) -> list[CellTask]:
 
 
 def _catalog(request: Request) -> Catalog:
+    if request.pipeline and not request.models:
+        raise SweepError("--pipeline needs its models named. In a catalog, give one `pipeline`.")
     if request.catalog is None and request.models:
-        return Catalog(None, entries_of(request.models))
+        return Catalog(None, named_by(request, request.models))
     catalog = read_catalog(find_catalog(request.catalog or _DEFAULT_CATALOG, request.workspace))
-    if not request.models:
-        return catalog
-    picked = (entry for name in request.models for entry in _choose(str(name), catalog))
+    if not request.models or request.pipeline:
+        return replace(catalog, models=named_by(request, request.models) or catalog.models)
+    picked = (entry for name in request.models for entry in _choose(str(name), catalog, request))
     chosen = list({(entry.name, entry.source): entry for entry in picked}.values())
-    names = unique_names(ModelRef(entry.name, entry.source) for entry in chosen)
-    models = (replace(entry, name=ref.name) for entry, ref in zip(chosen, names, strict=True))
-    return replace(catalog, models=tuple(models))
+    return replace(catalog, models=_named_apart(chosen))
 
 
-def _choose(name: str, catalog: Catalog) -> Sequence[ModelEntry]:
+def _named_apart(entries: Sequence[ModelEntry]) -> tuple[ModelEntry, ...]:
+    names = unique_names(ModelRef(entry.name, entry.source) for entry in entries)
+    return tuple(replace(entry, name=ref.name) for entry, ref in zip(entries, names, strict=True))
+
+
+def _choose(name: str, catalog: Catalog, request: Request) -> Sequence[ModelEntry]:
     """A model of the catalog, or else another to sweep with the catalog's hypotheses."""
     by_name = {entry.name: entry for entry in catalog.models}
     if any(spelling(name) == spelling(known) for known in by_name):
@@ -190,4 +212,4 @@ def _choose(name: str, catalog: Catalog) -> Sequence[ModelEntry]:
     if not re.search(r"^\s*(hf|zoo):|[/\\*]|\.onnx$", name, re.I) and not Path(name).exists():
         raise SweepError(f"In the catalog {catalog.name}: {unknown('model', name, by_name)}")
     by_source = {entry.source: entry for entry in catalog.models}
-    return [by_source.get(entry.source, entry) for entry in entries_of([name])]
+    return [by_source.get(entry.source, entry) for entry in named_by(request, [name])]

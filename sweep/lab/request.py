@@ -42,6 +42,7 @@ class Request:
     samples: "SamplesArgument | None" = None
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None
     preprocessor: PathLike | None = None
+    pipeline: str | None = None
     op_libraries: Sequence[PathLike] = ()
     force: bool = False
     dry_run: bool = False

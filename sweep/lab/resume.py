@@ -15,11 +15,13 @@ from sweep.workspace import Workspace
 
 
 def fingerprint(tasks: Sequence[CellTask]) -> str:
-    """Equal for two requests whose cells can stand in one run. A metric may have been corrected."""
-    models = (replace(task.model, limits=()) for task in tasks)
+    """Equal for two requests whose cells can stand in one run. Its code may have been corrected."""
+    models = (replace(task.model, limits=(), pipeline=None) for task in tasks)
+    pipelines = [(str(p.function), p.sources) for task in tasks if (p := task.model.pipeline)]
     return cache.key(
         [asdict(replace(task, model=model)) for task, model in zip(tasks, models, strict=True)],
         [list(map(str, task.model.limits)) for task in tasks],
+        pipelines,
     )
 
 

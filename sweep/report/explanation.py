@@ -25,6 +25,8 @@ def print_explanation(found: Explanation, verbose: bool) -> None:
     against = " ".join(filter(None, (found.other, *found.flags)))
     title = f"{found.model} on {found.target}" + " (emulated, so no times)" * found.emulated
     _write(title + f", then with {against}" * bool(against), style="bold")
+    if found.components:
+        _components(found)
     if found.time:
         _time(found, found.time, most)
     if found.placement:
@@ -34,6 +36,17 @@ def print_explanation(found: Explanation, verbose: bool) -> None:
         _changes(found, found.changes, most)
     for note in found.notes:
         _write(note, "Note: ", "dim")
+
+
+def _components(found: Explanation) -> None:
+    _heading("Components", "the time of a sample" + ", on this CPU" * found.emulated)
+    rows = [
+        (f"{each.share:.1%}", duration(each.ms), f"{each.calls:.3g} call(s)", each.name)
+        for each in found.components
+    ]
+    _table(rows, right=(0, 1, 2))
+    sizes = ", ".join(f"{name}={size}" for name, size in found.dims.items())
+    _heading(found.component or "", "a typical call" + f" ({sizes})" * bool(sizes))
 
 
 def _time(found: Explanation, time: Time, most: int | None) -> None:

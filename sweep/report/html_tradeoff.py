@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1
+from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, RANK, TOP1, WER
 from sweep.objective import Objective
 from sweep.report.choices import CellChoices, Choice
 from sweep.report.html_figures import Figure, hover, label, line, titled
@@ -14,6 +14,7 @@ _AXES = {
     COSINE: "cosine similarity",
     TOP1: "top-1 agreement",
     ERROR: "relative error",
+    WER: "word error rate",
     RANK: "rank agreement",
 }
 _NO_SPREAD = 1e-5
@@ -24,7 +25,7 @@ def speed_against_accuracy(trade: CellChoices) -> list[Figure]:
     """One for each limit, or else one by the most telling metric. Up and right is better."""
     limits = (text.rpartition("=") for text in trade.view.cell.limits)
     bounds: dict[str, float | None] = {metric: float(bound) for metric, _, bound in limits}
-    measured = (metric for metric in (COSINE, ERROR, TOP1) if _points(trade.listed, metric))
+    measured = (metric for metric in (COSINE, WER, ERROR, TOP1) if _points(trade.listed, metric))
     figures = (
         _figure(trade, metric, bound)
         for metric, bound in (bounds or {next(measured, COSINE): None}).items()
@@ -68,7 +69,7 @@ def _figure(trade: CellChoices, metric: str, bound: float | None) -> Figure | No
     layout = {
         "height": 340,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        "xaxis": {"autorange": "reversed" if metric == ERROR else True, "nticks": 7}
+        "xaxis": {"autorange": "reversed" if metric in CEILINGS else True, "nticks": 7}
         | titled(f"{label(_AXES.get(metric, metric))}; right is better"),
         "yaxis": {"range": [0, top], "ticksuffix": "×"} | titled(f"{gain} over the baseline"),
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath, PurePosixPath
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, TOP1
+from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, TOP1, WER
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.objective import Objective
 from sweep.report.answer import REFERENCES
@@ -17,6 +17,7 @@ from sweep.results.wording.accuracy import accuracy_text, brief_accuracy
 from sweep.results.wording.gain import (
     estimate_text,
     gain_text,
+    generation_text,
     processor_price,
     short_flags,
     size_text,
@@ -95,6 +96,7 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
     rate = None if best.emulated else tokens_text(view.cell, best.median_ms)
     rest = [
         *([("Rate", f"{rate}.")] if rate else []),
+        *_of_a_workload(view, best),
         *(("Limit", text) for text in _missed(view, best)),
         *(("More", text) for text in _looser(view, best)),
         *(("Also", _other_target(other, best, view.cell.objective)) for _, other in others),
@@ -115,6 +117,23 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
         short = "meet the limit" if view.cell.limits else "keep the model's answers"
         advice = f"nothing is shown to {short}; this folder is the best that is left"
     return Answer(best.model, advice, str(folder), (*_gains(view, best, view.baseline), *rest))
+
+
+def _of_a_workload(view: CellResult, best: Champion) -> Iterator[Line]:
+    trial, usual = (
+        next((t for t in view.trials if t.hypothesis == best.hypothesis), None),
+        view.baseline,
+    )
+    if not (trial and usual and trial.components_ms):
+        return
+    is_new = trial is not usual
+    if text := generation_text(trial.first_token_ms, trial.tokens_per_s):
+        before = generation_text(usual.first_token_ms, usual.tokens_per_s)
+        yield "Tokens", f"{text}{f' (before: {before})' * is_new}."
+    for name, ms in trial.components_ms.items() if len(trial.components_ms) > 1 else ():
+        before_ms = (usual.components_ms or {}).get(name)
+        instead = f", instead of {duration(before_ms)}" if is_new and before_ms else ""
+        yield "Parts", f"{name} takes {duration(ms)}{instead}."
 
 
 def _no_gain(view: CellResult, best: Champion) -> str:
@@ -229,7 +248,9 @@ def _looser(view: CellResult, best: Champion) -> Iterator[str]:
 def _is_beyond(accuracy: Accuracy, limits: Sequence[str]) -> bool:
     for metric, _, bound in (limit.rpartition("=") for limit in limits):
         mean = accuracy.mean(metric)
-        if mean is not None and (mean > float(bound) if metric == ERROR else mean < float(bound)):
+        if mean is not None and (
+            mean > float(bound) if metric in CEILINGS else mean < float(bound)
+        ):
             return True
     return False
 
@@ -240,6 +261,9 @@ def _is_sure_gain(trial: Trial) -> bool:
 
 def _limit(accuracy: Accuracy) -> str:
     """A round limit that it meets. Cosine flatters a classifier, so top-1 goes first."""
+    if accuracy.wer is not None:
+        high = accuracy.intervals.get(WER, (0, accuracy.wer))[1]
+        return f"{WER}={min(1, max(0.01, math.ceil(high * 100) / 100)):g}"
     for metric in (TOP1, COSINE):
         if (mean := accuracy.mean(metric)) is not None:
             low = accuracy.intervals.get(metric, (mean, mean))[0]

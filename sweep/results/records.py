@@ -73,6 +73,11 @@ class Trial(Record):
     p90_ms: float | None = None
     p99_ms: float | None = None
     cpu_ms: float | None = None
+    components_ms: dict[str, float] | None = None
+    """Of a workload: the mean time of a sample in each component."""
+    first_token_ms: float | None = None
+    tokens_per_s: float | None = None
+    """Of generation, after the first token."""
     energy_mj: float | None = None
     """For a run, over the idle machine. Measured only where energy is the objective."""
     missed_deadlines: float | None = None
@@ -131,8 +136,22 @@ class Shortlisted(Record):
     """Those that the file cannot hold."""
 
 
+class Component(Record):
+    """One model of a workload, as the original pipeline uses it on the CPU."""
+
+    name: str
+    source: str
+    content: str
+    calls: float = 0.0
+    """For the mean sample."""
+    share: float = 0.0
+    """Of the whole job's time."""
+    dims: dict[str, int] = Field(default_factory=dict)
+    """Of a typical call."""
+
+
 class Cell(Record):
-    """One model on one target: what its trials have in common."""
+    """One model or workload on one target: what its trials have in common."""
 
     model: str
     target: TargetName
@@ -148,6 +167,9 @@ class Cell(Record):
     """Where a model is timed at several sizes, its plain name. `model` is `FAMILY[SIZE]`."""
     tokens: int | None = None
     """Of a decoder with a cache: the new tokens of one run."""
+    pipeline: str | None = None
+    """Of a workload: `speech`, `generation`, `stream` or the user's `FILE.py:FUNCTION`."""
+    components: tuple[Component, ...] = ()
     inputs: str | None = None
     """A hash of the user's inputs; null for generated ones."""
     timeout_s: float | None = None

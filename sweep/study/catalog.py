@@ -16,8 +16,11 @@ from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE
 from sweep.targets import TARGETS, get_target
 from sweep.transform.flags.parse import parse_flags
 from sweep.workload.dims import split_dims
+from sweep.workload.pipelines.layout import Pipeline
+from sweep.workload.pipelines.recognize import is_workload
 from sweep.workload.samples.feeds import Spool
-from sweep.workload.sources import ModelRef, expand, unique_names
+from sweep.workload.sources import ModelRef, expand, unique_names, whole
+from sweep.workload.usercode import UserFunction
 from sweep.workspace import PACKAGED, PathLike, Workspace
 
 MAX_CATALOG_BYTES = 4 * 2**20
@@ -35,7 +38,10 @@ class _FileTable(Record):
     flags: _Names = ()
 
 
-class _ModelTable(_FileTable):
+class _ModelTable(Record):
+    source: _Names = Field(min_length=1)
+    """Several are the models of one `pipeline`."""
+    flags: _Names = ()
     target: str | None = None
     rivals: dict[str, _FileTable] | None = None
     name: str | None = Field(default=None, min_length=1)
@@ -45,6 +51,7 @@ class _ModelTable(_FileTable):
     op_libraries: _Names = ()
     samples: str | None = None
     preprocessor: str | None = None
+    pipeline: str | None = None
     accuracy: dict[str, Annotated[float, BeforeValidator(not_a_bool)]] = Field(default_factory=dict)
 
 
@@ -77,6 +84,16 @@ class ModelEntry:
     """In such an entry, the model's plain name."""
     phase_dims: Mapping[str, int] = field(default_factory=dict)
     """The sizes of a decoder's phase. They hold for what is timed, and not for the samples."""
+    pipeline: Pipeline | None = None
+    """Of a workload, whose `source` is its folder."""
+    copies: Mapping[str, Path] = field(default_factory=dict)
+    """As `copy`, by component."""
+
+    @property
+    def functions(self) -> list[UserFunction]:
+        """The user's metrics and pipeline."""
+        pipeline = self.pipeline.function if self.pipeline else None
+        return list(filter(None, (*(limit.function for limit in self.limits), pipeline)))
 
     def source_on(self, target: str) -> str:
         return self.sources.get(target, self.source)
@@ -145,10 +162,39 @@ def read_catalog(path: Path) -> Catalog:
     )
 
 
-def entries_of(sources: Sequence[PathLike]) -> tuple[ModelEntry, ...]:
-    """The models of a command line. One that is named twice is swept once."""
-    refs = dict.fromkeys(ref for source in sources for ref in expand(str(source)))
-    return tuple(ModelEntry(ref.name, ref.source) for ref in unique_names(refs))
+def entries_of(
+    sources: Sequence[PathLike],
+    samples: Path | Spool | None = None,
+    function: UserFunction | None = None,
+    base: Path | None = None,
+) -> tuple[ModelEntry, ...]:
+    """The models and workloads that these sources name. One that is named twice is swept once."""
+    texts = [str(source) for source in sources]
+    if function:
+        return (_own_workload(texts, function, base),)
+    found: dict[ModelRef, Pipeline | None] = {}
+    for text in texts:
+        if is_workload((ref := whole(text, base)).source, samples):
+            found[ref] = Pipeline()
+        else:
+            found |= dict.fromkeys(expand(text, base))
+    pairs = zip(unique_names(found), found.values(), strict=True)
+    return tuple(ModelEntry(ref.name, ref.source, pipeline=pipeline) for ref, pipeline in pairs)
+
+
+def _own_workload(sources: Sequence[str], function: UserFunction, base: Path | None) -> ModelEntry:
+    models = tuple(dict.fromkeys(ref.source for each in sources for ref in expand(each, base)))
+    ref = whole(sources[0], base)
+    if len(sources) > 1 or not (len(models) == 1 or Path(ref.source).is_dir()):
+        ref = ModelRef(function.name, str(Path(function.file).parent))
+    return ModelEntry(unique_names([ref])[0].name, ref.source, pipeline=Pipeline(function, models))
+
+
+def read_pipeline(address: str | None, base: Path | None = None) -> UserFunction | None:
+    function = UserFunction.read(address, base) if address else None
+    if address is not None and not function:
+        raise SweepError(f"The pipeline '{address[:200]}' is not of the form FILE.py:FUNCTION.")
+    return function
 
 
 @contextmanager
@@ -203,7 +249,7 @@ def _models(tables: Sequence[_ModelTable], path: Path) -> tuple[ModelEntry, ...]
     found: list[ModelEntry] = []
     for index, table in enumerate(tables):
         with _at(path, f"models[{index}]"):
-            found += [_entry(table, ref, path) for ref in _refs(table, path.parent)]
+            found += [_entry(table, each, path) for each in _named(table, path)]
     named = unique_names(ModelRef(entry.name, entry.source) for entry in found)
     return tuple(replace(entry, name=ref.name) for entry, ref in zip(found, named, strict=True))
 
@@ -234,11 +280,11 @@ def _contests(
             yield entry.name, Contest(target.name, parse_flags(table.flags, target), rivals)
 
 
-def _entry(table: _ModelTable, ref: ModelRef, path: Path) -> ModelEntry:
+def _entry(table: _ModelTable, found: ModelEntry, path: Path) -> ModelEntry:
     dims, size_lists = split_dims({name.strip(): sizes for name, sizes in table.dims.items()})
     return ModelEntry(
-        ref.name,
-        ref.source,
+        found.name,
+        found.source,
         dims,
         _beside(path, table.inputs) if table.inputs else None,
         {target: _one(source, path.parent) for target, source in _by_target(table.sources)},
@@ -247,16 +293,21 @@ def _entry(table: _ModelTable, ref: ModelRef, path: Path) -> ModelEntry:
         _beside(path, table.preprocessor) if table.preprocessor else None,
         parse_limits(table.accuracy, path.parent),
         size_lists=size_lists,
+        pipeline=found.pipeline,
     )
 
 
-def _refs(table: _ModelTable, base: Path) -> list[ModelRef]:
-    refs = expand(table.source, base)
+def _named(table: _ModelTable, path: Path) -> Sequence[ModelEntry]:
+    if len(table.source) > 1 and not table.pipeline:
+        raise SweepError("Several sources need a `pipeline`. Else give each its own [[models]].")
+    samples = _beside(path, table.samples) if table.samples else None
+    found = entries_of(
+        table.source, samples, read_pipeline(table.pipeline, path.parent), path.parent
+    )
     if table.name is None:
-        return refs
-    if len(refs) == 1:
-        return [ModelRef(table.name, refs[0].source)]
-    return [ModelRef(f"{table.name}/{ref.name}", ref.source) for ref in refs]
+        return found
+    prefix = f"{table.name}/" * (len(found) > 1)
+    return [replace(e, name=prefix + e.name if prefix else table.name) for e in found]
 
 
 def _one(source: str, base: Path) -> str:

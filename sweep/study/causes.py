@@ -41,7 +41,11 @@ def with_causes(
     task: CellTask, setup: Setup, workers: Workers, result: CellResult, spent_s: float
 ) -> CellResult:
     """The worst trials first, for a small share of the cell's time. The rest get the command."""
-    if setup.model.traits.precompiled or any(rival.target for rival in task.rivals):
+    if (
+        setup.model.traits.precompiled
+        or setup.components
+        or any(rival.target for rival in task.rivals)
+    ):
         return result
     baseline = next((trial for trial in result.trials if trial.status in _RAN), None)
     troubled = sorted(

@@ -30,7 +30,6 @@ from sweep.study.select import Ranking
 from sweep.study.strategies.space import choices_of, strategy_for
 from sweep.study.task import Aim, CellTask, Progress
 from sweep.transform.variant import builder_key
-from sweep.workload.snapshot import model_bytes
 from sweep.workload.usercode import user_workers
 
 _COPIES_AT_ONCE = 3
@@ -60,13 +59,15 @@ def run_cell(task: CellTask, folder: Path, progress: Progress) -> CellResult:
 
 
 def _run(task: CellTask, folder: Path, progress: Progress) -> CellResult:
-    progress.stage(f"{task.title}: reading the model")
+    progress.stage(
+        f"{task.title}: {'recording its calls' if task.model.pipeline else 'reading the model'}"
+    )
     start, setup = time.monotonic(), set_up(task, folder)
     with Workers(setup.logs, setup.protocol.timeout_s) as workers:
         plan = plan_cell(task, setup, workers)
         if listed := only_planned(task, setup, workers, plan):
             return listed
-        require_space(cache.root(), _COPIES_AT_ONCE * model_bytes(setup.model.path))
+        require_space(cache.root(), _COPIES_AT_ONCE * setup.model.size_bytes)
         observer = Observer(task, setup := with_reference(setup, workers), workers)
         choices, file = choices_of(setup, plan), _journal_file(task, setup, folder)
         strategy, stop = strategy_for(task, setup, plan, choices), None
@@ -108,7 +109,7 @@ def observed(
 ) -> Iterator[Journal]:
     """The loop, within the task's budget and with its progress told."""
     budget, start = task.budget, time.monotonic()
-    export_s = model_bytes(observer.setup.model.path) / _EXPORTED_BYTES_A_SECOND
+    export_s = observer.setup.model.size_bytes / _EXPORTED_BYTES_A_SECOND
 
     def spare_s(owed: Sequence[Request], journal: Journal) -> float:
         left_s = budget.share_left_s() if journal.passed[1:] else time_left_s()
@@ -124,7 +125,8 @@ def observed(
 
         progress.stage(f"{task.title}: {describe(request)}")
         tick()
-        observation = Observation(request, observer.observe(request, journal, tick))
+        began, outcome = time.monotonic(), observer.observe(request, journal, tick)
+        observation = Observation(request, outcome, round(time.monotonic() - began, 3))
         if isinstance(request, Confirm) and task.aim is Aim.SEARCH:
             entry, objective = journal.then(observation).entries[request.name], task.options
             if entry.confirmed:
@@ -138,7 +140,8 @@ def observed(
 
 def _journal_file(task: CellTask, setup: Setup, folder: Path) -> JournalFile:
     model, built_by = setup.model, (sweep.__version__, builder_key(), cache.root())
-    setting = cache.key(model.content, model.data_key, setup.connection.device, built_by)
+    data = [each.model.data_key for each in (setup, *setup.components.values())]
+    setting = cache.key(model.content, data, setup.connection.device, built_by)
     return JournalFile(journal_of(folder, *task.key), setting, scoring=cache.key(task.metrics))
 
 

@@ -40,18 +40,18 @@ class JournalFile:
         with suppress(FileNotFoundError, ValueError), self._path.open(encoding="utf-8") as lines:
             heading = json.loads(next(lines, ""))
             for line in lines if heading["setting"] == self._heading["setting"] else ():
-                kind, *pair = json.loads(line)
-                observation = Observation(*_adapter(kind).validate_python(pair))
+                kind, *parts = json.loads(line)
+                observation = Observation(*_adapter(kind).validate_python(parts))
                 if heading == self._heading or not isinstance(observation.request, Score):
                     found.append(observation)
         return found
 
 
 def _line(observation: Observation) -> str:
-    kind, pair = type(observation.request).__name__, (observation.request, observation.outcome)
-    return json.dumps([kind, *_adapter(kind).dump_python(pair)], default=os.fspath)
+    kind, parts = type(observation.request).__name__, tuple(vars(observation).values())
+    return json.dumps([kind, *_adapter(kind).dump_python(parts)], default=os.fspath)
 
 
 @cache
 def _adapter(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(tuple[_KINDS[kind], OUTCOMES[_KINDS[kind]]])  # type: ignore[valid-type]
+    return TypeAdapter(tuple[_KINDS[kind], OUTCOMES[_KINDS[kind]], float])  # type: ignore[valid-type]

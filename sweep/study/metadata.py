@@ -18,9 +18,7 @@ def cut_folders(model: Path, source: Path) -> None:
 
     A model that names none keeps its bytes.
     """
-    known = [str(each) for each in (source.parent, Path.home()) if each.is_absolute() and each.name]
-    spelled = [r"[\\/]+".join(map(re.escape, re.split(r"[\\/]", each))) for each in known]
-    folders = re.compile(rf"(?<![\w.:/\\])(?:{'|'.join([*spelled, _ANY_HOME])})(?=[\\/])")
+    folders = folders_of(source)
     if not any(folders.search(str(getattr(*place))) for place in _texts(read_graph(model))):
         return
     whole = onnx.load(model, "protobuf", load_external_data=False)
@@ -28,6 +26,12 @@ def cut_folders(model: Path, source: Path) -> None:
         if isinstance(text := getattr(message, name), str):  # Bytes, where it is not UTF-8.
             setattr(message, name, folders.sub("~", text))
     write_atomic(model, whole.SerializeToString())
+
+
+def folders_of(source: Path) -> re.Pattern[str]:
+    known = [str(each) for each in (source.parent, Path.home()) if each.is_absolute() and each.name]
+    spelled = [r"[\\/]+".join(map(re.escape, re.split(r"[\\/]", each))) for each in known]
+    return re.compile(rf"(?<![\w.:/\\])(?:{'|'.join([*spelled, _ANY_HOME])})(?=[\\/])")
 
 
 def _texts(message: Any) -> Iterator[tuple[Any, str]]:

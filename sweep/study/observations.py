@@ -69,6 +69,7 @@ class ListChanges:
     """The small changes that could act on top of these flags, the most promising first."""
 
     flags: Flags
+    component: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class RankLayers:
     """The layers that these flags quantize, with the error that each causes."""
 
     flags: Flags
+    component: str = ""
 
 
 Request = Check | CheckOnDevice | Score | Time | Race | Confirm | ListChanges | RankLayers
@@ -97,6 +99,7 @@ class Observation:
     request: Request
     outcome: Any
     """Of the type that `OUTCOMES` has for the request."""
+    seconds: float = 0.0
 
 
 def describe(request: Request) -> str:

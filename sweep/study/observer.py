@@ -12,9 +12,10 @@ from sweep.evaluate.candidate import Candidate, Facts, Hypothesis, Rejection, fa
 from sweep.evaluate.checks import check, settled
 from sweep.evaluate.expectation import with_reference
 from sweep.evaluate.scoring import Scored, score_candidate
-from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.setup import Setup, Workers, component_setup
 from sweep.evaluate.status import Origin, Status
 from sweep.evaluate.timing.meter import meter_for
+from sweep.evaluate.whole.check import check_whole, restored
 from sweep.study.journal import Journal
 from sweep.study.observations import (
     Check,
@@ -31,7 +32,7 @@ from sweep.study.plan import Configuration, Flags
 from sweep.study.prepare import set_up_rival
 from sweep.study.strategies.space import small_changes
 from sweep.study.task import CellTask
-from sweep.transform.flags.parse import combine
+from sweep.transform.flags.parse import combine, flags_for
 from sweep.transform.variant import Layer
 
 _BRIEF_SCORING_S = 30.0
@@ -51,7 +52,7 @@ class Observer:
             case CheckOnDevice(name):
                 assert journal.baseline
                 hypothesis = Hypothesis(name, journal.entries[name].shipped.hypothesis.flags)
-                return check(self.setup, self.workers, hypothesis, journal.baseline.candidate)
+                return self._checked(self.setup, hypothesis, journal.baseline.candidate)
             case Score():
                 return self._score(request, journal)
             case Time(names, brief, against):
@@ -64,10 +65,26 @@ class Observer:
             case Confirm(name, rival):
                 baseline, own, *others = self._to_time((name, *filter(None, [rival])), journal)
                 return self.meter.confirm(baseline, own, next(iter(others), None), tick)
-            case ListChanges(flags):
-                return small_changes(self.setup, self.workers, flags)
-            case RankLayers(flags):
-                return self._layers(flags)
+            case ListChanges(flags, component):
+                return small_changes(self.workers, *self._of_component(component, flags))
+            case RankLayers(flags, component):
+                return self._layers(*self._of_component(component, flags))
+
+    def _of_component(self, name: str, flags: Flags) -> tuple[Setup, Flags]:
+        if not name:
+            return self.setup, flags
+        own = flags_for(name, flags, self.setup.baseline_flags)
+        return component_setup(self.setup, name, flags), own
+
+    def _checked(
+        self,
+        setup: Setup,
+        hypothesis: Hypothesis,
+        baseline: Candidate | None = None,
+        earlier: Sequence[Candidate] = (),
+    ) -> Candidate | Rejection:
+        checking = check_whole if setup.components else check
+        return checking(setup, self.workers, hypothesis, baseline, earlier)
 
     def seconds(self, requests: Sequence[Request], journal: Journal) -> float:
         """About how long they take, which is the time to keep back for them."""
@@ -75,6 +92,8 @@ class Observer:
             return 0.0
         # Each sample is run by the original too, with all optimization off.
         scoring_s = 3 * len(self.setup.model.samples.reported) * baseline.run_ms / 1000
+        if baseline.components:  # Its checks are long, and no guide to what else takes.
+            baseline = replace(baseline, check_s=min(baseline.check_s, _BRIEF_SCORING_S / 3))
 
         def one(request: Request) -> float:
             match request:
@@ -92,6 +111,8 @@ class Observer:
 
     def restored(self, candidate: Candidate) -> Candidate:
         """The cache may have lost its files since it was checked. They come back under one name."""
+        if candidate.components:
+            return restored(self._setup_of(candidate.name), self.workers, candidate)
         try:
             cache.require_whole(candidate.job.model, candidate.portable.model)
         except cache.CacheLost:
@@ -124,13 +145,13 @@ class Observer:
             passed = [entry.candidate for entry in journal.passed if entry.candidate]
             flags = combine(journal.held_off, configuration.flags)
             hypothesis = Hypothesis(name, flags, first_look=configuration.proposed and bool(passed))
-            return check(self.setup, self.workers, hypothesis, next(iter(passed), None), passed[1:])
+            return self._checked(self.setup, hypothesis, next(iter(passed), None), passed[1:])
         try:
             own = self._setup_of(name)
         except ModelError as error:
             return Rejection(Status.FAILED, str(error), facts, Origin.MODEL)
         # Against its own reference, and never as a no-op.
-        outcome = check(own, self.workers, Hypothesis(name, configuration.flags))
+        outcome = self._checked(own, Hypothesis(name, configuration.flags))
         if own.model.inputs.shapes == self.setup.model.inputs.shapes:
             return outcome
         warning = f"{name} takes other inputs than the baseline."
@@ -154,14 +175,13 @@ class Observer:
                 return faulted(fault, candidate.facts)
 
         if isinstance(outcome := attempt(), Rejection):
-            witness = None if is_baseline else journal.baseline.candidate
+            witness = None if is_baseline else self._candidate(journal.baseline.name, journal)
             outcome, _ = settled(self.setup, self.workers, outcome, attempt, witness)
         if is_baseline and isinstance(outcome, Scored):
             _require_checkable(setup, outcome)
         return outcome
 
-    def _layers(self, flags: Flags) -> tuple[Layer, ...]:
-        setup = self.setup
+    def _layers(self, setup: Setup, flags: Flags) -> tuple[Layer, ...]:
         with suppress(WorkerFault):  # Without a ranking, the recipe is left as it is.
             whole = combine(setup.baseline_flags, flags)
             return tuple(self.workers.rank(setup.model, whole, setup.target))

@@ -11,6 +11,7 @@ from sweep.knowledge.records import Finding
 from sweep.results.records import Cell
 from sweep.targets import TARGETS, Target
 from sweep.transform.flags.advice import recipes_for
+from sweep.transform.flags.components import foreign_component
 from sweep.transform.flags.parse import changes_graph, combine, suits
 from sweep.transform.flags.quant import PRECISION, PRECISIONS, STATIC
 from sweep.transform.flags.recipe import recipe_of
@@ -101,6 +102,7 @@ def default_hypotheses(
     applicable: Sequence[str],
     traits: Traits,
     baseline: Sequence[str] = (),
+    tokens: int | None = None,
 ) -> dict[str, tuple[str, ...]]:
     """The precision recipes, the flags that could make the model faster, and the target's own."""
     spoken_of = [
@@ -110,7 +112,7 @@ def default_hypotheses(
     ]
     flags = (*spoken_of, *(flag for flag in applicable if can_matter(flag, target)))
     singles = {_SHORT_NAMES.get(flag, f"h_{flag}"): (flag,) for flag in flags}
-    recipes = _recipes(target, traits, baseline)
+    recipes = _recipes(target, traits, baseline, tokens)
     own = tuple(flag for flag in target.own_rewrites if flag in applicable)
     return {**_rewritten(own, recipes), **recipes, **singles, **target.default_hypotheses}
 
@@ -131,14 +133,16 @@ def can_matter(flag: str, target: Target) -> bool:
     return GRAPH_FLAGS[flag].category != "cleanup"  # Every session cleans up by itself.
 
 
-def _recipes(target: Target, traits: Traits, baseline: Sequence[str]) -> dict[str, tuple[str, ...]]:
+def _recipes(
+    target: Target, traits: Traits, baseline: Sequence[str], tokens: int | None
+) -> dict[str, tuple[str, ...]]:
     if traits.quantized or traits.precompiled:
         return {}
     present = {recipe.precision} if (recipe := recipe_of(baseline)) else set()
     present |= {"fp16"} if traits.half_precision else set()
     return {
         f"h_{recipe.precision}{'_fused' * (len(flags) > 1)}": flags
-        for flags in recipes_for(target, traits.operators, traits.convolutional)
+        for flags in recipes_for(target, traits.operators, traits.convolutional, tokens)
         if (recipe := recipe_of(flags)) and recipe.precision not in present
     }
 
@@ -152,13 +156,16 @@ def plan(
     *,
     force: bool | frozenset[str] = False,
     precompiled: bool = False,
+    components: Sequence[str] = (),
 ) -> list[Configuration]:
     """The most promising first. `force` is for all hypotheses, or for the named ones."""
     known = relevant(findings, cell)
     planned = []
     for name, flags in _with_opsets_alone(hypotheses).items():
         forced = name in force if isinstance(force, frozenset) else force
-        if reason := _impossible(flags, target, precompiled):
+        if reason := foreign_component(flags, components) or _impossible(
+            flags, target, precompiled
+        ):
             planned.append(Configuration(name, flags, skip=reason))
         else:
             planned.append(_planned(name, flags, cell, analysis, known, forced))

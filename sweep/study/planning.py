@@ -1,8 +1,8 @@
 """What a cell will try: its model's analysis and its knowledge, to its plan."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sweep import cache
@@ -11,12 +11,15 @@ from sweep.analysis.check_optim import applicable_flags
 from sweep.analysis.records import Analysis
 from sweep.device.supervisor import WorkerFault
 from sweep.documents import read_json
-from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.setup import Setup, Workers, component_setup
 from sweep.files import write_atomic
-from sweep.results.records import Cell
+from sweep.graph.operators import Architecture
+from sweep.results.records import Cell, Component
 from sweep.study.plan import Configuration, Flags, default_hypotheses, plan
 from sweep.study.task import Aim, CellTask
 from sweep.targets import TARGETS
+from sweep.transform.flags.components import component_of, foreign_component, scoped
+from sweep.transform.flags.parse import flags_for, target_of
 from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.transform.variant import builder_key
 
@@ -30,9 +33,13 @@ class Plan:
     configurations: tuple[Configuration, ...]
     prune: Callable[[Mapping[str, Flags]], list[Configuration]]
     """Plans more hypotheses in the same way."""
+    components: Mapping[str, "Plan"] = field(default_factory=dict)
+    """Of a workload, each with flags that do not name it."""
 
 
 def plan_cell(task: CellTask, setup: Setup, workers: Workers) -> Plan:
+    if setup.components:
+        return _of_workload(task, setup, workers)
     model, target = setup.model, setup.target
     version = setup.connection.device.versions.get("onnxruntime")
     analysis = analyze_graph(model.path, [target.name], model.inputs.dims, version)
@@ -47,9 +54,89 @@ def plan_cell(task: CellTask, setup: Setup, workers: Workers) -> Plan:
     return Plan(cell, (*prune(hypotheses), *rivals), prune)
 
 
+def _of_workload(task: CellTask, setup: Setup, workers: Workers) -> Plan:
+    """The findings speak of the whole, and each component's analysis of the flags that it gets."""
+    plans = {name: _of_component(task, setup, workers, name) for name in setup.components}
+    fingerprint = cache.key({name: own.cell.fingerprint for name, own in plans.items()})
+    whole = Analysis(architecture=Architecture.OTHER, unfold_blocks=0, fingerprint=fingerprint)
+    workload = setup.model.workload
+    assert workload and setup.recording
+    idle = [name for name in workload.files if name not in plans]
+    notes = [f"No recorded sample called {', '.join(idle)}, which stays as it is."] * bool(idle)
+    notes += (f"{name}: {note}" for name, own in plans.items() for note in own.cell.notes)
+    usage = setup.recording.usage
+    components = (
+        Component(name=name, source=workload.layout.models[name].source, content=copy.content)
+        for name, copy in workload.files.items()
+    )
+    cell = _described(task, setup, whole, notes).replace(
+        architecture=None,
+        pipeline=workload.layout.label,
+        components=tuple(
+            each.replace(
+                calls=round(usage[each.name].calls, 2),
+                share=round(usage[each.name].share, 4),
+                dims=plans[each.name].cell.dims,
+            )
+            if each.name in usage
+            else each
+            for each in components
+        ),
+    )
+
+    def prune(hypotheses: Mapping[str, Flags]) -> list[Configuration]:
+        known, names = task.findings, tuple(plans)
+        found = plan(
+            cell, setup.target, hypotheses, whole, known, force=task.force, components=names
+        )
+        return [_by_components(each, setup, plans) for each in found]
+
+    hypotheses = dict(task.hypotheses or {})
+    if task.hypotheses is None or task.aim is Aim.SEARCH:
+        hypotheses = {n: f for n, f in hypotheses.items() if _is_of_the_whole(f, plans)}
+        for name, own in plans.items():
+            for each in own.configurations:
+                flags = scoped(name, each.flags)
+                is_named = (task.hypotheses or {}).get(each.name) == flags
+                hypotheses[each.name if is_named else f"{name}:{each.name}"] = flags
+    rivals = (Configuration(rival.name, rival.flags) for rival in task.rivals)
+    return Plan(cell, (*prune(hypotheses), *rivals), prune, plans)
+
+
+def _is_of_the_whole(flags: Flags, components: Collection[str]) -> bool:
+    """No one component's plan has it."""
+    return len(set(map(component_of, flags))) > 1 or bool(foreign_component(flags, components))
+
+
+def _of_component(task: CellTask, setup: Setup, workers: Workers, name: str) -> Plan:
+    """A preflight tries nothing on the CPU, since this machine's says nothing of the device's."""
+    own = component_setup(setup, name)
+    asked = {
+        n: flags_for(name, f, setup.baseline_flags) for n, f in (task.hypotheses or {}).items()
+    }
+    hypotheses = None if task.hypotheses is None else {n: f for n, f in asked.items() if f}
+    is_blind = setup.preflight and not own.preflight
+    known = task.findings if own.target is setup.target else ()
+    own_task = replace(task, target=own.target.name, rivals=(), findings=known)
+    if is_blind:
+        return plan_cell(replace(own_task, hypotheses={}, confined=True), own, workers)
+    return plan_cell(replace(own_task, hypotheses=hypotheses), own, workers)
+
+
+def _by_components(whole: Configuration, setup: Setup, plans: Mapping[str, Plan]) -> Configuration:
+    for name, own in plans.items() if not whole.skip else ():
+        if target_of(name, whole.flags):  # Its plan is for another target.
+            continue
+        asked = own.prune({whole.name: flags_for(name, whole.flags, setup.baseline_flags)})
+        said = next(each for each in asked if each.name == whole.name)
+        if said.flags and (said.skip or said.forced):
+            return replace(said, flags=whole.flags, skip=said.skip and f"{name}: {said.skip}")
+    return whole
+
+
 def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str]) -> Cell:
     model, target = setup.model, setup.target
-    if target.needs_static_shapes and model.traits.dynamic_shapes:
+    if target.needs_static_shapes and model.traits.dynamic_shapes and not model.workload:
         notes = [f"{target.name} needs static shapes, so the model is pinned to these.", *notes]
     if setup.protocol.objective is not task.options.protocol.objective:
         notes = ["A preflight goes by its estimate of latency, whatever the objective.", *notes]
@@ -88,7 +175,7 @@ def _hypotheses(
     except WorkerFault as fault:
         cache.require_whole(setup.model.path)
         flags, notes = [], [f"Cannot tell which optimizer flags apply: {fault.reason}"]
-    usual = default_hypotheses(setup.target, analysis, flags, traits, baseline)
+    usual = default_hypotheses(setup.target, analysis, flags, traits, baseline, setup.model.tokens)
     own = task.hypotheses or {}
     return usual | {name: each for name, each in own.items() if each not in usual.values()}, notes
 

@@ -3,22 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sweep import cache
 from sweep.errors import ModelError
-from sweep.evaluate.setup import Model, Setup, connect
+from sweep.evaluate.setup import Model, Setup, baseline_for, connect
 from sweep.graph.load import read_graph
-from sweep.graph.traits import Traits, traits
 from sweep.objective import Objective
 from sweep.results.store import LOGS_FOLDER
 from sweep.study.catalog import ModelEntry, Rival
 from sweep.study.task import CellTask
+from sweep.study.workloads import model_with, prepare_workload, with_components
 from sweep.targets import TARGETS, Target
 from sweep.targets.detect import Connection
 from sweep.targets.device import State
-from sweep.transform.flags.parse import changes_graph, is_of_recipe
+from sweep.transform.flags.components import foreign_component
 from sweep.transform.flags.registry import PINNED
 from sweep.workload.inputs import make_inputs
-from sweep.workload.npz import digest
 from sweep.workload.samples.load import load_samples
 from sweep.workload.snapshot import snapshot
 from sweep.workload.sources import fetch
@@ -37,10 +35,10 @@ def set_up(task: CellTask, folder: Path) -> Setup:
     model, connection = model_of(task), connection_of(task)
     preflight = connection.device.state is State.EMULATED and not task.options.time_emulated
     untimed = {"objective": Objective.LATENCY, "pace_ms": None} if preflight else {}
-    return Setup(
+    setup = Setup(
         model,
         connection,
-        _baseline_for(model.traits, task.baseline),
+        _baseline_flags(model, task.baseline),
         task.options.protocol.replace(**untimed),
         logs_of(task, folder),
         limits=task.model.limits,
@@ -48,13 +46,21 @@ def set_up(task: CellTask, folder: Path) -> Setup:
         force=task.force is True,
         ep_library=task.options.ep_library,
     )
+    return with_components(setup)
+
+
+def _baseline_flags(model: Model, flags: tuple[str, ...]) -> tuple[str, ...]:
+    if reason := foreign_component(flags, model.workload.files if model.workload else ()):
+        raise ModelError(f"{model.source}: {reason}")
+    return flags if model.workload else baseline_for(model.traits, flags)
 
 
 def set_up_rival(setup: Setup, rival: Rival) -> Setup:
     target = TARGETS[rival.target] if rival.target else setup.target
     model = prepare_model(rival.model, rival.model.source_on(target.name), target)
     connection = connect(target, rival.flags, setup.ep_library) if rival.target else None
-    return replace(setup, model=model, connection=connection or setup.connection, baseline_flags=())
+    own = replace(setup, model=model, connection=connection or setup.connection, baseline_flags=())
+    return with_components(replace(own, recording=None, components={}))
 
 
 def model_of(task: CellTask) -> Model:
@@ -62,6 +68,8 @@ def model_of(task: CellTask) -> Model:
 
 
 def prepare_model(entry: ModelEntry, source: str, target: Target, pinned: bool = False) -> Model:
+    if entry.pipeline:
+        return prepare_workload(entry, source)
     file = fetch(source)
     file = replace(file, path=entry.copy or file.path)
     read_graph(file.path)  # So that what is wrong with it is said of the user's file.
@@ -78,28 +86,4 @@ def prepare_model(entry: ModelEntry, source: str, target: Target, pinned: bool =
     )
     if entry.phase_dims:
         inputs = make_inputs(graph, {**entry.dims, **entry.phase_dims})
-    for library in entry.op_libraries:
-        if not Path(library).is_file():
-            raise ModelError(f"Cannot find the operator library {library}. Check the path.")
-    key = digest(inputs.arrays)
-    saved = cache.entry("inputs", key, lambda folder: inputs.save(folder / "inputs.npz"))
-    return Model(
-        copy.path,
-        file.source,
-        copy.content,
-        file.seeded,
-        traits(graph),
-        len(graph.graph.output),
-        inputs,
-        saved / "inputs.npz",
-        key,
-        samples,
-        entry.op_libraries,
-    )
-
-
-def _baseline_for(model: Traits, flags: tuple[str, ...]) -> tuple[str, ...]:
-    """A quantized model is never quantized again, and a precompiled one has no graph to change."""
-    if model.precompiled:
-        return tuple(flag for flag in flags if not changes_graph(flag))
-    return tuple(flag for flag in flags if not (model.quantized and is_of_recipe(flag)))
+    return model_with(file, copy, graph, inputs, samples, entry.op_libraries)

@@ -9,18 +9,22 @@ from typing import Any
 from sweep import cache
 from sweep.errors import printable
 from sweep.evaluate.setup import Setup
+from sweep.evaluate.timing.readings import Figures
 from sweep.privacy import anonymous
 from sweep.results.records import Champion
 from sweep.results.wording.accuracy import accuracy_text
-from sweep.results.wording.gain import gain_text, size_text, speed_up
+from sweep.results.wording.gain import gain_text, generation_text, size_text, speed_up
 from sweep.results.wording.text import command_line, duration
 from sweep.study.task import CellTask
+from sweep.study.workloads import spelled_out_in
 from sweep.transform.flags.parse import changes_graph, combine
-from sweep.transform.flags.recipe import spelled_out
+from sweep.workload.pipelines.layout import Pipeline
 
 
-def facts(task: CellTask, setup: Setup, champion: Champion) -> list[tuple[str, str]]:
-    found = ("Model", _source(task)), *_facts(setup, champion)
+def facts(
+    task: CellTask, setup: Setup, champion: Champion, figures: Figures
+) -> list[tuple[str, str]]:
+    found = ("Model", _source(task)), *_facts(setup, champion, figures)
     return [(label, _one_line(without_folders(text, task))) for label, text in found]
 
 
@@ -34,12 +38,14 @@ def unmet_limit(task: CellTask, setup: Setup, champion: Champion) -> str | None:
     return _one_line(without_folders(f"The limit is {limits}. {reason or ''}".strip(), task))
 
 
-def _facts(setup: Setup, champion: Champion) -> Iterator[tuple[str, str]]:
+def _facts(setup: Setup, champion: Champion, figures: Figures) -> Iterator[tuple[str, str]]:
     device = setup.connection.device
     yield "Target", ", ".join(filter(None, (champion.target, device.name)))
     yield "Versions", ", ".join(map(" ".join, device.versions.items()))
     if champion.median_ms and not champion.emulated:
-        yield "Latency", duration(champion.median_ms)
+        yield "Latency", duration(champion.median_ms) + " a sample" * bool(setup.components)
+        if tokens := generation_text(figures.first_token_ms, figures.tokens_per_s):
+            yield "Tokens", tokens
         if champion.ratio and champion.ratio_ci:
             low, high = map(speed_up, reversed(champion.ratio_ci))
             gain = gain_text(champion.ratio, setup.protocol.objective)
@@ -53,12 +59,16 @@ def _facts(setup: Setup, champion: Champion) -> Iterator[tuple[str, str]]:
 
 
 def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
-    flags = spelled_out(combine(setup.baseline_flags, champion.flags), setup.target)
+    flags = spelled_out_in(setup, combine(setup.baseline_flags, champion.flags))
     if not flags:
         return "It is the model as given."
-    entry, words = task.model, ["sweep", "optimize", _source(task), "--target", task.target]
+    entry, own = task.model, task.model.pipeline or Pipeline()
+    sources = [_name(each) if Path(each).is_absolute() else each for each in own.sources]
+    words = ["sweep", "optimize", *(sources or [_source(task)]), "--target", task.target]
+    words += ["--pipeline", str(own.function)] if own.function else []
     words += [word for flag in flags for word in ("--flag", plain_flag(flag))]
-    dims = {**entry.dims, **entry.phase_dims} if champion.pinned else {}  # --dim would pin it.
+    is_sized = champion.pinned or entry.pipeline  # --dim would pin any other.
+    dims = {**entry.dims, **entry.phase_dims} if is_sized else {}
     words += [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
     files = {
         "--samples": entry.samples,
@@ -74,7 +84,7 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
 def without_folders(value: Any, task: CellTask) -> Any:
     """Messages, or JSON data that holds some, with each path cut to its last part."""
     entry = task.model
-    code = [limit.function.file for limit in entry.limits if limit.function]
+    code = [*(f.file for f in entry.functions), *(entry.pipeline.sources if entry.pipeline else ())]
     files = task.source, entry.samples, entry.inputs, entry.preprocessor, *entry.op_libraries, *code
     paths = [Path(file) for file in files if isinstance(file, str | Path)]
     folders = Path.home(), Path.cwd(), cache.root(), Path(sys.prefix), *(p.parent for p in paths)

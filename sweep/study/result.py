@@ -77,13 +77,14 @@ def result_of(
     write = partial(export, task, setup, account)
     champions = tuple(write(e, folder, ".inexact" * account.ranking.trades(e)) for e in crowned)
     paths = {best.hypothesis: best.path for best in champions}
+    has_shortlist = crowned and not setup.components  # It holds no sample for a pipeline to run.
     shortlist = tuple(
         Shortlisted(
             hypothesis=entry.name,
             path=paths.get(entry.name) or write(entry, folder, f".shortlist-{number}").path or "",
             session_flags=_session_flags(setup, entry),
         )
-        for number, entry in enumerate(account.ranking.shortlist if crowned else (), 1)
+        for number, entry in enumerate(account.ranking.shortlist if has_shortlist else (), 1)
     )
     return CellResult(cell=cell, trials=trials, champions=champions).with_cell(shortlist=shortlist)
 
@@ -134,7 +135,9 @@ def _error(task: CellTask, setup: Setup, trials: Sequence[Trial]) -> str | None:
 
 def _notes(setup: Setup, account: Account) -> Iterator[str]:
     precompiled = ("Precompiled: outputs are checked against the baseline's alone.",)
-    yield from setup.reference.notes if setup.reference else precompiled
+    for name, own in (setup.components or {"": setup}).items():
+        notes = own.reference.notes if own.reference else precompiled
+        yield from (f"{name}: {note}" if name else note for note in notes)
     for entry in account.journal.passed:
         if entry.setback is Setback.UNCONFIRMED and not entry.configuration.proposed:
             yield f"Fresh sessions did not confirm {entry.name} as the champion."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, TOP1, Limit
+from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, TOP1, WER, Limit
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.scoring import Part
 from sweep.evaluate.timing.readings import Cost
@@ -245,7 +245,7 @@ def _clears(accuracy: Accuracy, limit: Limit) -> bool:
 
 def _loss(entry: Entry, limit: Limit | None) -> float:
     """By the first limit's metric, or else by the first that applies. Less is better."""
-    for metric in (limit.metric,) if limit else (COSINE, TOP1, ERROR):
+    for metric in (limit.metric,) if limit else (COSINE, TOP1, WER, ERROR):
         if entry.accuracy and (mean := entry.accuracy.mean(metric)) is not None:
-            return mean if metric == ERROR else 1 - mean
+            return mean if metric in CEILINGS else 1 - mean
     return 0.0

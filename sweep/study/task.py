@@ -91,8 +91,8 @@ class CellTask:
 
     @property
     def metrics(self) -> str | None:
-        """A hash of the user's own, which tells whether one was corrected."""
-        texts = [limit.function.text for limit in self.model.limits if limit.function]
+        """A hash of the user's own, which tells whether one, or the pipeline, was corrected."""
+        texts = [function.text for function in self.model.functions]
         return cache.key(texts) if texts else None
 
     def blank_cell(self) -> Cell:

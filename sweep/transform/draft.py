@@ -104,12 +104,13 @@ class Draft:
             self.embed(tensor)
         return model
 
-    def save(self, path: Path, *, external_data: bool = False) -> None:
+    def save(self, path: Path, *, external_data: bool = False, data_name: str = "") -> None:
         """Write it whole. Weights go to `<file name>.data` if asked, or if they have to."""
         with writing(path):
             require_space(path.parent, self.weight_bytes)
             if external_data or self.weight_bytes > EMBED_UP_TO_BYTES:
-                path.write_bytes(self._write_data(data_file(path)).SerializeToString())
+                data = path.with_name(data_name or data_file(path).name)
+                path.write_bytes(self._write_data(data).SerializeToString())
             else:
                 with self.reading_weights(), path.open("wb") as file:
                     file.writelines(self._serialized())

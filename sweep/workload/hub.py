@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from logging import CRITICAL
 from pathlib import Path, PurePosixPath
 
+from sweep.documents import read_json
 from sweep.errors import MachineError, ModelError, unknown
 from sweep.graph.load import data_locations
 
@@ -99,6 +100,16 @@ def companion(address: Address, name: str) -> Path | None:
     return None
 
 
+def onnx_files(address: Address) -> list[str]:
+    """Without a connection, those in the cache."""
+    if find_spec("huggingface_hub") is None:
+        raise ModelError("hf: needs another package here. Run `pip install huggingface_hub`.")
+    try:
+        return _listing(address)
+    except _Unreachable:
+        return _cached_listing(address)
+
+
 def _choose(address: Address) -> str:
     """The plain model, where a repository has quantized or optimized ones beside it."""
     try:
@@ -109,11 +120,23 @@ def _choose(address: Address) -> str:
     if len(candidates := _plain(files) or files) == 1:
         return candidates[0]
     if not files:
-        raise ModelError(f"hf:{address} has no ONNX file. Export it: scripts/export_zoo.py can.")
+        raise ModelError(f"hf:{address} has no ONNX file. {_how_to_export(address)}")
     more = ", ..." if len(candidates) > _MOST_NAMED else ""
     raise ModelError(
         f"hf:{address} has several models ({', '.join(candidates[:_MOST_NAMED])}{more}). "
         f"Name one, as in hf:{replace(address, file=candidates[0])}."
+    )
+
+
+def _how_to_export(address: Address) -> str:
+    """Without accelerate, Optimum stores tied weights twice."""
+    config = companion(address, "config.json")
+    if not (config and isinstance(settings := read_json(config), dict)):
+        return "Export it with the tool that it was made with, and name that file."
+    packages = '"optimum-onnx[onnxruntime]" accelerate' + " timm" * ("pretrained_cfg" in settings)
+    return (
+        f"Export it in an environment of its own: `pip install {packages}`, then `optimum-cli "
+        f"export onnx --model {address.repo} {address.name}`. Then name that folder."
     )
 
 

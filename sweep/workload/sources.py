@@ -103,6 +103,21 @@ def is_zoo(source: str) -> bool:
     return _split(source)[0] == "zoo"
 
 
+def hub_address(source: str) -> hub.Address | None:
+    scheme, rest = _split(source)
+    return hub.parse(rest) if scheme == "hf" else None
+
+
+def whole(source: str, base: Path | None = None) -> ModelRef:
+    """As `expand`, with a folder or a glob left as one."""
+    scheme, rest = _split(source)
+    if scheme != "file":
+        return expand(source)[0]
+    path = Path(os.path.normpath(_absolute(rest, base)))
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (never raises)
+    return ModelRef(_name_of(path / "model.onnx" if is_folder else path), str(path))
+
+
 def _split(source: str) -> tuple[str, str]:
     scheme, colon, rest = source.partition(":")
     if colon and scheme.strip().lower() in ("hf", "zoo"):

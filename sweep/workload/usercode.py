@@ -6,6 +6,7 @@ and death are not ours. Only plain values come back from there.
 
 import atexit
 import gc
+import pickle
 import re
 import sys
 import time
@@ -26,6 +27,7 @@ from sweep.device.supervisor import TIMEOUT_S, FaultKind, WorkerFault
 from sweep.errors import MachineError, UserCodeError, printable, unknown
 from sweep.files import read_text
 
+PICKLED = "sweep.pickled"
 _ADDRESS = re.compile(r"(.+\.py)\s*:\s*(\w+)", re.IGNORECASE)
 _STUCK_AFTER_S, _STUCK_FACTOR = 3.0, 10
 """The end of the budget is blamed on a call this long, and this much longer than any before."""
@@ -61,12 +63,35 @@ class UserFunction:
             scope.hosts[self] = scope.stack.enter_context(_hosting(self, scope.timeout_s))
         return scope.hosts[self].ask(_Guest.call, *arguments)
 
-    def items(self) -> Iterator[Any]:
-        """What it yields, one at a time. The worker ends with the iterator."""
+    def items(self, pack: bool = False) -> Iterator[Any]:
+        """What it yields, one at a time, plain or `packed`. The worker ends with the iterator."""
         scope = _scope.get()
         with _hosting(self, scope.timeout_s if scope else TIMEOUT_S) as host:
-            while found := host.ask(_Guest.next_item):
+            while found := host.ask(_Guest.next_item, pack):
                 yield found[0]
+
+    def blamed(self, how: str, or_else: str = "") -> UserCodeError:
+        return UserCodeError(f"{self} {how}. Correct {self.file}{or_else}.")
+
+    def stuck(self, waited_s: float, longest_s: float, on: str = "") -> UserCodeError | None:
+        """Where the budget has ended during a call: the error, if that call is to blame."""
+        if waited_s < max(_STUCK_AFTER_S, _STUCK_FACTOR * longest_s):
+            return None
+        how = f"had not returned after {waited_s:.0f} s{on}, when the time budget ran out"
+        return self.blamed(how, ", or raise --budget")
+
+
+def packed(sample: object) -> dict[str, Any]:
+    """A sample for the user's own pipeline, as arrays. Only that pipeline's worker unpacks it."""
+    import numpy as np
+
+    is_arrays = isinstance(sample, dict) and all(
+        type(name) is str and type(array) is np.ndarray and not array.dtype.hasobject
+        for name, array in sample.items()
+    )
+    if is_arrays and isinstance(sample, dict):
+        return sample
+    return {PICKLED: np.frombuffer(pickle.dumps(sample), np.uint8)}
 
 
 @contextmanager
@@ -121,11 +146,9 @@ class _Host:
                 start = time.monotonic()
                 result = self._caller.call(_serve, self._function, method, *arguments)
         except OutOfTime:
-            waited_s = time.monotonic() - start
-            if waited_s < max(_STUCK_AFTER_S, _STUCK_FACTOR * self._longest_s):
-                raise
-            how = f"had not returned after {waited_s:.0f} s, when the time budget ran out"
-            raise self._blamed(how, ", or raise --budget") from None
+            if error := self._function.stuck(time.monotonic() - start, self._longest_s):
+                raise error from None
+            raise
         except WorkerFault as fault:
             raise self._explained(fault) from fault
         finally:
@@ -140,11 +163,8 @@ class _Host:
         if fault.starting or fault.kind is FaultKind.FAILED:  # Its own errors come as results.
             return MachineError(f"Cannot run {self._function}: {fault.reason} Try `sweep doctor`.")
         if fault.kind is FaultKind.TIMEOUT:
-            return self._blamed(f"did not return within {self._timeout_s:g} s")
-        return self._blamed(f"crashed: its process {fault.ending}")
-
-    def _blamed(self, how: str, or_else: str = "") -> UserCodeError:
-        return UserCodeError(f"{self._function} {how}. Correct {self._function.file}{or_else}.")
+            return self._function.blamed(f"did not return within {self._timeout_s:g} s")
+        return self._function.blamed(f"crashed: its process {fault.ending}")
 
 
 class _Guest:
@@ -167,7 +187,7 @@ class _Guest:
     def call(self, function: UserFunction, *arguments: object) -> object:
         return _plain(getattr(self.module, function.name)(*arguments))
 
-    def next_item(self, function: UserFunction) -> list[object]:
+    def next_item(self, function: UserFunction, pack: bool) -> list[object]:
         """Empty at the end."""
         if self.items is None:
             series = getattr(self.module, function.name)()
@@ -177,7 +197,7 @@ class _Guest:
                     "Yield a dict of arrays by input name for each sample."
                 )
             self.items = iter(series)
-        return [_plain(item) for item in islice(self.items, 1)]
+        return [packed(item) if pack else _plain(item) for item in islice(self.items, 1)]
 
     def unload(self, function: UserFunction) -> None:
         """As at the end of a program, so that the files that it writes are whole."""

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, METRICS, RANK, TOP1, Limit
+from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, METRICS, RANK, TOP1, WER, Limit
 from sweep.evaluate.accuracy.metrics import ANSWERS, NUMBER, POINTS, RESIZED
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores
+from sweep.evaluate.accuracy.texts import WORDS
 from sweep.workload.samples import Provenance
 from sweep.workload.samples.store import HELD_OUT_SHARE
 
@@ -18,7 +19,8 @@ WIDEST_MARGIN = 100.0
 _Z = 1.96
 _STRICTEST_SHARE = 0.995  # No number of samples proves an agreement of 1.
 _ROUNDING = 1e-5
-_RUINED_COSINE, _RUINED_ERROR, _RUINED_TOP1 = 0.8, 0.6, 0.5
+_WRONG_TEXT = 0.2
+_RUINED_COSINE, _RUINED_ERROR, _RUINED_TOP1, _RUINED_WER = 0.8, 0.6, 0.5, 0.5
 
 
 def summarize(
@@ -39,12 +41,15 @@ def summarize(
     misses = list(missed(scores, limits))
     lacking = None if misses or not limits else _lacking(scores, limits, held_out, doubt)
     compared = {name for row in scores.rows for metric, name in row if metric != POINTS}
-    ruin = _ruin(scores, by_answers=origin is not Provenance.GENERATED and not seeded_weights)
+    is_real = origin is not Provenance.GENERATED and not seeded_weights
+    # One other token changes all of a generated text that follows it, which a limit may allow.
+    ruin = _ruin(scores, by_answers=is_real, by_words=not limits)
     return Accuracy(
         cosine=means.get(COSINE),
         top1=means.get(TOP1),
         error=means.get(ERROR),
         rank=means.get(RANK),
+        wer=means.get(WER),
         custom={metric: means[metric] for metric in own},
         intervals={m: _interval(m, each) for m, each in values.items() if len(each) > 1},
         samples=sum(map(bool, scores.rows)),
@@ -96,7 +101,7 @@ def margin(scores: Scores, limits: Sequence[Limit]) -> float:
 
 def _worst(scores: Scores, metric: str) -> tuple[str, np.ndarray] | None:
     """The output with the worst mean, and its values."""
-    sign = -1 if metric == ERROR else 1
+    sign = -1 if metric in CEILINGS else 1
     return min(scores.by_output(metric).items(), key=lambda o: sign * o[1].mean(), default=None)
 
 
@@ -105,11 +110,13 @@ def _standard_error(limit: Limit, values: np.ndarray) -> float:
     count, mean = len(values), float(values.mean())
     if math.isinf(mean):
         return 1.0
-    if _is_yes_or_no(values) and limit.metric not in (COSINE, ERROR):
+    if _is_yes_or_no(values) and limit.metric not in (COSINE, *CEILINGS):
         share = (mean * count + 2) / (count + 4)  # Agresti and Coull's, which is never 0 or 1.
         return math.sqrt(share * (1 - share) / (count + 4))
-    loss = abs(mean if limit.metric == ERROR else 1 - mean)
+    loss = abs(mean if limit.metric in CEILINGS else 1 - mean)
     typical = abs(limit.room(mean)) if limit.function else loss / 2
+    if limit.metric == WER:  # Texts that are wrong come seldom, and are then wrong in many words.
+        typical = max(typical, _WRONG_TEXT)
     variance = (float(values.var()) * count + typical**2) / count
     return max(math.sqrt(variance / count), 1e-12)
 
@@ -131,7 +138,8 @@ def _interval(metric: str, values: np.ndarray) -> tuple[float, float]:
         centre = (mean + weight / 2) / (1 + weight)
     else:
         centre, half = mean, float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / count**0.5
-    ranges = {COSINE: (-1.0, 1.0), TOP1: (0.0, 1.0), RANK: (0.0, 1.0), ERROR: (0.0, math.inf)}
+    ranges = {COSINE: (-1.0, 1.0), TOP1: (0.0, 1.0), RANK: (0.0, 1.0)}
+    ranges |= dict.fromkeys(CEILINGS, (0.0, math.inf))
     least, most = ranges.get(metric, (-math.inf, math.inf))
     return max(least, min(mean, centre - half)), min(most, max(mean, centre + half))
 
@@ -189,16 +197,17 @@ def too_few(scores: Scores, limits: Sequence[Limit], held_out: bool) -> Iterator
 
 def _needed(scores: Scores, limit: Limit) -> int:
     """So many that a model just under the limit would err on an answer or pair, 19 times in 20."""
-    if limit.metric not in (TOP1, RANK) or limit.bound <= 0:
+    right = limit.bound if limit.is_floor else 1 - limit.bound
+    if limit.metric not in (TOP1, RANK, WER) or right <= 0:
         return FEWEST_SAMPLES
-    answers = math.log(0.05) / math.log(min(limit.bound, _STRICTEST_SHARE))
+    answers = math.log(0.05) / math.log(min(right, _STRICTEST_SHARE))
     if limit.metric == RANK:
         return max(_FEWEST_TO_RANK, math.ceil(math.sqrt(2 * answers)) + 1)
-    each = min(float(counts.mean()) for counts in scores.by_output(ANSWERS).values())
-    return max(FEWEST_SAMPLES, math.ceil(answers / each))
+    counts = scores.by_output(WORDS if limit.metric == WER else ANSWERS).values()
+    return max(FEWEST_SAMPLES, math.ceil(answers / min(float(each.mean()) for each in counts)))
 
 
-def _ruin(scores: Scores, *, by_answers: bool) -> str | None:
+def _ruin(scores: Scores, *, by_answers: bool, by_words: bool) -> str | None:
     """Noise and seeded weights give near-ties, so changed answers say little about them."""
     if (worst := _worst(scores, COSINE)) and worst[1].mean() < _RUINED_COSINE:
         figure = f"a cosine of {worst[1].mean():.2f} with"
@@ -215,6 +224,8 @@ def _ruin(scores: Scores, *, by_answers: bool) -> str | None:
         and _interval(TOP1, worst[1])[1] < _RUINED_TOP1
     ):
         figure = f"a top-1 agreement of {worst[1].mean():.0%} with"
+    elif by_words and (worst := _worst(scores, WER)) and worst[1].mean() > _RUINED_WER:
+        figure = f"a word error rate of {worst[1].mean():.2g} against"
     else:
         return None
     return f"The result is ruined: the output '{worst[0]}' has {figure} the original's."

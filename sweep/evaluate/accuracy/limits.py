@@ -8,8 +8,9 @@ from pathlib import Path
 from sweep.errors import SweepError, spelling, unknown
 from sweep.workload.usercode import UserFunction
 
-COSINE, TOP1, ERROR, RANK = METRICS = ("cosine", "top1", "error", "rank")
-_EXAMPLES = {COSINE: 0.99, TOP1: 0.95, ERROR: 0.02, RANK: 0.98}
+COSINE, TOP1, ERROR, RANK, WER = METRICS = ("cosine", "top1", "error", "rank", "wer")
+CEILINGS = (ERROR, WER)
+_EXAMPLES = {COSINE: 0.99, TOP1: 0.95, ERROR: 0.02, RANK: 0.98, WER: 0.05}
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _parse(text: str, base: Path | None) -> Limit:
     if not 0 <= bound <= 1:
         meant = bound / 100 if 1 < bound <= 100 else _EXAMPLES[metric]
         raise SweepError(f"{problem} The limit is from 0 to 1, as in {metric}={meant:g}.")
-    return Limit(metric, bound, is_floor=metric != ERROR)
+    return Limit(metric, bound, is_floor=metric not in CEILINGS)
 
 
 def _number(text: str, problem: str) -> float:

@@ -27,6 +27,8 @@ class Accuracy(Record):
     top1: float | None = None
     error: float | None = None
     rank: float | None = None
+    wer: float | None = None
+    """The words that differ from the original's, over its words, on all samples together."""
     custom: dict[str, Score] = Field(default_factory=dict)
     """The user's own metrics, by `FILE.py:FUNCTION`."""
     intervals: dict[str, tuple[Score, Score]] = Field(default_factory=dict)

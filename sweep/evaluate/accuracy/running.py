@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from importlib.metadata import version
@@ -17,10 +17,11 @@ from sweep.device.job import Job
 from sweep.device.supervisor import FaultKind, WorkerFault
 from sweep.errors import ModelError, UserCodeError
 from sweep.evaluate.accuracy import across
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, Limit
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, WER, Limit
 from sweep.evaluate.accuracy.masks import axes_under, may_mask_padding
 from sweep.evaluate.accuracy.meanings import Meaning, meanings_of
 from sweep.evaluate.accuracy.metrics import NUMBER, POINTS, SIDES, measure
+from sweep.evaluate.accuracy.texts import EDITS, WORDS
 from sweep.evaluate.inspector import NOISE_VERSION, Inspector
 from sweep.evaluate.rows import Array, Outputs
 from sweep.files import stamp
@@ -70,6 +71,9 @@ class Scores:
         found = {name: np.array(values) for name, values in self.stored(metric).items()}
         if metric == RANK:
             found = self._ranks
+        elif metric == WER:  # A long text counts for more than a short one.
+            words = {name: np.mean(counts) for name, counts in self.stored(WORDS).items()}
+            found = {n: np.array(e) / words[n] for n, e in self.stored(EDITS).items() if words[n]}
         elif metric == TOP1:  # Values that never cross a threshold are no decisions about it.
             sides = {name: set(each) for name, each in self.stored(SIDES).items()}
             idle = [n for n in sides if sides[n] in ({1}, {2}, {4}) and found[n].min() == 1]
@@ -101,7 +105,7 @@ def score(
     """
     scores = Scores()
     with (
-        closing(_original_outputs(inspector, original, files)) as wanted,
+        closing(original_outputs(inspector, original, files, _blaming_the_sample)) as wanted,
         closing(inspector.outputs_on(job, files)) as outputs,
     ):
         for file, want, got in zip(files, wanted, outputs, strict=False):
@@ -127,12 +131,18 @@ def score_outputs(
     )
     got = {**got, **{name: got[other] for name, other in renamed}}
     compared = {name: array for name, array in want.items() if name not in ignore}
-    meanings = _with_padding(_meanings(original.model, stamp(original.model)), original, feed)
+    meanings = _with_padding(meanings_in(original.model), original, feed)
     row, taken_for = measure(compared, got, feed, meanings, [limit.metric for limit in limits])
     paired = {name: got[name] for name in want if name in got}
     sample = {**feed, **(labels or {})}
-    own = {(m.metric, ""): _own_figure(m, sample, want, paired) for m in limits if m.function}
+    own = own_figures(limits, sample, want, paired)
     return Scores((row | own,), taken_for, tuple(name for name in want if name in ignore))
+
+
+def own_figures(
+    limits: Sequence[Limit], feed: Outputs, want: Outputs, got: Outputs
+) -> dict[tuple[str, str], float]:
+    return {(m.metric, ""): _own_figure(m, feed, want, got) for m in limits if m.function}
 
 
 def _own_figure(limit: Limit, feed: Outputs, want: Outputs, got: Outputs) -> float:
@@ -163,7 +173,7 @@ def _with_padding(known: dict[str, Meaning], original: Job, feed: Outputs) -> di
         (folder / _AXES).write_text(json.dumps(axes), encoding="utf-8")
 
     for mask in (name for name, array in feed.items() if may_mask_padding(array)):
-        key = cache.key(_key(original), _AXES, mask)
+        key = cache.key(key_of(original), _AXES, mask)
         file = cache.entry("outputs", key, partial(find, mask)) / _AXES
         for name, axis in json.loads(file.read_text(encoding="utf-8")).items():
             known = known | {name: replace(known.get(name, Meaning()), padding=(mask, axis))}
@@ -175,12 +185,14 @@ def _run(job: Job, feeds: Sequence[Outputs]) -> list[Outputs]:
         return list(inspector.outputs_on(replace(job, opt_level="disable", inputs=None), feeds))
 
 
-def _original_outputs(
-    inspector: Inspector, original: Job, files: Sequence[Path]
+def original_outputs(
+    inspector: Inspector,
+    original: Job,
+    files: Sequence[Path],
+    blaming: Callable[[Path], AbstractContextManager[None]],
 ) -> Generator[Outputs]:
     """From the cache, or else from a worker of their own, which starts at the first miss."""
     job = replace(original, opt_level="disable", inputs=None)
-    model = _key(job)
     asked: list[Path] = []
     room_bytes = _MOST_CACHED_BYTES
     with (
@@ -188,21 +200,22 @@ def _original_outputs(
         closing(own.outputs_on(job, iter(asked.pop, None))) as computed,
     ):
         for file in files:
-            key = cache.key(model, npz.digest(npz.load_saved(file)))
-            if folder := cache.lookup("outputs", key):
+            if folder := cache.lookup("outputs", _outputs_key(job, file)):
                 outputs: Outputs = npz.load_saved(folder / _OUTPUTS)
             else:
                 asked.append(file)
-                outputs = _next_outputs(computed, file)
+                with blaming(file):
+                    outputs = next(computed)
                 if room_bytes > 0:
-                    _keep(key, outputs)
+                    remember(job, file, outputs)
             room_bytes -= sum(array.nbytes for array in outputs.values())
             yield outputs
 
 
-def _next_outputs(computed: Generator[Outputs], file: Path) -> Outputs:
+@contextmanager
+def _blaming_the_sample(file: Path) -> Iterator[None]:
     try:
-        return next(computed)
+        yield
     except WorkerFault as fault:
         if fault.kind is not FaultKind.FAILED:
             raise
@@ -212,13 +225,24 @@ def _next_outputs(computed: Generator[Outputs], file: Path) -> Outputs:
         ) from fault
 
 
-def _keep(key: str, outputs: Outputs) -> None:
+def remember(original: Job, file: Path, outputs: Outputs) -> None:
+    key = _outputs_key(original, file)
     cache.entry("outputs", key, lambda folder: npz.save(outputs, folder / _OUTPUTS))
 
 
-def _key(job: Job) -> str:
-    content = _content(job.model, stamp(job.model))
+def _outputs_key(original: Job, file: Path) -> str:
+    return cache.key(key_of(original), npz.digest(npz.load_saved(file)))
+
+
+def key_of(job: Job) -> str:
+    """Of what an original computes. A workload's files lie in the cache, named by their content."""
+    parts = {name: (own.model, own.opt_level) for name, own in job.components.items()}
+    content = (job.model, parts) if parts else _content(job.model, stamp(job.model))
     return cache.key(content, job.runtime.name, _VERSION, job.op_libraries, NOISE_VERSION)
+
+
+def meanings_in(model: Path) -> dict[str, Meaning]:
+    return _meanings(model, stamp(model))
 
 
 @lru_cache(maxsize=8)

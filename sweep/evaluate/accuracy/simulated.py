@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, Limit
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, WER, Limit
 from sweep.evaluate.accuracy.running import Scores
 
 _ALIKE, _HALF_PRECISION = 1.1, 0.02
@@ -20,20 +20,21 @@ def follows(device: Scores, simulated: Scores, limits: Sequence[Limit] = ()) -> 
     theirs = replace(simulated, rows=simulated.rows[: len(device)]).by_output(ERROR)
     if own.keys() != simulated.by_output(ERROR).keys() or own.keys() != theirs.keys():
         return False
-    shares = (limit for limit in limits if limit.metric in (TOP1, RANK))
+    shares = (limit for limit in limits if limit.metric in (TOP1, RANK, WER))
     rooms = (m.room(each.mean()) for m in shares for each in simulated.by_output(m.metric).values())
     slack = min([_HALF_PRECISION, *(room * _ERROR_AN_ANSWER for room in rooms if room >= 0)])
     extra = max((own[n].mean() - _ALIKE * theirs[n].mean() for n in own), default=math.inf)
-    if not all(map(math.isfinite, _shifts(device, simulated).values())):
+    if not all(map(math.isfinite, (shifts := _shifts(device, simulated)).values())):
         return False
-    return extra <= slack or (extra <= _MOST_EXTRA and _have_room(device, simulated, limits))
+    return extra <= slack or (extra <= _MOST_EXTRA and _have_room(shifts, simulated, limits))
 
 
-def _have_room(device: Scores, simulated: Scores, limits: Sequence[Limit]) -> bool:
+def _have_room(
+    shifts: dict[tuple[str, str], float], simulated: Scores, limits: Sequence[Limit]
+) -> bool:
     """Whether the limits would hold if the device lost several times as much on other samples."""
-    shifts = _shifts(device, simulated)
     return all(
-        limit.metric not in (TOP1, RANK)
+        limit.metric not in (TOP1, RANK, WER)
         and limit.room(each.mean() + _MARGIN * shifts.get((limit.metric, name), 0)) >= 0
         for limit in limits
         for name, each in simulated.by_output(limit.metric).items()

@@ -14,6 +14,7 @@ from sweep.evaluate.timing.measurement import time_candidates
 from sweep.evaluate.timing.race import race
 from sweep.evaluate.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.stats import Judgement, Verdict, agrees
+from sweep.transform.flags.components import bare
 from sweep.transform.flags.parse import is_of_provider, keeps_layer
 
 PROCESS_S = 0.4
@@ -178,7 +179,7 @@ def _cost(candidate: Candidate) -> Cost:
     """Where the compiler estimates nothing, as QNN's for Windows x64, fewer bits win."""
     if candidate.estimate:
         return Cost(0, candidate.estimate.rank_ms)
-    bits = min((_ACTIVATION_BITS.get(flag, 32) for flag in candidate.matched), default=32)
+    bits = min((_ACTIVATION_BITS.get(bare(flag), 32) for flag in candidate.matched), default=32)
     kept, placement = sum(map(keeps_layer, candidate.matched)), candidate.facts.placement
     return Cost(placement.burden if placement else 0, _UNESTIMATED * (bits + 4 * kept / (kept + 1)))
 

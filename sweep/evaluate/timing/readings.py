@@ -1,9 +1,9 @@
 """What a measurement says of each candidate, whether a device timed it or a compiler estimated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,9 @@ class Figures:
     cycles: int | None = None
     cycle_ratio: float | None = None
     estimated_ms: tuple[float, float] | None = None
+    components_ms: Mapping[str, float] | None = None
+    first_token_ms: float | None = None
+    tokens_per_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,29 @@ def reading_of(series: Series, pace_ms: float | None, ratio: float = 1.0) -> Rea
         create_ms=rounded(median(timing.create_ms for timing in timings)),
         peak_memory_mb=round(max(timing.peak_bytes for timing in timings) / 2**20, 1) or None,
         ratio=rounded(ratio),
+        **_of_a_job([phase for timing in timings for phase in timing.phases]),
     )
     notes = ["Ended early: clearly far slower."] * any(t.ended_early for t in series.timings)
     notes += dict.fromkeys(note for timing in series.timings for note in timing.notes)
     runs = tuple(tuple(float(f"{ms:.5g}") for ms in t.samples_ms) for t in series.timings)
     return Reading(figures, Cost(0, ratio), notes=tuple(notes), samples_ms=runs)
+
+
+def _of_a_job(phases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Means, so that the components add up to the whole."""
+    names = dict.fromkeys(name for each in phases for name in each["components"])
+    times = {n: rounded(fmean(each["components"].get(n, 0) for each in phases)) for n in names}
+    generated = [each for each in phases if "tokens" in each]
+    rates = [
+        (p["tokens"] - 1) / (p["ms"] - p["first_token_ms"]) for p in generated if p["tokens"] > 1
+    ]
+    return {
+        "components_ms": times or None,
+        "first_token_ms": rounded(median(p["first_token_ms"] for p in generated))
+        if generated
+        else None,
+        "tokens_per_s": rounded(1000 * median(rates)) if rates else None,
+    }
 
 
 def judged(reading: Reading, found: Judgement) -> Reading:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from statistics import median
+from typing import Any
 
 import psutil
 
@@ -43,6 +44,8 @@ class Timing:
     energy_mj: float | None = None
     ended_early: bool = False
     notes: tuple[str, ...] = ()
+    phases: list[dict[str, Any]] = field(default_factory=list)
+    """Of a workload: where the time of each timed sample went."""
 
     @property
     def samples_ms(self) -> list[float]:
@@ -114,6 +117,7 @@ class TimedWorker:
         untimed = 1 if self.protocol.auto else 0
         warm_ms = max(median(self.run(untimed, count, limit_s)[0]), 1e-4)
         self.run_ms = self.protocol.slot_ms(warm_ms)
+        self.timing.phases.clear()
 
     def time_block(self, count: int, usual_ms: float) -> None:
         crawling = self.run_ms > _CRAWLING * usual_ms
@@ -134,6 +138,7 @@ class TimedWorker:
                 "time", timeout_s, lead_in=untimed, count=count, limit_s=limit_s, pace_s=pace_s
             )
             self.worker.suspend()
+        self.timing.phases += reply.get("phases", ())
         return reply["samples_ms"], reply["cpu_ms"]
 
     def run_briefly(self) -> int:

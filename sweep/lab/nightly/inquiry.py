@@ -57,7 +57,7 @@ class Inquiry:
         task, old, new, said = self.task, then.versions, self.tonight.versions, ""
         baseline = [flag for flag in self.tonight.cell.baseline_flags if not names_runtime(flag)]
         source = task.source.removeprefix(f"{Path.cwd()}{os.sep}")  # A runner's folder is no one's.
-        for package, key in TARGETS[task.target].packages.items():
+        for package, key in () if task.model.pipeline else TARGETS[task.target].packages.items():
             if (
                 old.get(key) != new.get(key)
                 and is_release(old.get(key))
@@ -74,9 +74,11 @@ class Inquiry:
 
     def model_of(self, night: Night) -> ModelEntry | None:
         """The model as that night swept it, with tonight's sizes and samples."""
-        path = find_model(self.workspace, night.cell)
-        model = replace(self.task.model, source=self.task.source, sources={}, copy=path)
-        return model if path else None
+        paths = find_model(self.workspace, night.cell) or {}
+        if paths.keys() != ({each.name for each in self.tonight.cell.components} or {""}):
+            return None
+        given = replace(self.task.model, source=self.task.source, sources={})
+        return replace(given, copies=paths) if given.pipeline else replace(given, copy=paths[""])
 
     def time(self, model: ModelEntry, baseline: Flags, rivals: Sequence[Rival] = ()) -> Trials:
         return self._run(model, baseline, hypotheses={}, aim=Aim.COMPARE, rivals=tuple(rivals))

@@ -18,7 +18,19 @@ from sweep.workspace import Workspace
 _MODELS = "models"
 
 
-def find_model(workspace: Workspace, cell: Cell) -> Path | None:
+def find_model(workspace: Workspace, cell: Cell) -> dict[str, Path] | None:
+    """The file of each component, or that of the one model under no name."""
+    found = {name: _find(workspace, each) for name, each in _parts(cell).items()}
+    files = {name: path for name, path in found.items() if path}
+    return files if len(files) == len(found) else None
+
+
+def _parts(cell: Cell) -> dict[str, Cell]:
+    own = {c.name: cell.replace(source=c.source, content=c.content) for c in cell.components}
+    return own or {"": cell}
+
+
+def _find(workspace: Workspace, cell: Cell) -> Path | None:
     with suppress(ModelError):  # The source, which comes last, may be gone.
         for path in _places(workspace, cell):
             if path and _has_content(path, cell):
@@ -28,10 +40,12 @@ def find_model(workspace: Workspace, cell: Cell) -> Path | None:
 
 def keep_model(workspace: Workspace, cell: Cell) -> bool:
     """Copy it into the workspace, where no pruning reaches it. False if it is nowhere."""
-    folder, path = _kept(workspace, cell), find_model(workspace, cell)
-    if path and not (path.is_relative_to(folder) and _is_unshared(path)):
-        keep_in(folder, path)
-    return path is not None
+    found = find_model(workspace, cell)
+    for name, path in (found or {}).items():
+        folder = _kept(workspace, _parts(cell)[name])
+        if not (path.is_relative_to(folder) and _is_unshared(path)):
+            keep_in(folder, path)
+    return found is not None
 
 
 def _is_unshared(model: Path) -> bool:
@@ -41,7 +55,8 @@ def _is_unshared(model: Path) -> bool:
 
 def drop_models(workspace: Workspace, but: Collection[Cell]) -> None:
     """A copy is known by lying in the folder that is named after its content."""
-    needed, sources = {_kept(workspace, cell) for cell in but}, {cell.source for cell in but}
+    parts = [part for cell in but for part in _parts(cell).values()]
+    needed, sources = {_kept(workspace, part) for part in parts}, {part.source for part in parts}
     for folder in set(workspace.standards.glob(f"{_MODELS}/*")) - needed:
         with suppress(ModelError):
             path = model_in(folder)

@@ -68,8 +68,11 @@ def _models(
     for best in {each.path: each for each in (*results.champions, *listed)}.values():
         if best.path and (results.run.id, best.model, best.target) not in standards:
             with suppress(SweepError, OSError, ValueError):  # Gone already, or no longer ours.
-                home, files = folder_of(best, folder), model_files(folder / best.path)
-                if files[0].resolve() not in in_use and is_unchanged(home, files):
+                home, model = folder_of(best, folder), folder / best.path
+                within = [file for file in model.rglob("*") if file.is_file()]  # Of a workload.
+                files = within or model_files(model)
+                is_used = not {each.resolve() for each in (model, *files)}.isdisjoint(in_use)
+                if not is_used and is_unchanged(home, files):
                     yield from files
 
 

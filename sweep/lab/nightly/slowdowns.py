@@ -166,6 +166,7 @@ class NightPair:
 def is_comparable(then: Night, now: Night) -> bool:
     """Other dims for the same model are another question. A new export may rename its axes."""
     asks_the_same = then.cell.dims == now.cell.dims or then.cell.content != now.cell.content
+    asks_the_same &= not now.cell.pipeline or then.cell.inputs == now.cell.inputs
     both_timed = bool(then.baseline and now.baseline) and then.emulated == now.emulated
     return both_timed and then.device_name == now.device_name and asks_the_same
 

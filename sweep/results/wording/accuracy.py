@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1
+from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, WER
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.workload.samples import Provenance
 
@@ -58,6 +58,7 @@ def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float]
         (COSINE, "cosine", accuracy.cosine, _cosine),
         (TOP1, "top-1 agreement", accuracy.top1, _percent),
         (RANK, "rank agreement", accuracy.rank, _percent),
+        (WER, "word error rate", accuracy.wer, "{:.3f}".format),
         (ERROR, "error", accuracy.error, "{:.2g}".format),
         *((name, name, value, "{:.4g}".format) for name, value in accuracy.custom.items()),
     ]

@@ -66,3 +66,9 @@ def best_so_far(
 ) -> str:
     gain = gain_text(ratio, objective) if ratio else short_flags(flags)
     return f"{gain} at {brief_accuracy(accuracy)}" if accuracy else gain
+
+
+def generation_text(first_token_ms: float | None, tokens_per_s: float | None) -> str | None:
+    """Of generation."""
+    rate = f", then {tokens_per_s:.3g} tokens a second" if tokens_per_s else ""
+    return f"the first token after {duration(first_token_ms)}{rate}" if first_token_ms else None

@@ -9,7 +9,7 @@ from sweep.objective import Objective
 from sweep.results.records import Cell
 from sweep.study.plan import Flags
 from sweep.targets import Target
-from sweep.transform.flags.parse import RAW, is_lossy, keeps_layer, suits
+from sweep.transform.flags.parse import is_lossy, is_raw, keeps_layer, suits
 from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, SETTINGS_TO_TRY
 
 _MOST_KNOWN = 2
@@ -86,7 +86,7 @@ def wins_on_others(findings: Sequence[Finding], cell: Cell) -> list[Flags]:
 
 def _usable(wins: Iterable[Flags], cell: Cell) -> list[Flags]:
     # Findings can come from others, and an unchecked key may name a library to load.
-    checked = (flags for flags in wins if not any(flag.startswith(RAW) for flag in flags))
+    checked = (flags for flags in wins if not any(map(is_raw, flags)))
     allowed = (flags for flags in checked if cell.limits or not any(map(is_lossy, flags)))
     return list(dict.fromkeys(allowed))[:_MOST_KNOWN]
 

@@ -12,9 +12,10 @@ from sweep.study.observations import RankLayers
 from sweep.study.plan import Flags
 from sweep.study.select import Ranking
 from sweep.study.strategies.steps import Rounds, Wish
-from sweep.targets import Target
+from sweep.targets import TARGETS, Target
 from sweep.transform.flags.advice import refinements
-from sweep.transform.flags.parse import combine
+from sweep.transform.flags.components import scoped
+from sweep.transform.flags.parse import combine, flags_for, target_of
 from sweep.transform.flags.recipe import keeping
 from sweep.transform.variant import Layer
 
@@ -27,18 +28,26 @@ _OVERHEAD = 0.003
 """What keeping any layer costs in conversions, as a share of the model's arithmetic."""
 
 
-def repair(rounds: Rounds, entry: Entry, target: Target, baseline_flags: Flags) -> Iterator[Wish]:
-    purpose = f"repairing {entry.name}"
-    for change in refinements(combine(baseline_flags, entry.flags), target):
-        found = yield from rounds.attempt(purpose, [combine(entry.flags, change)])
+def repair(
+    rounds: Rounds, entry: Entry, target: Target, baseline_flags: Flags, component: str = ""
+) -> Iterator[Wish]:
+    purpose, moved = f"repairing {entry.name}", target_of(component, entry.flags)
+    target, baseline_flags = (TARGETS[moved], ()) if moved else (target, baseline_flags)
+    recipe = combine(baseline_flags, flags_for(component, entry.flags))
+    for change in refinements(recipe, target):
+        found = yield from rounds.attempt(
+            purpose, [combine(entry.flags, scoped(component, change))]
+        )
         ranking = rounds.ranking
         entry = next((each for each in found if _is_better(ranking, each, entry)), entry)
         if ranking.is_accurate(entry) or not ranking.may_trade:
             return
-    if option := keeping(combine(baseline_flags, entry.flags), target):
-        if (layers := rounds.journal.outcome(RankLayers(entry.flags))) is None:
-            yield purpose, RankLayers(entry.flags)
-        yield from _keep_layers(rounds, entry, option, by_worth(layers), purpose)
+    if option := keeping(recipe, target):
+        if (layers := rounds.journal.outcome(asked := RankLayers(entry.flags, component))) is None:
+            yield purpose, asked
+        yield from _keep_layers(
+            rounds, entry, scoped(component, [option])[0], by_worth(layers), purpose
+        )
 
 
 def _is_better(ranking: Ranking, refined: Entry, entry: Entry) -> bool:

@@ -9,9 +9,11 @@ from sweep.study.loop import Next
 from sweep.study.observations import ListChanges, Race
 from sweep.study.plan import Configuration, Flags
 from sweep.study.select import Ranking, trades_accuracy
+from sweep.study.strategies.joining import joined, most_behind
 from sweep.study.strategies.repair import repair
 from sweep.study.strategies.steps import Choices, Rounds, Wish, opening
 from sweep.targets import Target
+from sweep.transform.flags.components import scoped
 from sweep.transform.flags.fixes import fixes_for
 from sweep.transform.flags.parse import combine, is_precision, keeps_layer
 
@@ -42,6 +44,12 @@ class Space:
     """The small changes that the plan has."""
     confined: bool = False
     """No other small changes are looked for."""
+    components: Sequence["Space"] = ()
+    """Of a workload, the largest share first. Their recipes and changes name them."""
+    component: str = ""
+    share: float = 1.0
+    confirms_early: bool = True
+    """False where confirming takes so long that it is done once, at the end."""
 
 
 def search(space: Space, journal: Journal) -> Next:
@@ -63,7 +71,7 @@ def search(space: Space, journal: Journal) -> Next:
     # An emulator is slow, so there a leader waits until no other recipe can overtake it.
     is_far_ahead = ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE)
     is_looking = bool(wish and wish[0] in map(" + ".join, space.recipes))
-    if owed and is_far_ahead and not (leader.is_estimated and is_looking):
+    if owed and is_far_ahead and space.confirms_early and not (leader.is_estimated and is_looking):
         wish = None
     owed = owed or (() if baseline.timed else (Race(baseline.name),))
     return Next(wish and wish[1], owed, untried=list(dict.fromkeys(untried)))
@@ -79,15 +87,33 @@ def _stages(space: Space, rounds: Rounds) -> Iterator[Wish]:
     if not (yield from _settled(space, rounds)):
         for flags in space.won_here:
             yield from rounds.attempt("what won here before", [flags])
-        placed = yield from _fixes(space, rounds)
-        yield from _recipes(space, rounds, placed)
-        yield from _small_changes(space, rounds)
+        yield from (_of_workload if space.components else _of_model)(space, rounds)
     yield from rounds.crown(lambda ranking: ranking.leader)
     yield from rounds.score_whole([rounds.ranking.leader])
     yield from rounds.crown(lambda ranking: ranking.exact_leader)
     if space.choices.rules.limits and not space.choices.rules.has_evidence:
         yield from rounds.crown(lambda ranking: ranking.inexact_leader)  # Its speed is real.
     yield from rounds.shortlist()
+
+
+def _of_model(space: Space, rounds: Rounds) -> Iterator[Wish]:
+    placed = yield from _fixes(space, rounds)
+    yield from _recipes(space, rounds, placed)
+    yield from _small_changes(space, rounds)
+
+
+def _of_workload(space: Space, rounds: Rounds) -> Iterator[Wish]:
+    """Each component is searched with the others as they were given, and the gains are joined."""
+    yield from rounds.attempt("the listed hypotheses", space.changes)
+    worthwhile = [each for each in space.components if each.share > space.choices.rules.threshold]
+    views = {each.component: Rounds(rounds.journal, rounds.choices) for each in worthwhile}
+    wishes = {
+        each.component: next(_of_model(each, views[each.component]), None) for each in worthwhile
+    }
+    waiting = {each.component: each.share for each in worthwhile if wishes[each.component]}
+    yield from joined(rounds, list(views.values()), is_last=not waiting)
+    if waiting and (wish := wishes[most_behind(rounds.journal, waiting)]):
+        yield wish
 
 
 def _settled(space: Space, rounds: Rounds) -> Generator[Wish, None, bool]:
@@ -105,9 +131,9 @@ def _fixes(space: Space, rounds: Rounds) -> Generator[Wish, None, Entry]:
     """Nodes that fall back cost more than any precision gains. Returns the best placed entry."""
     best = rounds.ranking.baseline
     assert best.candidate
-    placement = best.candidate.facts.placement
+    placement = best.candidate.components.get(space.component, best.candidate).facts.placement
     for fix in fixes_for(placement.fallback_ops if placement else {}, space.operators):
-        flags = combine(best.flags, fix)
+        flags = combine(best.flags, scoped(space.component, fix))
         found = yield from rounds.attempt("keeping nodes on the device", [flags], best)
         best = next((each for each in found if rounds.ranking.beats(each, best, by=0)), best)
     return best
@@ -119,7 +145,8 @@ def _recipes(space: Space, rounds: Rounds, placed: Entry) -> Iterator[Wish]:
     for recipe in space.recipes:
         flags = combine(placed.flags, recipe)
         # Leaving out the target's own rewrites can wait until the recipe leads.
-        plain = (set(each.flags) - set(space.target.own_rewrites) for each in looked_at)
+        rewrites = scoped(space.component, space.target.own_rewrites)
+        plain = (set(each.flags) - set(rewrites) for each in looked_at)
         if set(flags) not in plain:
             looked_at += yield from rounds.attempt(" + ".join(recipe), [flags])
     for flags in space.won_on_others:
@@ -130,7 +157,7 @@ def _recipes(space: Space, rounds: Rounds, placed: Entry) -> Iterator[Wish]:
         precision = tuple(filter(is_precision, entry.flags))
         if precision not in repaired and _needs_repair(rounds.ranking, entry):
             repaired.add(precision)
-            yield from repair(rounds, entry, space.target, space.baseline_flags)
+            yield from repair(rounds, entry, space.target, space.baseline_flags, space.component)
 
 
 def _needs_repair(ranking: Ranking, entry: Entry) -> bool:
@@ -143,9 +170,10 @@ def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:
     """Each on top of the leader, since they interact with it; then those that gained, together."""
     base, may_trade = rounds.ranking.leader, rounds.ranking.may_trade
     flags = base.configuration.flags  # Its own may yet get shorter, which changes nothing.
-    listed = () if space.confined else rounds.journal.outcome(ListChanges(flags))
-    if listed is None:
-        yield _SMALL_CHANGES, ListChanges(flags)
+    listing = ListChanges(flags, space.component)
+    if (listed := () if space.confined else rounds.journal.outcome(listing)) is None:
+        yield _SMALL_CHANGES, listing
+    listed = [scoped(space.component, change) for change in listed]
     changes = (each for each in (*listed, *space.changes) if may_trade or not trades_accuracy(each))
     tries = list(dict.fromkeys(combine(flags, change) for change in changes))
     found = []

@@ -10,7 +10,7 @@ import psutil
 
 from sweep.device.supervisor import WorkerFault
 from sweep.evaluate.scoring import lacks_evidence
-from sweep.evaluate.setup import Setup, Workers
+from sweep.evaluate.setup import Setup, Workers, component_setup
 from sweep.evaluate.timing.meter import meter_for
 from sweep.explanation.profile import time_by_operator
 from sweep.graph.load import read_graph
@@ -25,10 +25,15 @@ from sweep.study.strategies.listed import baseline_alone, checked, compared, pla
 from sweep.study.strategies.search import Space, search
 from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
+from sweep.targets import CPU
+from sweep.transform.flags.advice import fusions_for, recipes_for
+from sweep.transform.flags.components import TARGET, component_of, scoped
 from sweep.transform.flags.futile import futile_flags
 from sweep.transform.flags.optimizers import OPTIMIZERS
-from sweep.transform.flags.parse import combine, folded, is_precision
+from sweep.transform.flags.parse import combine, flags_for, folded, is_precision
 from sweep.transform.flags.recipe import idle_options, recipe_of
+
+_QUICK_MS = 100.0
 
 
 def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Strategy:
@@ -61,12 +66,42 @@ def choices_of(setup: Setup, plan: Plan) -> Choices:
 
 def acting(setup: Setup, flags: Flags) -> Flags:
     """An option of another recipe does nothing, nor one of the thread pool with one thread."""
+    if setup.components:
+        own = ((n, component_setup(setup, n, flags), flags_for(n, flags)) for n in setup.components)
+        spare = {f for n, each, bare in own for f in scoped(n, set(bare) - set(acting(each, bare)))}
+        return tuple(flag for flag in flags if flag not in spare)
     whole, meter = combine(setup.baseline_flags, flags), meter_for(setup)
     idle = {*idle_options(whole), *futile_flags(whole, setup.connection)}
     return tuple(flag for flag in flags if flag not in idle and not meter.is_blind_to(flag))
 
 
 def space_of(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Space:
+    known = () if task.confined else task.findings
+    if setup.recording:
+        parts = [_of_component(task, setup, plan, choices, name) for name in plan.components]
+        own = {flags for part in parts for flags in (*part.recipes, *part.changes)}
+        listed = (each.flags for each in plan.configurations if not each.skip)
+        space = Space(
+            setup.target,
+            choices,
+            recipes=[flags for part in parts for flags in part.recipes],
+            changes=[f for f in listed if f not in own and len(set(map(component_of, f))) > 1],
+            confined=task.confined,
+            components=parts,
+            confirms_early=setup.recording.ms < _QUICK_MS,
+        )
+    else:
+        space = _of_model(task, setup, plan, choices)
+    return replace(
+        space,
+        at_other_sizes=task.winners,
+        settled=None if task.force else changes.settled(known, plan.cell),
+        won_here=changes.wins_here(known, plan.cell),
+        won_on_others=() if setup.components else changes.wins_on_others(known, plan.cell),
+    )
+
+
+def _of_model(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Space:
     listed = [each.flags for each in plan.configurations if not each.skip]
     recipes = [flags for flags in listed if any(map(is_precision, flags))]
     # In float, a target's own rewrites may do as well as any recipe.
@@ -74,23 +109,44 @@ def space_of(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Spac
         flags for flags in listed if flags and set(flags) <= set(setup.target.own_rewrites)
     ]
     recipes += sorted(rewritten, key=len)[-1:]
-    known = () if task.confined else task.findings
     return Space(
         setup.target,
         choices,
         frozenset() if task.confined else setup.model.traits.operators,
         setup.baseline_flags,
-        task.winners,
-        None if task.force else changes.settled(known, plan.cell),
-        changes.wins_here(known, plan.cell),
-        changes.wins_on_others(known, plan.cell),
-        recipes,
-        [flags for flags in listed if flags not in recipes],
-        task.confined,
+        recipes=recipes,
+        changes=[flags for flags in listed if flags not in recipes],
+        confined=task.confined,
     )
 
 
-def small_changes(setup: Setup, workers: Workers, flags: Flags) -> tuple[Flags, ...]:
+def _of_component(task: CellTask, setup: Setup, plan: Plan, choices: Choices, name: str) -> Space:
+    assert setup.recording
+    own = component_setup(setup, name)
+    space = _of_model(task, own, plan.components[name], choices)
+    recipes, is_blind = list(space.recipes), setup.preflight and not own.preflight
+    operators, tokens = own.model.traits.operators, own.model.tokens
+    if tokens and not (task.confined or is_blind):  # They may be all that keeps the limit.
+        recipes += filter(None, [fusions_for(own.target, operators, tokens)])
+    if (
+        own.target.accelerator
+        and len(setup.components) > 1
+        and not (own.preflight or task.confined)
+    ):
+        # Many small calls can cost a device more than they save.
+        on_cpu = recipes_for(CPU, operators, own.model.traits.convolutional, tokens)
+        recipes += [(TARGET + CPU.name, *flags) for flags in ((), *on_cpu[:1])]
+    return replace(
+        space,
+        component=name,
+        share=setup.recording.usage[name].share,
+        recipes=[combine(scoped(name, flags)) for flags in recipes],
+        changes=[scoped(name, flags) for flags in space.changes],
+        confined=task.confined or is_blind,
+    )
+
+
+def small_changes(workers: Workers, setup: Setup, flags: Flags) -> tuple[Flags, ...]:
     """What a worker fails to find out only leaves the list shorter, or in another order."""
     model, target = setup.model, setup.target
     operators, applicable, shares = model.traits.operators, list[str](), dict[str, float]()

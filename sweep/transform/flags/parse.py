@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from sweep.errors import SweepError, choose, spelling, unknown_name
-from sweep.targets import TARGETS, Target
+from sweep.targets import TARGETS, Target, get_target
+from sweep.transform.flags.components import TARGET, bare, component_of, scoped
 from sweep.transform.flags.flag import Rewrite
 from sweep.transform.flags.quant import PRECISION, PREFIX
 from sweep.transform.flags.registry import (
@@ -40,9 +41,10 @@ _RESERVED = re.compile(
 
 def parse_flags(texts: Iterable[str], target: Target | None = None) -> tuple[str, ...]:
     """Check one list of flags. Without a target, `ep.KEY` may be any target's."""
-    flags: dict[str, str] = {}
+    flags: dict[tuple[str, str], str] = {}
     for text in texts:
-        flag = _parse(text, target)
+        component = component_of(text).strip()
+        flag = _of_component(component, bare(text)) if component else _parse(text, target)
         if (other := flags.setdefault(_subject(flag), flag)) != flag:
             raise SweepError(f"The flags {other} and {flag} contradict each other. Keep one.")
     return combine(flags.values())
@@ -64,7 +66,9 @@ def combine(*lists: Iterable[str]) -> tuple[str, ...]:
 
 
 def suits(flag: str, target: Target) -> bool:
-    """False for an option that only other targets know."""
+    """False for an option that only other targets know. A component may be on any."""
+    if component_of(flag):
+        return True
     name, _, value = flag.partition("=")
     kind, _, key = name.partition(".")
     if kind == "ep" or (kind == "run" and key not in RUN_KEYS):
@@ -78,21 +82,21 @@ def suits(flag: str, target: Target) -> bool:
 
 
 def is_raw(flag: str) -> bool:
-    return flag.startswith(RAW)
+    return bare(flag).startswith(RAW)
 
 
 def is_precision(flag: str) -> bool:
-    return flag.startswith(f"{PRECISION.name}=")
+    return bare(flag).startswith(f"{PRECISION.name}=")
 
 
 def is_of_recipe(flag: str) -> bool:
     """True for `precision=` and for its `quant.` options."""
-    return is_precision(flag) or flag.startswith(PREFIX)
+    return is_precision(flag) or bare(flag).startswith(PREFIX)
 
 
 def keeps_layer(flag: str) -> bool:
     """True for a flag that names a node or an operator type to leave in higher precision."""
-    return flag.startswith(f"{PREFIX}keep_")
+    return bare(flag).startswith(f"{PREFIX}keep_")
 
 
 def folded(flags: Sequence[str]) -> list[str]:
@@ -105,7 +109,7 @@ def folded(flags: Sequence[str]) -> list[str]:
 
 def is_lossy(flag: str) -> bool:
     """True for a flag that trades accuracy on purpose, so that its loss is measured, not judged."""
-    name, _, value = flag.partition("=")
+    name, _, value = bare(flag).partition("=")
     if name in GRAPH_FLAGS:
         return not GRAPH_FLAGS[name].exact
     return is_precision(flag) or (name in _LOSSY_SESSION_FLAGS and value != "0")
@@ -113,28 +117,57 @@ def is_lossy(flag: str) -> bool:
 
 def concerns_threads(flag: str) -> bool:
     """True for a flag whose effect depends on what else the processor is doing."""
-    return flag.partition("=")[0] == "threads" or flag.startswith(THREAD_POOL_KEYS)
+    return bare(flag).startswith(("threads=", *THREAD_POOL_KEYS))
 
 
 def is_of_provider(flag: str) -> bool:
-    return flag.removeprefix(RAW).startswith("ep.")
+    return bare(flag).removeprefix(RAW).startswith("ep.")
 
 
 def changes_graph(flag: str) -> bool:
     """True for a flag that acts on the file, false for one that acts on the session."""
-    named = flag.partition("=")[0] in (*GRAPH_FLAGS, "opset")
-    return named or flag == PINNED or is_of_recipe(flag)
+    named = bare(flag).partition("=")[0] in (*GRAPH_FLAGS, "opset")
+    return named or bare(flag) == PINNED or is_of_recipe(flag)
 
 
-def _subject(flag: str) -> str:
+def flags_for(component: str, flags: Sequence[str], among: Sequence[str] = ()) -> tuple[str, ...]:
+    """Those that a component gets, without its name: its own, over those that name none.
+
+    One that has a target of its own, here or `among` other flags, was not meant by the recipes
+    and the provider options of the cell's.
+    """
+    is_away = target_of(component, [*among, *flags]) is not None
+    common = [flag for flag in flags if not component_of(flag)]
+    if is_away:
+        common = [f for f in common if suits(f, TARGETS["cpu"]) and not changes_graph(f)]
+    own = (bare(flag) for flag in flags if component_of(flag) == component)
+    return combine(common, (flag for flag in own if not flag.startswith(TARGET)))
+
+
+def target_of(component: str, flags: Sequence[str]) -> str | None:
+    start = f"{component}:{TARGET}"
+    return next((f.removeprefix(start) for f in reversed(flags) if f.startswith(start)), None)
+
+
+def _subject(flag: str) -> tuple[str, str]:
     """What a flag decides. Two flags with one subject conflict."""
-    name = flag.partition("=")[0].removeprefix(RAW).replace("session.session.", "session.")
-    return flag if name in OPTIONS and OPTIONS[name].repeats else name.removeprefix(OFF)
+    name = bare(flag).partition("=")[0].removeprefix(RAW).replace("session.session.", "session.")
+    repeats = name in OPTIONS and OPTIONS[name].repeats
+    return component_of(flag), bare(flag) if repeats else name.removeprefix(OFF)
 
 
-def _position(flag: str) -> tuple[int, str]:
-    name = flag.partition("=")[0].removeprefix(OFF)
-    return (ORDER.index(name) if name in ORDER else len(ORDER), flag)
+def _position(flag: str) -> tuple[str, int, str]:
+    name = bare(flag).partition("=")[0].removeprefix(OFF)
+    return component_of(flag), ORDER.index(name) if name in ORDER else len(ORDER), flag
+
+
+def _of_component(component: str, text: str) -> str:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    is_target = spelling(name) + equals == TARGET
+    flag = TARGET + get_target(value).name if is_target else _parse(text, None)
+    if flag.startswith("runtime="):
+        raise SweepError(f"All components run in one runtime. Write {flag} without '{component}:'.")
+    return scoped(component, [flag])[0]
 
 
 def _parse(text: str, target: Target | None) -> str:

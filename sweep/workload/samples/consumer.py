@@ -11,7 +11,7 @@ from sweep.errors import ModelError
 from sweep.workload import hub
 from sweep.workload.inputs import Inputs, make_inputs
 from sweep.workload.signature import Ports
-from sweep.workload.sources import ModelFile
+from sweep.workload.sources import ModelFile, hub_address, is_zoo
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,15 @@ class Consumer:
                 "--samples FILE.py:FUNCTION."
             )
         return found
+
+
+def beside(file: ModelFile, names: Sequence[str], levels: int = 2) -> dict[str, Path]:
+    """Those of these files that come with a model: in its folder, or else above."""
+    if address := hub_address(file.source):
+        found = {name: hub.companion(address, name) for name in names}
+        return {name: path for name, path in found.items() if path}
+    folders = () if is_zoo(file.source) else Path(file.source).parents[:levels][::-1]
+    return {n: folder / n for folder in folders for n in names if (folder / n).is_file()}
 
 
 def _in_folders(

@@ -37,15 +37,15 @@ def _is_state(model: onnx.ModelProto, name: str, constant: Mapping[str, np.ndarr
     if array.dtype.kind != "f" or not array.size or len(inputs) == 1:
         return False
     kind, fed = inputs[name].type.tensor_type.elem_type, walk.downstream(model, [name], READS_SHAPE)
-    returned = [v for v in model.graph.output if v.name in fed and _can_hold(v, kind, array.shape)]
+    returned = [v for v in model.graph.output if v.name in fed and can_hold(v, kind, array.shape)]
     if not array.any():
         return bool(returned)
     data = [value for other, value in inputs.items() if other not in constant]
-    alike = [value for value in data if _can_hold(value, kind, array.shape)]
+    alike = [value for value in data if can_hold(value, kind, array.shape)]
     return bool(data) and array.size > 1 and len(returned) > len(alike)
 
 
-def _can_hold(value: onnx.ValueInfoProto, kind: int, shape: tuple[int, ...]) -> bool:
+def can_hold(value: onnx.ValueInfoProto, kind: int, shape: tuple[int, ...]) -> bool:
     axes = axes_of(value)
     if axes is None or len(axes) != len(shape) or value.type.tensor_type.elem_type != kind:
         return False

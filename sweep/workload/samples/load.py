@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
@@ -20,7 +20,7 @@ from sweep.workload.samples.arrays import one_set
 from sweep.workload.samples.consumer import Consumer
 from sweep.workload.samples.feeds import Spool, from_feeds
 from sweep.workload.samples.readers import Reader, is_array_file, reader_for
-from sweep.workload.samples.source import Sample, subset
+from sweep.workload.samples.source import MAX_SAMPLES, Sample, Source, subset
 from sweep.workload.samples.store import INDEX, Samples, place_of, read_stored, recall, store
 from sweep.workload.samples.tokens import implied
 from sweep.workload.signature import ports_of
@@ -68,7 +68,7 @@ def _generated(model: Consumer) -> tuple[Inputs, Samples]:
         Sample("generated inputs", made.arrays, made.made_up)
         for made in (make_inputs(model.graph, model.dims, seed=n + 1) for n in range(count))
     )
-    key = cache.key(_readers_key(), stamp(model.file.path), npz.digest(timed.arrays))
+    key = cache.key(readers_key(), stamp(model.file.path), npz.digest(timed.arrays))
     return timed, recall(key, lambda: store(sets, model.graph, Provenance.GENERATED, ()))
 
 
@@ -107,7 +107,7 @@ def _read(given: SamplesArgument, model: Consumer) -> Samples:
         raise SweepError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
     stamps = [stamp(file) for file in reader.files]
     wanted = model.ports, model.dims, model.one_size, stamp(model.file.path)
-    key = cache.key(_readers_key(), stamps, reader.notes, wanted)
+    key = cache.key(readers_key(), stamps, reader.notes, wanted)
     return recall(key, lambda: _from_files(reader, model, str(path)))
 
 
@@ -123,15 +123,31 @@ def _stored(folder: Path, model: Consumer) -> Samples:
 
 
 def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:
-    source = reader.open()
-    notes = [*reader.notes, *source.notes]
-    positions = subset(source)
-    if len(positions) < source.count:
+    notes = list(reader.notes)
+    return _store(chosen(reader.open(), notes), model, origin, notes)
+
+
+def chosen(source: Source, notes: list[str]) -> Iterator[Sample]:
+    """All of its samples, or as many as the limits allow."""
+    notes += source.notes
+    if len(positions := subset(source)) < source.count:
         notes.append(
             f"A seeded choice of {len(positions)} of the {source.count} samples is used: "
             f"{prepare.LIMITS}."
         )
-    return _store(source.read(positions), model, origin, notes)
+    return source.read(positions)
+
+
+def in_order(given: Path | Spool, model: Consumer, notes: list[str]) -> Generator[Sample]:
+    """The first samples as they come, with none left out and no input made up."""
+    if isinstance(given, Spool):
+        samples = from_feeds(given, model.ports, "`samples`")
+    elif function := UserFunction.read(str(given)):
+        samples = from_feeds(function.items(), model.ports, str(function))
+    else:
+        source = reader_for(given, model).open()
+        samples = source.read(range(min(source.count, MAX_SAMPLES + 1)))
+    yield from prepare.within_limits(prepare.batched_and_fitted(samples, model.ports), notes)
 
 
 def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[str]) -> Samples:
@@ -139,11 +155,11 @@ def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[
     feeds = prepare.completed(feeds, model, notes)
     if model.one_size:
         feeds = prepare.of_one_size(feeds, model.ports)
-    feeds = _at_least_one(prepare.within_limits(feeds, notes), origin)
+    feeds = at_least_one(prepare.within_limits(feeds, notes), origin)
     return store(feeds, model.graph, Provenance.SAMPLES, notes)
 
 
-def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:
+def at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:
     if (first := next(samples, None)) is None:
         raise SweepError(f"{origin} holds no samples. Give at least one.")
     yield first
@@ -151,7 +167,7 @@ def _at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:
 
 
 @functools.cache
-def _readers_key() -> str:
+def readers_key() -> str:
     """A digest of the code that reads and generates inputs, so that a change reuses nothing."""
     code = [read_text(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     return cache.key(code, [found.version for found in distributions(name="transformers")])

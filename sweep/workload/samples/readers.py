@@ -4,6 +4,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import groupby
 from pathlib import Path
 
@@ -33,6 +34,15 @@ class Reader:
     notes: tuple[str, ...] = ()
 
 
+_Kind = Callable[[Sequence[Path], Consumer], Reader]
+
+
+class Medium(Enum):
+    TEXT = auto()
+    AUDIO = auto()
+    IMAGES = auto()
+
+
 def reader_for(path: Path, model: Consumer) -> Reader:
     if path.is_dir():
         return _of_folder(path, model)
@@ -43,29 +53,55 @@ def reader_for(path: Path, model: Consumer) -> Reader:
     return kind([path], model)
 
 
-def _of_folder(folder: Path, model: Consumer) -> Reader:
+def medium_of(samples: object) -> Medium | None:
+    """None for arrays, in whatever form."""
+    if not (isinstance(samples, Path) and samples.exists()):
+        return None
+    kind, files = _commonest(_files(samples))
+    if kind is _lines and tensors.is_input_list(files[0]):
+        return None
+    media: dict[object, Medium] = {_audio: Medium.AUDIO, _images: Medium.IMAGES}
+    return Medium.TEXT if kind in (_lines, _texts) else media.get(kind)
+
+
+def sample_files(path: Path) -> list[Path]:
+    """Those of the commonest kind that sweep knows, or else all."""
+    return _commonest(files := _files(path))[1] or files
+
+
+def _files(path: Path) -> list[Path]:
+    found = files_under(path) if path.is_dir() else [path]
+    return [file for file in found if file.name.lower() not in _CLUTTER]
+
+
+def _commonest(files: Sequence[Path]) -> tuple[_Kind | None, list[Path]]:
     """Test data sets, else an input list, else the kind of file of which there are most."""
-    files = [file for file in files_under(folder) if file.name.lower() not in _CLUTTER]
     if protos := [file for file in files if tensors.PROTO_INPUT.fullmatch(file.name)]:
-        return _protos(protos, model)
+        return _protos, protos
     if lists := [file for file in files if file.name.lower() == _INPUT_LIST]:
-        return _input_lists(lists, model)
+        return _input_lists, lists
     kinds = defaultdict(list)
     for file in files:
         if (kind := _kind(file)) and kind is not _protos:
             kinds[kind].append(file)
-    if not kinds:
-        raise SweepError(f"The folder {folder} holds no samples. {_FORMS}")
     # Lines and tables beside other samples are their labels or captions.
-    kind = max(kinds, key=lambda k: (k not in (_lines, _texts), len(kinds[k]), k is _texts))
-    reader = kind(kinds[kind], model)
-    if others := sorted(set(files) - set(reader.files)):
+    ranks = {k: (k not in (_lines, _texts), len(own), k is _texts) for k, own in kinds.items()}
+    best = max(ranks, key=ranks.__getitem__, default=None)
+    return best, kinds[best] if best else []
+
+
+def _of_folder(folder: Path, model: Consumer) -> Reader:
+    kind, chosen = _commonest(files := _files(folder))
+    if kind is None:
+        raise SweepError(f"The folder {folder} holds no samples. {_FORMS}")
+    reader = kind(chosen, model)
+    if kind not in (_protos, _input_lists) and (others := sorted(set(files) - set(reader.files))):
         note = f"Files of other kinds are left out: {len(others)}, such as {others[0].name}."
         return replace(reader, notes=(note,))
     return reader
 
 
-def _kind(file: Path) -> Callable[[Sequence[Path], Consumer], Reader] | None:
+def _kind(file: Path) -> _Kind | None:
     kinds = {
         **dict.fromkeys(_ARRAYS, _arrays),
         **dict.fromkeys(_IMAGES, _images),

@@ -61,9 +61,15 @@ class _Index(Record):
 
 
 def store(
-    samples: Iterable[Sample], model: onnx.ModelProto, origin: Provenance, notes: Sequence[str]
+    samples: Iterable[Sample],
+    model: onnx.ModelProto | None,
+    origin: Provenance,
+    notes: Sequence[str],
 ) -> Samples:
-    """Save each distinct sample. `notes` is read last, so the samples' reader may add to it."""
+    """Save each distinct sample. `notes` is read last, so the samples' reader may add to it.
+
+    Without a model, they are a pipeline's, which gets all of their arrays.
+    """
     with cache.scratch() as draft:
         index = _write(samples, model, origin, draft)
         index = index.replace(notes=(*notes, *index.notes))
@@ -83,15 +89,15 @@ def as_entry(draft: Path, kind: str, key: str) -> Path:
 
 
 def _write(
-    samples: Iterable[Sample], model: onnx.ModelProto, origin: Provenance, folder: Path
+    samples: Iterable[Sample], model: onnx.ModelProto | None, origin: Provenance, folder: Path
 ) -> _Index:
-    inputs = [value.name for value in needed_inputs(model)]
+    inputs = [value.name for value in needed_inputs(model)] if model else None
     digests: dict[str, str] = {}
     made_up: dict[str, None] = {}
     constant: dict[str, np.ndarray] = {}
     places, sizes, shapes, repeats = [], [], set(), 0
     for sample in samples:
-        feed = {name: sample.arrays[name] for name in inputs}
+        feed = {n: sample.arrays[n] for n in (sample.arrays if inputs is None else inputs)}
         labels = {name: array for name, array in sample.arrays.items() if name not in feed}
         if (digest := npz.digest(feed)) in digests:
             repeats += 1
@@ -101,7 +107,7 @@ def _write(
             npz.save(labels, _labels_file(file))
         made_up |= dict.fromkeys(sample.made_up)
         earlier = constant if digests else feed
-        constant = {name: a for name, a in earlier.items() if np.array_equal(a, feed[name])}
+        constant = {name: a for name, a in earlier.items() if np.array_equal(a, feed.get(name, ()))}
         digests[digest] = npz.digest(labels)
         places.append(sample.where)
         sizes.append(sample.size_bytes)
@@ -114,7 +120,7 @@ def _write(
         typical=sizes.index(sorted(sizes)[len(sizes) // 2]),
         alike=len(shapes) == 1,
         notes=(f"Samples that repeat another are left out: {repeats}.",) if repeated else (),
-        doubt=doubt_about(model, list(made_up), constant),
+        doubt=doubt_about(model, list(made_up), constant) if model else None,
     )
 
 

@@ -51,14 +51,14 @@ def text_source(files: Sequence[Path], companions: Mapping[str, Path], model: Co
             "Choose a smaller size with --dim."
         )
     texts, notes = read_texts(files, pairs=True)
-    tokenizer = _tokenizer(companions)
-    longest = fixed or _longest(tokenizer, model)
+    tokenizer = load_tokenizer(companions)
+    longest = fixed or longest_text(tokenizer, model)
     batch = model.ports[fed[IDS]].sizes[:-1]
     one_length = model.one_size or batch not in ((), (None,), (1,))
     step = _STEP if MASK in fed else 1
 
     def length_of(text: Text) -> int:
-        if not (count := len(_encode(tokenizer, text, longest)[IDS][0])):
+        if not (count := len(encode(tokenizer, text, longest)[IDS][0])):
             raise SweepError(f"{text.where} gives no tokens. Leave it out.")
         return fixed or min(longest, math.ceil(count / step) * step)
 
@@ -66,7 +66,7 @@ def text_source(files: Sequence[Path], companions: Mapping[str, Path], model: Co
         chosen = [texts[position] for position in positions]
         lengths = [length_of(text) for text in chosen]
         for text, length in zip(chosen, lengths, strict=True):
-            encoded = _encode(tokenizer, text, max(lengths) if one_length else length, "max_length")
+            encoded = encode(tokenizer, text, max(lengths) if one_length else length, "max_length")
             rows = {name: np.array(encoded[part]) for part, name in fed.items() if part in encoded}
             rows |= implied(rows, dict.fromkeys(fed.values(), rows[fed[IDS]].shape), model.ports)
             arrays = {n: a if len(model.ports[n].sizes) > 1 else a[0] for n, a in rows.items()}
@@ -75,7 +75,7 @@ def text_source(files: Sequence[Path], companions: Mapping[str, Path], model: Co
     return Source(len(texts), read, notes)
 
 
-def _tokenizer(files: Mapping[str, Path]) -> Any:
+def load_tokenizer(files: Mapping[str, Path]) -> Any:
     contents: dict[str, object] = {n: read_text(file) for n, file in files.items() if n != _MODEL}
     settings = processors.read_settings(files[_SETTINGS]) if _SETTINGS in files else {}
     if settings:
@@ -96,14 +96,14 @@ def _tokenizer(files: Mapping[str, Path]) -> Any:
     return tokenizer
 
 
-def _longest(tokenizer: Any, model: Consumer) -> int:
+def longest_text(tokenizer: Any, model: Consumer) -> int:
     """A tokenizer without a length of its own states a huge one."""
     lengths = tokenizer.model_max_length, tokenizer.init_kwargs.get("max_length"), _USUAL_LONGEST
     stated = next(int(n) for n in lengths if isinstance(n, int | float) and 0 < n <= MAX_TOKENS)
     return min(stated, Uses(model.graph).positions() or stated)
 
 
-def _encode(tokenizer: Any, text: Text, length: int, padding: str = "do_not_pad") -> Any:
+def encode(tokenizer: Any, text: Text, length: int, padding: str = "do_not_pad") -> Any:
     with processors.running(f"{text.where} cannot be tokenized", "Leave it out"):
         return tokenizer(
             *([part] for part in text.parts),

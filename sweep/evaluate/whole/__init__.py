@@ -1,0 +1,1 @@
+"""A workload as a whole: recording its calls, checking it, and scoring its answers."""

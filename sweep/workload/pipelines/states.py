@@ -1,0 +1,82 @@
+"""Which outputs of a model come back as its inputs, where the samples leave that to sweep."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from difflib import SequenceMatcher
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from sweep.graph import walk
+from sweep.graph.load import read_graph
+from sweep.graph.operators import READS_SHAPE
+from sweep.workload.axes import axes_of
+from sweep.workload.samples.consumer import Consumer
+from sweep.workload.samples.doubt import can_hold
+from sweep.workload.samples.feeds import Spool
+from sweep.workload.samples.load import in_order
+from sweep.workload.signature import Port, ports_of
+from sweep.workload.sources import ModelFile
+
+_TO_LOOK_AT = 8
+_ALIKE = 0.5
+
+
+def stream_settings(file: ModelFile, samples: Path | Spool) -> dict[str, Any] | None:
+    """Those of `stream.py`. None unless states are all that the samples lack, or give as zeros."""
+    graph = read_graph(file.path)
+    ports = ports_of(graph, {})
+    returns = {name: _returns(graph, port) for name, port in ports.items() if len(ports) > 1}
+    if not any(returns.values()):
+        return None
+    with closing(in_order(samples, Consumer(graph, file, {}, ports, None, False), [])) as chunks:
+        first = [chunk.arrays for chunk in islice(chunks, _TO_LOOK_AT)]
+    lacking = [name for name in ports if not any(name in each for each in first)]
+    zeros = [n for n in ports if returns[n] and not any(np.any(each.get(n, 1)) for each in first)]
+    data = {name: first[0][name] for name in ports if first and name not in (*lacking, *zeros)}
+    returned = _paired([ports[name] for name in (*lacking, *zeros)], returns, data)
+    if len(first) < 2 or not (data and returned) or set(lacking) - set(returned.values()):
+        return None
+    empty = {name: (_shape(ports[name]), ports[name].dtype.name) for name in returned.values()}
+    return {"empty": empty, "returned": returned}
+
+
+def _shape(port: Port) -> tuple[int, ...]:
+    return tuple(size or 1 for size in port.sizes)
+
+
+def _returns(graph: onnx.ModelProto, port: Port) -> list[str]:
+    """The outputs that follow from an input and have its form. Only its batch may be open."""
+    opened = [axis for axis in port.axes or () if axis.is_open]
+    if len(opened) > 1 or port.dtype.kind == "U":
+        return []
+    kind, fed = (
+        onnx.helper.np_dtype_to_tensor_dtype(port.dtype),
+        walk.downstream(graph, [port.name], READS_SHAPE),
+    )
+    alike = (v for v in graph.graph.output if v.name in fed and can_hold(v, kind, _shape(port)))
+    # A cache that grows has an axis whose size is a sum.
+    return [v.name for v in alike if all("+" not in (a.label or "") for a in axes_of(v) or ())]
+
+
+def _paired(
+    states: Sequence[Port], returns: Mapping[str, list[str]], data: Mapping[str, np.ndarray]
+) -> dict[str, str]:
+    """The input of each output. Where their form leaves a choice, their names have to agree."""
+    pairs = [
+        (SequenceMatcher(None, port.name.lower(), output.lower()).ratio(), output, port)
+        for port in states
+        for output in returns[port.name]
+    ]
+    found: dict[str, str] = {}
+    for likeness, output, port in sorted(pairs, key=lambda pair: -pair[0]):
+        # An output that has the shape of the data, as a restored image has, is no sign of a state.
+        is_like_data = any(array.shape == _shape(port) for array in data.values())
+        is_plain = len(returns[port.name]) == 1 and not is_like_data and np.prod(_shape(port)) > 1
+        is_named = likeness >= _ALIKE or port.name.lower() in output.lower().split("_")
+        if (is_plain or is_named) and output not in found and port.name not in found.values():
+            found[output] = port.name
+    return found

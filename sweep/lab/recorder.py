@@ -16,12 +16,13 @@ from sweep.errors import MachineError, SweepError
 from sweep.evaluate.protocol import Protocol
 from sweep.files import remove_files
 from sweep.knowledge.learn import learn_all, mark_stale
-from sweep.lab.request import COMPARE
+from sweep.lab.request import COMPARE, RUN, TUNE
 from sweep.lab.resume import is_done
 from sweep.lab.shortlist import write_shortlist
 from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Results, Run
 from sweep.results.store import journal_of, new_run_id, write_pending, write_results
+from sweep.study.package import packaged
 from sweep.targets.device import Device, State
 from sweep.workspace import Workspace
 
@@ -108,6 +109,8 @@ class Recorder:
 
         if not self.writes:
             return self._results(complete=True)
+        if self.run.kind in (RUN, TUNE):
+            self.cells |= {each.key: each for each in packaged(self.cells.values(), self.folder)}
         results = self._save(complete=complete)
         done = (key for key, result in self.cells.items() if is_done(result.cell))
         remove_files(self.folder, [journal_of(self.folder, *key) for key in done])

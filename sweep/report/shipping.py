@@ -54,7 +54,26 @@ def answers(
 ) -> list[Answer]:
     """`resume` is the command that goes on with the run."""
     cells = [view.cell for view in views]
-    return [_worded(pick, cells, run_folder, threshold, resume) for pick in picks(views, threshold)]
+    found = [_worded(p, cells, run_folder, threshold, resume) for p in picks(views, threshold)]
+    return [*found, *_packages(views, run_folder)]
+
+
+def _packages(views: Sequence[CellResult], run_folder: PurePath) -> Iterator[Answer]:
+    for package, view in {v.cell.package: v for v in views if v.cell.package}.items():
+        target, is_tried = view.cell.target, view.best and not view.best.emulated
+        advice = (
+            f"on {target}, ship this folder" if is_tried else f"try this folder on a real {target}"
+        )
+        sizes = "; ".join(size_of(each.cell) for each in views if each.cell.package == package)
+        apart = f"{size_text(package.size_mb)}, against {size_text(package.apart_mb)} apart"
+        lines = (
+            ("Sizes", f"{sizes}. One loader compiles them into one binary, on a real device."),
+            ("Size", f"{apart}. Weights are shared where they are equal."),
+        )
+        folder = str(run_folder.joinpath(*PurePosixPath(package.path).parts))
+        yield Answer(
+            view.cell.family or view.cell.model, f"{advice}, for every size", folder, lines
+        )
 
 
 def _worded(

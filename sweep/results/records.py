@@ -126,6 +126,17 @@ class Ending(Word):
     """The cell's `error` says which, such as one in the user's metric."""
 
 
+class Package(Record):
+    """One folder with a model at all its sizes."""
+
+    path: str
+    """Relative to the run's folder."""
+    size_mb: float
+    """Of its models, which store equal weights once."""
+    apart_mb: float
+    """Of the same models in their own folders."""
+
+
 class Shortlisted(Record):
     """A configuration with its built model."""
 
@@ -203,6 +214,8 @@ class Cell(Record):
     """Null where the cell was not tuned."""
     shortlist: tuple[Shortlisted, ...] = ()
     """In a preflight, what the device has to choose among. The first is the one to beat."""
+    package: Package | None = None
+    """It is the same for each size of the `family`."""
     frontier: tuple[str, ...] = ()
     """The trials of a search that no other beats in both speed and accuracy, the slowest first."""
     notes: tuple[str, ...] = ()

@@ -123,6 +123,8 @@ class Target:
     """Our rewrites that `sweep optimize` applies when given no flag."""
     own_rewrites: tuple[str, ...] = ()
     """Our rewrites that serve it alone. Its recipes are first tried with all that apply."""
+    sure_rewrites: tuple[str, ...] = ()
+    """Those of them that only take work away. A preflight builds no model to leave one out."""
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Tried on every model that has no catalog, beside the recipes and flags that suit it."""
     arithmetic: Arithmetic = Arithmetic()
@@ -132,6 +134,8 @@ class Target:
     """It takes its nodes before ONNX Runtime's later fusions run, so those matter baked in."""
     needs_static_shapes: bool = False
     caches_context: bool = False
+    shares_weights: bool = False
+    """The contexts of several models can lie in one binary, which has equal weights once."""
     mem_pattern: bool = True
     tolerance: float = 1e-4
     """The relative error that its float32 arithmetic may show."""

@@ -1,5 +1,8 @@
 """A search that has a compiler's estimate in place of a device."""
 
+from dataclasses import replace
+from itertools import combinations
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -111,3 +114,19 @@ def test_a_baseline_that_misses_the_limit_is_not_shortlisted():
     world = preflight({(): 9_000_000})
     world.held_out = {(): world.scored(0.5, held_out=True)}
     assert ranking(world).shortlist == []
+
+
+@pytest.mark.parametrize(("fallback", "is_tried"), [({}, False), ({"nothing": "Erf"}, True)])
+def test_no_other_opset_is_built_for_a_quantized_leader_that_is_all_on_the_npu(fallback, is_tried):
+    cycles = {(): 9_000_000, (W8A16,): 1_000_000, ("opset=21", W8A16): 1_000_000}
+    journal = preflight(cycles, fallback=fallback).journal()
+    assert bool(journal.find(("opset=21", W8A16))) == is_tried
+
+
+def test_a_rewrite_that_only_takes_work_away_is_not_left_out():
+    whole = ("fold_scales", "split_heads", W8A16)
+    cycles = {(): 9_000_000, (W8A16,): 2_000_000, whole: 1_000_000}
+    world = preflight(cycles | dict.fromkeys(combinations(whole, 2), 2_000_000))
+    space = world.space(QNN_NPU, recipes=[whole], confined=True)
+    journal = world.journal(replace(space, choices=replace(space.choices, sure=("fold_scales",))))
+    assert journal.find(("fold_scales", W8A16)) and not journal.find(("split_heads", W8A16))

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sweep.evaluate.status import BASELINE
+from sweep.graph.operators import DQ, Q
 from sweep.study.journal import Entry, Journal
 from sweep.study.loop import Next
 from sweep.study.observations import ListChanges, Race
@@ -16,11 +17,13 @@ from sweep.targets import Target
 from sweep.transform.flags.components import scoped
 from sweep.transform.flags.fixes import fixes_for
 from sweep.transform.flags.parse import combine, is_precision, keeps_layer
+from sweep.transform.flags.registry import CLAMP, OPSET
 
 _CHANGES_A_ROUND = 4
 _WORTH_CONFIRMING_AT_ONCE = 0.15
 """A gain over the confirmed best that should not wait for the end of the search."""
 _SMALL_CHANGES = "small changes"
+_SPELLINGS = (CLAMP.name, f"{OPSET.name}=")
 
 
 @dataclass(frozen=True)
@@ -176,8 +179,18 @@ def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:
     listed = [scoped(space.component, change) for change in listed]
     changes = (each for each in (*listed, *space.changes) if may_trade or not trades_accuracy(each))
     tries = list(dict.fromkeys(combine(flags, change) for change in changes))
+    if not space.confined and _is_lowered_whole(base):
+        # They change constants and spellings, and the compiler would get the same operators.
+        tries = [t for t in tries if not any(f.startswith(_SPELLINGS) for f in {*t} - {*flags})]
     found = []
     for start in range(0, len(tries), _CHANGES_A_ROUND):
         some = tries[start : start + _CHANGES_A_ROUND]
         found += yield from rounds.attempt(_SMALL_CHANGES, some, base)
     yield from rounds.together(base, rounds.gains(base, found))
+
+
+def _is_lowered_whole(entry: Entry) -> bool:
+    """Whether it is quantized and only estimated, with no more than conversions on the CPU."""
+    placement = entry.candidate.facts.placement if entry.candidate else None
+    is_whole = placement is not None and placement.fallback_ops.keys() <= {Q, DQ}
+    return is_whole and entry.is_estimated and any(map(is_precision, entry.flags))

@@ -17,6 +17,7 @@ from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.study.journal import Journal
 from sweep.study.loop import Strategy
+from sweep.study.package import alike_at_every_size
 from sweep.study.plan import Configuration, Flags, can_matter
 from sweep.study.planning import Plan, flags_that_apply
 from sweep.study.select import Rules
@@ -41,6 +42,9 @@ def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> 
         case Aim.LIST:
             return partial(planned, plan.configurations, choices)
         case Aim.SEARCH:
+            if task.model.family and setup.target.shares_weights:
+                alike = partial(alike_at_every_size, setup.baseline_flags, choices.acting)
+                choices = replace(choices, acting=alike)
             return partial(search, space_of(task, setup, plan, choices))
         case Aim.BASELINE:
             return baseline_alone
@@ -61,7 +65,8 @@ def choices_of(setup: Setup, plan: Plan) -> Choices:
         return replace(found, proposed=True)
 
     rules = Rules(setup.limits, setup.protocol.threshold, lacks_evidence(setup) is None)
-    return Choices(rules, configure, partial(acting, setup))
+    sure = setup.target.sure_rewrites if setup.preflight else ()
+    return Choices(rules, configure, partial(acting, setup), sure)
 
 
 def acting(setup: Setup, flags: Flags) -> Flags:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from sweep import cache
 from sweep.documents import parse, read_json
 from sweep.errors import SweepError, printable
@@ -25,11 +23,11 @@ from sweep.results.store import file_name
 from sweep.results.wording.accuracy import accuracy_text
 from sweep.results.wording.gain import size_text
 from sweep.study.plan import Flags
+from sweep.study.sessions import render
 from sweep.targets import TARGETS
 from sweep.transform.flags.parse import combine, is_precision
 from sweep.workload.snapshot import model_bytes
 
-_SNIPPETS = Path(__file__).with_name("snippets")
 _INPUTS = "inputs.npz"
 _FEEDBACK = "quant.error_feedback="
 
@@ -100,9 +98,7 @@ def _write(members: Sequence[Champion], run_folder: Path, folder: Path) -> Packa
             "wheels": TARGETS[members[0].target].wheels,
         }
         for name in ("run.py", "README.md"):
-            text = read_text(_SNIPPETS / f"sizes.{name}.jinja")
-            template = jinja2.Template(text, trim_blocks=True, keep_trailing_newline=True)
-            write_atomic(draft / name, template.render(about))
+            render(f"sizes.{name}", about, draft / name)
         champions.write_checksums(draft)
         replace(draft, folder)
     return package

@@ -103,9 +103,7 @@ def test_a_search_rounds_the_weights_alike_and_a_lost_size_leaves_no_stale_folde
 def test_a_size_gives_way_to_the_last_ones_precision_only_from_its_shortlist(listed, taken):
     def size(winner):
         key, flags = {"model": "m", "target": "qnn_npu"}, {"f": (), "q": ("precision=w8a16",)}
-        trials = [
-            Trial(**key, hypothesis=n, flags=flags.get(n, ()), status="estimated") for n in "fq"
-        ]
+        trials = [Trial(**key, hypothesis=n, flags=flags[n], status="estimated") for n in flags]
         cell = Cell(**key, shortlist=[Shortlisted(hypothesis=n, path=n) for n in listed])
         best = Champion(**key, hypothesis=winner, path=winner, recommended=True)
         return CellResult(cell=cell, trials=trials, champions=[best])

@@ -144,7 +144,10 @@ class Operations:
 
     def describe(self, provider: str, plugin: str | None) -> dict[str, Any]:
         """What this runtime has for a provider."""
+        core = sys.modules.get("numpy._core._multiarray_umath")
+        features = getattr(core, "__cpu_features__", {})
         return {
+            "processor_features": [name for name, present in features.items() if present],
             "plugin": self._register(provider, plugin) if plugin else {},
             "onnxruntime": self.ort.__version__,
             "providers": self.ort.get_available_providers(),

@@ -19,6 +19,7 @@ from sweep.targets import TARGETS, Target
 from sweep.targets.detect import Connection
 from sweep.targets.device import State
 from sweep.transform.flags.parse import changes_graph, flags_for, is_of_recipe, target_of
+from sweep.transform.flags.recipe import spelled_out
 from sweep.transform.flags.registry import PINNED
 from sweep.transform.flags.settings import session_settings
 from sweep.transform.variant import Layer, Variant, build_variant, rank_layers
@@ -200,18 +201,29 @@ class Workers:
         if not is_pinned(model, flags, target) and not any(map(changes_graph, flags)):
             return Variant(model.path, model.path)
         ingredients = _ingredients(model, flags, target)
-        return self.builder.call(build_variant, model.path, flags, **ingredients)
+        built = self.builder.call(
+            build_variant, model.path, _for_builder(flags, target), **ingredients
+        )
+        return replace(built, matched=tuple(flag for flag in built.matched if flag in flags))
 
     def rank(self, model: Model, flags: Sequence[str], target: Target) -> list[Layer]:
         """The layers that these flags quantize, the most harmful first."""
         return self.builder.call(
-            rank_layers, model.path, flags, **_ingredients(model, flags, target)
+            rank_layers,
+            model.path,
+            _for_builder(flags, target),
+            **_ingredients(model, flags, target),
         )
 
 
 def is_pinned(model: Model, flags: Sequence[str], target: Target) -> bool:
     wanted = target.needs_static_shapes or PINNED in flags
     return model.inputs.must_pin or (wanted and model.traits.dynamic_shapes)
+
+
+def _for_builder(flags: Sequence[str], target: Target) -> Sequence[str]:
+    """It knows a target by name, and so has our processor's defaults and not the worker's."""
+    return flags if target is TARGETS.get(target.name) else spelled_out(flags, target)
 
 
 def _ingredients(model: Model, flags: Sequence[str], target: Target) -> dict[str, Any]:

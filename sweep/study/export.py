@@ -32,7 +32,6 @@ from sweep.study.sessions import SNIPPETS, for_snippets, library_places, render,
 from sweep.study.task import CellTask
 from sweep.study.trials import Account
 from sweep.study.workloads import parts_of, spelled_out_in
-from sweep.targets.cpu import processor_features
 from sweep.workload.inputs import make_inputs
 from sweep.workload.snapshot import copy_model
 
@@ -84,7 +83,7 @@ def export(
         "device": device.name,
         "versions": without_folders(device.versions, task),
         "median_ms": None if champion.emulated else champion.median_ms,
-        "processor_features": processor_features(),
+        "processor_features": list(setup.connection.processor_features),
         "accuracy": without_folders(
             entry.accuracy and entry.accuracy.model_dump(mode="json"), task
         ),

@@ -18,7 +18,7 @@ from sweep.device.runtimes import DEFAULT, Runtime, find_runtime, get_runtime
 from sweep.device.supervisor import FaultKind, Worker, WorkerFault
 from sweep.files import write_atomic
 from sweep.targets import get_target
-from sweep.targets.device import Device, Offer, Sighting, State
+from sweep.targets.device import ARM, Device, Offer, Sighting, State, processor_here
 from sweep.targets.target import Target
 
 _PROBE_TIMEOUT_S = 120.0
@@ -54,6 +54,8 @@ class Connection:
     options: tuple[tuple[str, str], ...] = ()
     stalled: bool = False
     """It is absent only because a probe failed, as one does while a device restarts."""
+    processor_features: tuple[str, ...] = ()
+    """The worker's instruction sets, by which ONNX Runtime picks kernels that round differently."""
 
     def job(self, model: Path, inputs: Path | None = None) -> Job:
         """A default session on this device."""
@@ -138,15 +140,22 @@ def _identify(target: Target, runtime: Runtime, options: Mapping[str, str]) -> C
         return _absent(target, runtime, f"The target {target.name} is broken: {error!r}.")
     if seen.state is not State.ABSENT and _is_translated(runtime):
         seen = seen.replace(state=State.EMULATED, reason=_TRANSLATED)
+    elif seen.state is State.REAL and offer.processor != _host_processor():
+        why = f"Its runtime is for {offer.processor}: the outputs count, and the times do not."
+        seen = seen.replace(state=State.EMULATED, name=f"{offer.processor} emulator", reason=why)
     device = Device(
         state=seen.state,
         name=seen.name,
         machine=platform.node(),
         runtime=runtime.name,
+        processor=offer.processor,
         versions=_versions(offer, seen),
         reason=seen.reason,
     )
+    arithmetic = target.arithmetic_by_processor.get(offer.processor, target.arithmetic)
+    target = target if arithmetic is target.arithmetic else replace(target, arithmetic=arithmetic)
     connection = Connection(target, device, runtime, seen.adapter, tuple(seen.options.items()))
+    connection = replace(connection, processor_features=offer.processor_features)
     if seen.state is State.REAL and target.accelerator and (problem := _start_problem(connection)):
         reason = f"{seen.name} is listed, but does not start: {problem} Update its driver."
         absent = device.replace(state=State.ABSENT, reason=reason)
@@ -154,11 +163,15 @@ def _identify(target: Target, runtime: Runtime, options: Mapping[str, str]) -> C
     return connection
 
 
+def _host_processor() -> str:
+    return ARM if system.is_arm64_windows() else processor_here()
+
+
 def _is_translated(runtime: Runtime) -> bool:
     if not system.is_arm64_windows():
         return False
     offer = ask_runtime(runtime, CPU_PROVIDER, None)
-    return not isinstance(offer, str) and not offer.is_arm64
+    return not isinstance(offer, str) and offer.processor != ARM
 
 
 def _versions(offer: Offer, seen: Sighting) -> dict[str, str]:

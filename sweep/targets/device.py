@@ -1,10 +1,24 @@
 """What stands behind a target on one machine."""
 
+import platform
+import sys
 from collections.abc import Mapping
 
 from pydantic import Field
 
 from sweep.documents import Record, Word
+
+ARM, X86 = "arm", "x86"
+
+
+def processor_of(build: str) -> str:
+    """By an interpreter's build: on Windows, `platform.machine()` can be the host's."""
+    return ARM if "arm64" in build.lower() or "aarch64" in build else X86
+
+
+def processor_here() -> str:
+    """That which sweep's own Python is built for."""
+    return processor_of(sys.version if sys.platform == "win32" else platform.machine())
 
 
 class State(Word):
@@ -20,6 +34,8 @@ class Device(Record):
     machine: str = ""
     """The host's name."""
     runtime: str = "default"
+    processor: str = ""
+    """`arm` or `x86`: what the runtime's Python is built for."""
     versions: dict[str, str] = Field(default_factory=dict)
     """Those of `onnxruntime`, `provider`, `sdk` and `driver` that are known."""
     reason: str | None = None
@@ -45,13 +61,13 @@ class Offer(Record):
     onnxruntime: str
     providers: tuple[str, ...] = ()
     python_build: str = ""
+    processor_features: tuple[str, ...] = ()
     plugin: dict[str, str] = Field(default_factory=dict)
     adapters: tuple[Adapter, ...] = ()
 
     @property
-    def is_arm64(self) -> bool:
-        """By the interpreter's build: `platform.machine()` can be the host's under emulation."""
-        return "ARM64" in self.python_build or "aarch64" in self.python_build
+    def processor(self) -> str:
+        return processor_of(self.python_build)
 
 
 class Sighting(Record):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sweep.errors import SweepError, spelling
 from sweep.targets import qnn
-from sweep.targets.device import Adapter, Device, Offer, Sighting, State
+from sweep.targets.device import ARM, Adapter, Device, Offer, Sighting, State
 from sweep.targets.target import Arithmetic, CycleEstimator, Futile, Rates, Target
 
 _X_ELITE, _X2_ELITE = "60", "88"
@@ -49,7 +49,7 @@ def _identify(offer: Offer, options: Mapping[str, str]) -> Sighting:
     if found := qnn.hardware(offer, "npu", "htp"):
         return found
     emulators = [i for i, adapter in enumerate(offer.adapters) if _emulates(adapter)]
-    if not emulators or offer.is_arm64:  # The emulator exists for x86-64 alone.
+    if not emulators or offer.processor == ARM:  # The emulator exists for x86-64 alone.
         return Sighting(state=State.ABSENT, reason="QNN lists no NPU. Update the NPU's driver.")
     soc = options.get("soc_model", _X_ELITE)
     chip = f"Snapdragon {_CHIPS[soc]}" if soc in _CHIPS else f"SoC model {soc}"

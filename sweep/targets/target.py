@@ -56,10 +56,10 @@ class Arithmetic:
     """Those that it has kernels for, best expected gain first. For convolutions, w8a8 leads."""
     whole_graph: bool = False
     """A node left in float costs it more than that node's own time."""
-    saturates: Callable[[], bool] = lambda: False
+    saturates: bool = False
     """Whether its sums of uint8 × int8 products overflow, on some machine of this kind."""
-    aligns_channels: Callable[[], bool] = lambda: False
-    """Whether its quickest integer convolution needs channels in fours, on this machine."""
+    aligns_channels: bool = False
+    """Whether its quickest integer convolution needs channels in fours."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,8 @@ class Target:
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Tried on every model that has no catalog, beside the recipes and flags that suit it."""
     arithmetic: Arithmetic = Arithmetic()
+    arithmetic_by_processor: Mapping[str, Arithmetic] = field(default_factory=dict)
+    """Where it depends on that. A connection's target has its worker's."""
     refuses: frozenset[str] = frozenset()
     """Operators of ONNX Runtime's own that it leaves to the CPU, whatever their shapes."""
     bakes_fusions: bool = False

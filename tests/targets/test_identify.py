@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
+import onnx
 import pytest
 
 from sweep.device import system
 from sweep.targets import TARGETS, detect, targets_for
-from sweep.targets.device import Adapter, Offer
+from sweep.targets.device import Adapter, Offer, processor_here
 from tests.lab import rig
 
 
@@ -78,3 +80,22 @@ def test_winml_spellings():
     assert [t.name for t in targets_for("QNNExecutionProvider", "NPU")] == ["qnn_npu"]
     assert [t.name for t in targets_for(None, "gpu")] == ["qnn_gpu", "dml_gpu"]
     assert [t.name for t in targets_for("DirectML", None)] == ["dml_gpu"]
+
+
+def test_a_worker_for_another_processor_is_a_preflight_with_its_own_defaults(monkeypatch, tmp_path):
+    other = "x86" if processor_here() == "arm" else "arm"
+    build = {"arm": "3.11.2 [GCC 12.2.0]aarch64", "x86": "3.11.2 [GCC 12.2.0]x86_64"}[other]
+    built = Offer(onnxruntime="1", python_build=build, processor_features=["ITS_OWN"])
+    monkeypatch.setattr(detect, "ask_runtime", lambda *_: built)
+    model = rig.dense(tmp_path / "net.onnx", width=64)
+    results = rig.run(tmp_path, model, flags=["precision=w8a8"], threshold=0.03)
+
+    assert (results.cells[0].device.state, results.cells[0].device.processor) == ("emulated", other)
+    assert {(trial.status, trial.verdict) for trial in results.trials} == {("estimated", None)}
+    best = results.champions[-1]
+    assert f"quant.reduce_range={other == 'x86':d}" in best.flags
+    shipped = tmp_path / "results" / results.run.id / best.path
+    weights = (onnx.numpy_helper.to_array(t) for t in onnx.load(shipped).graph.initializer)
+    steps = next(each for each in weights if each.shape == (64, 64)).astype(int)
+    assert (np.abs(steps[::2] + steps[1::2]).max() <= 128) == (other == "x86")
+    assert "ITS_OWN" in (shipped.parents[1] / "settings.json").read_text(encoding="utf-8")

@@ -6,7 +6,8 @@ import pytest
 
 from sweep.errors import ModelError
 from sweep.graph import walk
-from sweep.targets import CPU, TARGETS, cpu
+from sweep.targets import CPU, TARGETS
+from sweep.targets.device import processor_here
 from sweep.transform.flags.advice import recipes_for
 from sweep.transform.flags.recipe import recipe_of
 from tests.graph.build import operators, parse, run, save
@@ -18,8 +19,9 @@ W8A8, DYNAMIC = "precision=w8a8", "precision=int8_dynamic"
 
 
 @pytest.mark.parametrize("flag", [W8A8, DYNAMIC])
-def test_weights_from_a_processor_with_vnni_saturate_on_no_other(flag, monkeypatch):
-    monkeypatch.setattr(cpu, "processor_features", lambda: ["SSE2", "AVX2", "AVX512VNNI"])
+def test_weights_from_a_processor_with_vnni_saturate_on_no_other(flag):
+    if processor_here() != "x86":
+        pytest.skip("only x86 saturates")
     model = parse("g (float[2,64] x) => (float[2,4] y) { y = MatMul(x, w) }", w=normal(64, 4) + 3)
     (steps,) = (t for t in lower(model, flag)[0].graph.initializer if t.dims == [64, 4])
     steps = onnx.numpy_helper.to_array(steps).astype(int)

@@ -1,6 +1,5 @@
 """What a cell's strategy may try, from its plan, its knowledge and its graph."""
 
-import platform
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -164,8 +163,7 @@ def small_changes(workers: Workers, setup: Setup, flags: Flags) -> tuple[Flags, 
             job = setup.connection.job(variant, model.inputs_file)
             job = replace(job, op_libraries=model.op_libraries)
             shares = time_by_operator(workers.inspector, job)
-    family = "arm" if platform.machine().lower() in ("arm64", "aarch64") else "x86"
-    processor = changes.Processor(psutil.cpu_count(False) or 1, family)
+    processor = changes.Processor(psutil.cpu_count(False) or 1, setup.connection.device.processor)
     listed = changes.registry_changes(target, operators, processor)
     found = [*((flag,) for flag in applicable), *listed]
     recipe = recipe_of(combine(setup.baseline_flags, flags), target)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from sweep.device import system
-from sweep.targets.cpu import is_x86
 from sweep.targets.detect import Connection
+from sweep.targets.device import ARM, X86
 from sweep.targets.target import Futile
 from sweep.transform.flags.parse import THREAD_POOL_KEYS, is_raw
 from sweep.transform.flags.registry import SESSION_KEYS, session_flag_name
@@ -13,7 +13,7 @@ _EVERYWHERE = (
     Futile(
         ("session.mlas.enable_gemm_fastmath_arm64_bfloat16",),
         "its kernels are built for Linux on ARM64 alone",
-        unless=lambda _flags, _device: not (system.IS_WINDOWS or is_x86()),
+        unless=lambda _flags, device: device.processor == ARM and not system.IS_WINDOWS,
     ),
     Futile(
         tuple(
@@ -27,7 +27,7 @@ _EVERYWHERE = (
     Futile(
         ("session.x64quantprecision",),
         "it acts on x86 alone",
-        unless=lambda _flags, _device: is_x86(),
+        unless=lambda _flags, device: device.processor == X86,
     ),
 )
 

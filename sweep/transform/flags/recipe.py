@@ -66,12 +66,12 @@ def recipe_of(flags: Sequence[str], target: Target | None = None) -> Recipe | No
         # Only the kernels for unsigned activations and signed weights saturate.
         reduce_range=precision in _BYTE_KERNELS
         and given.get("signed", True)
-        and arithmetic.saturates(),
+        and arithmetic.saturates,
         whole_graph=whole_graph,
         align_channels=precision == "w8a8"
         and not whole_graph
         and given.get("signed", True)
-        and arithmetic.aligns_channels(),
+        and arithmetic.aligns_channels,
         embeddings=precision in INTEGER and not whole_graph,  # A whole graph has them anyway.
         outliers_16bit=precision == "w8a8" and whole_graph,
         calibration="mse" if precision == "w8a8" else "minmax",

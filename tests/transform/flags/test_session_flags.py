@@ -97,8 +97,8 @@ def test_the_search_tries_only_what_can_help_on_this_chip():
 def test_kernels_of_another_platform_cannot_help(monkeypatch, windows, x86, idle):
     flags = "session.mlas.enable_gemm_fastmath_arm64_bfloat16=1", "session.x64quantprecision=1"
     monkeypatch.setattr(futile.system, "IS_WINDOWS", windows)
-    monkeypatch.setattr(futile, "is_x86", lambda: x86)
-    assert set(futile.futile_flags(flags, on("cpu"))) == {flags[index] for index in idle}
+    worker = Connection(TARGETS["cpu"], Device(state="real", processor="x86" if x86 else "arm"))
+    assert set(futile.futile_flags(flags, worker)) == {flags[index] for index in idle}
 
 
 @pytest.mark.parametrize("catalog", ["qnn", "dml", "cpu", "demo"])

@@ -130,8 +130,11 @@ def _reproduce(folder: Path, runtime: Runtime, timeout_s: float) -> tuple[int, s
 
 
 def _shows(kind: Kind | None, good: tuple[int, str], bad: tuple[int, str]) -> bool:
-    differs = good[1].partition(": ")[2] != bad[1].partition(": ")[2]
-    return good[0] == 0 and differs and bool(bad[0]) == (kind in _FAULTS)
+    if good[0] or bool(bad[0]) != (kind in _FAULTS):
+        return False
+    before, after = (said.partition(": ")[2] for _, said in (good, bad))
+    is_timed = kind is Kind.SLOWER  # Then they read "median N ms".
+    return float(after.split()[1]) > float(before.split()[1]) if is_timed else before != after
 
 
 def _readme(

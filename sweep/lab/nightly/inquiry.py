@@ -54,6 +54,8 @@ class Inquiry:
 
     def how_to_bisect(self, then: Night, flags: Flags) -> str:
         """A sentence to add to an alarm, for each package that has another release tonight."""
+        if self.task.model.pipeline:  # bisect takes one model.
+            return ""
         task, old, new, said = self.task, then.versions, self.tonight.versions, ""
         baseline = [flag for flag in self.tonight.cell.baseline_flags if not names_runtime(flag)]
         source = task.source.removeprefix(f"{Path.cwd()}{os.sep}")  # A runner's folder is no one's.

@@ -21,7 +21,7 @@ MICROSOFT = "com.microsoft"
 MEASURES = frozenset({"Shape", "Size"})
 """They read a tensor, but none of its values."""
 _WORTH_COLLECTING_BYTES = 8 * 2**20
-_SPILLED, _PAGE_BYTES = "spilled.data", 4096
+_PAGE_BYTES = 4096
 Inputs = Sequence[ir.Value | None]
 
 
@@ -92,15 +92,20 @@ class Editor:
         self.graph.register_initializer(value)
         return value
 
-    def derived(self, stored: ir.Value, change: Callable[[np.ndarray], np.ndarray]) -> ir.Value:
-        """A constant of the same shape and type, which takes no memory between its readings."""
+    def derived(
+        self,
+        stored: ir.Value,
+        change: Callable[[np.ndarray], np.ndarray],
+        shape: Sequence[int] = (),
+    ) -> ir.Value:
+        """Of the same type and, unless given, shape. It takes no memory between its readings."""
         old, name = stored.const_value, self.new_name(stored, "constant")
         assert old is not None
 
         def compute() -> ir.Tensor[Any]:
             return ir.Tensor(np.asarray(change(old.numpy()), old.dtype.numpy(), order="C"))
 
-        tensor = ir.LazyTensor(compute, old.dtype, ir.Shape(old.shape.numpy()), name=name)
+        tensor = ir.LazyTensor(compute, old.dtype, ir.Shape(shape or old.shape.numpy()), name=name)
         self.graph.register_initializer(value := ir.Value(name=name, const_value=tensor))
         return value
 
@@ -138,12 +143,12 @@ class Editor:
                 stored.type = stored.shape = None  # Or the file would describe each one twice.
         return Draft(ir_files.to_proto(self.model), *self._place)
 
-    def spill(self, folder: Path) -> None:
+    def spill(self, folder: Path, name: str) -> None:
         """Move the weights to a file there, one at a time, so that a draft holds none of them."""
-        with writing(folder), (folder / _SPILLED).open("wb") as file:
+        with writing(folder), (folder / name).open("wb") as file:
             for tensor, put in ir_files.tensors(self.model):
                 if isinstance(tensor, ir.ExternalTensor | ir.LazyTensor):
-                    place = _SPILLED, file.tell(), tensor.nbytes, tensor.dtype
+                    place = name, file.tell(), tensor.nbytes, tensor.dtype
                     file.write(tensor.tobytes() + bytes(-tensor.nbytes % _PAGE_BYTES))
                     put(
                         _Stored(*place, shape=tensor.shape, name=tensor.name or "", base_dir=folder)

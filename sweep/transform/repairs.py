@@ -2,12 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
+from sweep.graph import walk
 from sweep.transform.draft import Draft
-from sweep.transform.editor import Editor, array, attribute, given, redirect, to_ir, weight
+from sweep.transform.editor import (
+    Editor,
+    array,
+    attribute,
+    given,
+    redirect,
+    to_ir,
+    weight,
+    weight_shape,
+)
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
@@ -39,6 +50,28 @@ def store_once(editor: Editor) -> bool:
 
 def without_copies(folded: Draft) -> Draft:
     return editor.draft() if store_once(editor := Editor(folded)) else folded
+
+
+def with_tables_transposed(draft: Draft, scratch: Path) -> Draft:
+    """Once, and into a file. Folding would give each branch a copy, and hold it many times over."""
+    matrices = {t.name for t in draft.model.graph.initializer if len(t.dims) == 2}
+    turns = (node for node in walk.all_nodes(draft.model) if node.op_type == "Transpose")
+    if matrices.isdisjoint(name for node in turns for name in node.input):
+        return draft
+    editor = Editor(draft)
+    for value in list(editor.graph.initializers.values()):
+        nodes = [node for node in value.consumers() if _turns_a_matrix(node)]
+        if nodes and len(shape := weight_shape(value) or ()) == 2:
+            turned = editor.derived(value, np.transpose, shape[::-1])
+            for node in nodes:
+                node.outputs[0].replace_all_uses_with(turned)
+    editor.spill(scratch, "transposed.data")
+    return editor.draft()
+
+
+def _turns_a_matrix(node: ir.Node) -> bool:
+    swaps = node.op_type == "Transpose" and tuple(attribute(node, "perm", (1, 0))) == (1, 0)
+    return swaps and not node.domain and not node.outputs[0].is_graph_output()
 
 
 def with_constants_of(folded: Draft, original: Draft) -> Draft:

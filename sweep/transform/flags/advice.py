@@ -92,7 +92,7 @@ def _for_calls(precisions: Sequence[str], tokens: int) -> list[Flags]:
         return []
     if tokens <= _FEW_TOKENS:
         return [(f"{PRECISION.name}={p}", _SMOOTH, _SHORTLIST, *more) for p, more in _STEPS.items()]
-    return [(*_DYNAMIC, _SMOOTH)] if tokens >= _MANY_TOKENS else []
+    return [(*_DYNAMIC, "quant.smooth=0.8")] if tokens >= _MANY_TOKENS else []
 
 
 def _beside_dynamic(operators: Set[str]) -> list[str]:

@@ -203,14 +203,6 @@ def pools(editor: Editor) -> dict[ir.Node, str]:
     }
 
 
-def merge_tied_copies(editor: Editor) -> None:
-    """Folding gives each branch its own transposed copy of a table."""
-    first: dict[ir.Value, ir.Value] = {}
-    for (copy, axis), table in tied_uses(editor).items():
-        if copy and axis and first.setdefault(table, copy) is not copy:
-            copy.replace_all_uses_with(first[table])
-
-
 def layer_name(node: ir.Node) -> str:
     """What `quant.keep_float=` calls the node."""
     return (node.name or "").strip() or (node.outputs[0].name or "").strip()

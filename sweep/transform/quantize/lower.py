@@ -29,7 +29,7 @@ from sweep.transform.quantize.write.half import write_half
 from sweep.transform.quantize.write.products import write_products
 from sweep.transform.quantize.write.qdq import write_qdq
 from sweep.transform.quantize.write.tables import write_tables
-from sweep.transform.repairs import store_once
+from sweep.transform.repairs import store_once, with_tables_transposed
 from sweep.transform.runtime import refusing
 from sweep.transform.samples import Calibration
 
@@ -108,6 +108,7 @@ def prepare(
             )
         notes.append(f"Quantization moved the model from opset {opset} to {needed}.")
     # Unfolded, a weight behind an Identity or a Transpose would be taken for an activation.
+    prepared = with_tables_transposed(prepared, scratch)
     prepared, source = Editor(Baker(prepared, scratch).folded).draft(), draft.with_model(original)
     check_names(recipe, source, prepared)
     return Edit(draft, prepared, (), tuple(notes)), follow_names(recipe, source, prepared)

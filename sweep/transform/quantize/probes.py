@@ -20,7 +20,7 @@ from sweep.transform.quantize.choose.rounding import (
     round_channels,
     round_columns,
 )
-from sweep.transform.quantize.layers import MOVERS, Use, kernel_of, summed_axes
+from sweep.transform.quantize.layers import MOVERS, Use, kernel_of, summed_axes, tied_uses, use_of
 from sweep.transform.quantize.observe.ranges import Grid
 from sweep.transform.quantize.observe.study import Study, study
 from sweep.transform.quantize.prepare.products import Products, prepare_products
@@ -50,6 +50,7 @@ def probes_for(
     draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path
 ) -> tuple[Editor, list[Probe]]:
     """The float model that the recipe converts, and a probe for each node worth keeping from it."""
+    halved: set[ir.Value | None] = set()
     if recipe.precision in STATIC:
         found = study(draft, recipe, calibration, scratch)
         editor, choice = found.editor, choose(found, follow_names(recipe, draft, found.draft))
@@ -58,10 +59,11 @@ def probes_for(
     else:
         ready = prepare_products(draft, recipe, calibration)
         editor, nodes = ready.editor, chosen_nodes(ready.editor, recipe)
-        exact = {*ready.busy, *shortlisted(editor, nodes, recipe)}
+        projections, tied = shortlisted(editor, nodes, recipe), tied_uses(editor)
+        exact, halved = {*ready.busy, *projections}, {tied.get(use_of(n)) for n in projections}
         probes = {node: _weighted(ready, recipe, node) for node in nodes if node not in exact}
     for node in chosen_nodes(editor, recipe) if recipe.precision != "w4" else ():
-        if is_table_lookup(node, recipe) and not probes.get(node):
+        if is_table_lookup(node, recipe) and not probes.get(node) and node.inputs[0] not in halved:
             probes[node] = Probe(node, {0: partial(_by_channel, node.inputs[0], (1,))})
     return editor, list(filter(None, probes.values()))
 

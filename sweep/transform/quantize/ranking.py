@@ -50,7 +50,7 @@ def rank(
         if scores:  # A whole text tells as much as all of its steps.
             calibration = Calibration(tuple(sorted(calibration.files, key=_integers, reverse=True)))
         judged = _judged(editor, scores)
-        editor.spill(scratch)
+        editor.spill(scratch, "probed.data")
         work = _arithmetic(editor, calibration)
         total = max(work.total(), 1)
         count = int(np.clip(_PRODUCTS_IN_ALL / total / len(probes), 1, _MOST_SAMPLES))

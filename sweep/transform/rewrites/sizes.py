@@ -52,6 +52,7 @@ def share_sizes(editor: Editor) -> int:
     for node, target in targets.items():
         if node.graph:
             editor.set_input(node, 1, editor.constant(target, node))
+            node.attributes.pop("allowzero", None)
     for value in same:
         editor.discard(value)
     return len(same) + len(targets)
@@ -67,12 +68,16 @@ def _symbols_in(editor: Editor, value: ir.Value) -> list[object]:
 
 def _constant_target(editor: Editor, reshape: ir.Node) -> list[int] | None:
     """A zero copies the input's size. Where it can, a number takes the place of -1."""
-    if reshape.attributes.get_int("allowzero") or constant(source(reshape, 1)) is not None:
+    if constant(source(reshape, 1)) is not None:
         return None
     shape, sizes = editor.symbols.get(source(reshape), ()), _symbols_in(editor, source(reshape, 1))
     copied = [0 if shape[at : at + 1] == (size,) else size for at, size in enumerate(sizes)]
     target = [size for size in copied if isinstance(size, int)]
-    if not sizes or len(target) < len(sizes):
+    if (
+        not sizes
+        or (0 in sizes and reshape.attributes.get_int("allowzero"))
+        or len(target) < len(sizes)
+    ):
         return None
     rest = [size for at, size in enumerate(shape) if target[at : at + 1] != [0]]
     numbers = [size for size in rest if isinstance(size, int)]

@@ -16,7 +16,7 @@ NUMBERS = {f"n{n}": [n] for n in range(5)} | {"rest": [-1], "end": [2**62]}
 
 def heads(name, weights):
     return f"""{name}p = MatMul(x, {weights}) {name}s = Shape<end=2>({name}p)
-        {name}t = Concat<axis=0>({name}s, rest, n4) {name}r = Reshape({name}p, {name}t)
+        {name}t = Concat<axis=0>({name}s, rest, n4) {name}r = Reshape<allowzero=1>({name}p, {name}t)
         {name} = Transpose<perm=[0,2,1,3]>({name}r)"""
 
 

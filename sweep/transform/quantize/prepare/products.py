@@ -20,7 +20,7 @@ from sweep.transform.flags.quant import BLOCKS
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes
 from sweep.transform.quantize.choose.rounding import Rounded, round_blocks
-from sweep.transform.quantize.layers import Use, is_product, matrix_of, merge_tied_copies, use_of
+from sweep.transform.quantize.layers import Use, is_product, matrix_of, use_of
 from sweep.transform.quantize.observe.products import Channels, correlate, measure_channels
 from sweep.transform.quantize.prepare.smooth import smooth
 from sweep.transform.quantize.write.shortlist import shortlisted
@@ -48,7 +48,7 @@ class Products:
 
 
 def prepare_products(draft: Draft, recipe: Recipe, calibration: Calibration) -> Products:
-    merge_tied_copies(editor := Editor(draft))
+    editor = Editor(draft)
     if not recipe.calibrates:
         return Products(editor, (), [], None)
     subject = builder_key(), draft.digest, calibration.key
@@ -101,7 +101,7 @@ def _round(
     folder: Path,
 ) -> None:
     """The samples run on the model as it was, whose weights need not be held in memory."""
-    merge_tied_copies(plain := Editor(draft))
+    plain = Editor(draft)
     by_name = {node.outputs[0].name: node for node in layers}
     twins = {
         n: by_name[n.outputs[0].name]

@@ -23,6 +23,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 PICKLED, TEXT, TOKENS = "sweep.pickled", "text", "tokens"
+_MOST_VALUES = 2**25
+"""In the calls that are held of one component at once."""
 
 
 class Call(NamedTuple):
@@ -77,15 +79,17 @@ class Recorder:
         self.work.update(sizes := ascii((name, shapes)).encode("ascii"))
         if len(self.sizes[name]) < 2:
             self.sizes[name].add(zlib.crc32(sizes))
-        self.values[name] += sum(math.prod(shape) for _, shape in shapes)
+        self.values[name] += (values := sum(math.prod(shape) for _, shape in shapes))
         if len(shape := list(getattr(outputs[0], "shape", ()))) == 3:
             self.rows[name].append(shape[0] * shape[1])
         place, drawn = self._random.randint(0, self._calls[name]), self.drawn[name]
         self._calls[name] += 1
-        if len(drawn) < self._most:
+        most = min(self._most, max(2, _MOST_VALUES // (values or 1)))
+        if len(drawn) < most:
             drawn.insert(place, _copy(feed))
-        elif place < self._most:
+        elif place < len(drawn):
             drawn[place] = _copy(feed)
+        del drawn[most:]
         self.returned += [(name, copy.deepcopy(outputs))] if self._with_outputs else []
         return outputs
 
@@ -124,7 +128,7 @@ class Pipeline:
 
     def _import(self) -> Any:
         file = Path(self.program["file"])
-        sys.path[:0] = self.program["path"]
+        sys.path[:] = [*self.program["folders"], *sys.path, *self.program["path"]]
         taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names
         module = types.ModuleType(f"user_{file.stem}" if taken else file.stem)
         module.__file__, sys.modules[module.__name__], sys.argv[:] = str(file), module, [str(file)]
@@ -135,7 +139,7 @@ class Pipeline:
         try:
             return work()
         except BaseException as error:  # sys.exit too is the function's fault.
-            if not self.program["path"]:  # Only a user's function has one.
+            if not self.program["folders"]:  # Only a user's function has any.
                 raise
             frames = traceback.extract_tb(error.__traceback__)
             own = [f"line {f.lineno}: " for f in frames if f.filename == self.program["file"]]

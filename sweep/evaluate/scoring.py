@@ -23,7 +23,7 @@ from sweep.evaluate.probes import loudest_first
 from sweep.evaluate.setup import Original, Setup
 from sweep.evaluate.whole.answers import score_answers
 
-_FEWEST, _FEWEST_TO_ACCEPT, _FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
+_FEWEST, _FEWEST_TO_ACCEPT, FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
 _BRIEF_S, _PATIENT_S = 3.0, 30.0
 _CLEARLY_MISSES, _CLEARLY_MEETS, _CAUTION = -4.0, 6.0, 0.5
 """In standard errors."""
@@ -160,7 +160,7 @@ def _when_to_stop(
         is_slow = spent_s > patience_s
         # What is reported is measured whole where that is quick, so that all commands agree.
         may_stop = part is not Part.HELD_OUT or (is_slow and (brief or on_emulator))
-        is_due = count <= _FEWEST_IN_A_CLOSE_CALL or count % _FEWEST_TO_ACCEPT == 0
+        is_due = count <= FEWEST_IN_A_CLOSE_CALL or count % _FEWEST_TO_ACCEPT == 0
         if not (may_stop and is_due and all(scores.by_output(m.metric) for m in limits)):
             return False
         distance, needed = margin(scores, limits), samples_needed(scores, limits)
@@ -172,6 +172,6 @@ def _when_to_stop(
             if part is not Part.HELD_OUT or is_only_rounding(scores):
                 return count >= (_FEWEST if is_slow else _FEWEST_TO_ACCEPT)
             return count >= max(needed, _FEWEST_TO_ACCEPT)
-        return spent_s > _PATIENT_S and count >= max(needed, _FEWEST_IN_A_CLOSE_CALL)
+        return spent_s > _PATIENT_S and count >= max(needed, FEWEST_IN_A_CLOSE_CALL)
 
     return is_enough

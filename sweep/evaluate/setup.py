@@ -168,7 +168,9 @@ def component_setup(setup: Setup, name: str, flags: Sequence[str] = ()) -> Setup
     own, whole = setup.components[name], (*setup.baseline_flags, *flags)
     baseline = baseline_for(own.model.traits, flags_for(name, setup.baseline_flags, whole))
     target = TARGETS[target_of(name, whole) or setup.target.name]
-    connection = connect(target, baseline, setup.ep_library if target is setup.target else None)
+    connection = connect(
+        target, baseline, setup.ep_library if target.ep == setup.target.ep else None
+    )
     preflight = setup.preflight and connection.device.state is State.EMULATED
     return replace(own, connection=connection, baseline_flags=baseline, preflight=preflight)
 

@@ -52,7 +52,9 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
             continue
         emulated = trial.emulated or (cell.device and cell.device.state is State.EMULATED)
         if trial.status in _FAULTS:
-            observation = _fault(trial, baseline, bool(emulated))
+            # The user's own function may be at fault, and its message may quote a sample.
+            is_theirs = ":" in (cell.pipeline or "")
+            observation = None if is_theirs else _fault(trial, baseline, bool(emulated))
         elif trial.status is Status.NO_OP:
             observation = None if emulated else _no_op(trial, trials)
         elif trial.status in _RAN:

@@ -19,6 +19,7 @@ from sweep.workload.dims import Dims, one_size, require_axes, split_dims
 from sweep.workload.pipelines.layout import NEW_TOKENS
 from sweep.workload.samples.feeds import Spool, spool
 from sweep.workload.samples.load import SamplesArgument
+from sweep.workload.samples.readers import medium_of
 from sweep.workload.shapes import OpenAxes, open_axes
 from sweep.workload.sources import graph_only, is_zoo
 from sweep.workload.usercode import UserFunction, packed
@@ -128,6 +129,8 @@ def _axes_in(
 ) -> OpenAxes | None:
     if not entry.pipeline:
         return axes_of(source)
+    if not (entry.inputs or entry.pipeline.function or medium_of(entry.samples)):
+        return axes_of(source)  # A stream's chunks have the sizes of its one model.
     if entry.inputs or {*entry.dims, *entry.size_lists} - {NEW_TOKENS}:
         raise SweepError(
             f"The samples of {entry.name} decide its inputs and their sizes. Leave out --inputs, "

@@ -25,9 +25,10 @@ from sweep.study.task import Aim, CellTask, Options, Progress
 from sweep.targets import Target
 from sweep.transform.flags.components import bare
 from sweep.transform.flags.parse import changes_graph, combine, flags_for
-from sweep.transform.flags.registry import OFF
+from sweep.transform.flags.registry import OFF, PINNED
 from sweep.transform.flags.settings import session_settings
 from sweep.transform.output import input_files, require_model_destination, write_model
+from sweep.workload.pipelines.layout import NEW_TOKENS
 from sweep.workload.snapshot import model_bytes
 from sweep.workload.sources import fetch
 from sweep.workload.usercode import user_workers
@@ -38,7 +39,10 @@ def optimize_workload(
     entry: ModelEntry, flags: Flags, target: Target, output: PathLike | None, options: Options
 ) -> Optimized:
     """One model that was named by its file is written as a file."""
-    task = CellTask(entry, target.name, options, flags or target.optimize_defaults, {}, Aim.CHECK)
+    flags = combine(
+        flags or target.optimize_defaults, [PINNED] * bool({*entry.dims} - {NEW_TOKENS})
+    )
+    task = CellTask(entry, target.name, options, flags, {}, Aim.CHECK)
     is_file, destination = _destination(entry, output)
     if missing := why_unavailable(task, connection_of(task).device):
         raise ModelError(f"{target.name} cannot check the job here. {missing[0]}")

@@ -141,7 +141,8 @@ def observed(
 def _journal_file(task: CellTask, setup: Setup, folder: Path) -> JournalFile:
     model, built_by = setup.model, (sweep.__version__, builder_key(), cache.root())
     data = [each.model.data_key for each in (setup, *setup.components.values())]
-    setting = cache.key(model.content, data, setup.connection.device, built_by)
+    code = model.workload and model.workload.layout.function.text  # Its own time counts too.
+    setting = cache.key(model.content, data, code, setup.connection.device, built_by)
     return JournalFile(journal_of(folder, *task.key), setting, scoring=cache.key(task.metrics))
 
 

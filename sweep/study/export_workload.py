@@ -1,13 +1,12 @@
 """A workload's champion: a copy of the user's folder, and a program that runs the whole job."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from sweep.evaluate.candidate import Candidate
 from sweep.evaluate.setup import Setup, Workload
-from sweep.files import read_text, safe_name, write_atomic, writing
+from sweep.files import safe_name, write_atomic, writing
 from sweep.graph.load import model_files
 from sweep.results.champions import MODEL_FOLDER
 from sweep.results.records import Champion
@@ -35,10 +34,7 @@ def copy_workload(task: CellTask, setup: Setup, candidate: Candidate, folder: Pa
         cut_folders(copy_model(unused, models), unused)
     for name, original in workload.files.items():
         file, source = models / original.path.name, Path(layout.models[name].source)
-        if built.get(name, original.path) == original.path:
-            copy_model(original.path, models)
-        else:
-            _save(built[name], file, original.path, workload)
+        _save(built.get(name, original.path), file, original.path, workload)
         cut_folders(file, source)
     given = [file for file in [task.model.preprocessor] if file and file.is_file()]
     for name, file in {
@@ -46,23 +42,24 @@ def copy_workload(task: CellTask, setup: Setup, candidate: Candidate, folder: Pa
         **workload.vocabulary,
         **{f.name: f for f in given},
     }.items():
-        folders = folders_of(file)
-        if name.endswith("config.json") and folders.search(text := read_text(file)):
-            write_atomic(folder / name, folders.sub("~", text))
-        else:
-            with writing(folder / name):
-                shutil.copyfile(file, folder / name)
+        with writing(folder / name):
+            text = file.read_bytes().decode("utf-8", "surrogateescape")
+        text = folders_of(file).sub("~", text) if name.endswith("config.json") else text
+        write_atomic(folder / name, text.encode("utf-8", "surrogateescape"))
     return folder
 
 
 def _save(built: Path, file: Path, original: Path, workload: Workload) -> None:
-    """Weights that lay in a file of their own go to one of that name, unless others read it too."""
+    """Weights that had a file of their own go to one of that name, unless another model has it."""
     others = *workload.layout.unused, *(each.path for each in workload.files.values())
     taken = {data.name for each in others if each != original for data in model_files(each)}
     _, *data = (each.name for each in model_files(original))
-    name = data[0] if len(data) == 1 and data[0] not in taken else ""
+    if built == original and taken.isdisjoint(data):
+        copy_model(original, file.parent)
+        return
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
+    name = data[0] if len(data) == 1 and data[0] not in taken else ""
     Draft.read(built).save(file, external_data=bool(data), data_name=name)
 
 

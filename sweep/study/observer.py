@@ -11,7 +11,7 @@ from sweep.errors import ModelError, UncheckableLimit
 from sweep.evaluate.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
 from sweep.evaluate.checks import check, settled
 from sweep.evaluate.expectation import with_reference
-from sweep.evaluate.scoring import Scored, score_candidate
+from sweep.evaluate.scoring import FEWEST_IN_A_CLOSE_CALL, Scored, score_candidate
 from sweep.evaluate.setup import Setup, Workers, component_setup
 from sweep.evaluate.status import Origin, Status
 from sweep.evaluate.timing.meter import meter_for
@@ -90,22 +90,29 @@ class Observer:
         """About how long they take, which is the time to keep back for them."""
         if not (journal.baseline and (baseline := journal.baseline.candidate)):
             return 0.0
+        count, check_s = len(self.setup.model.samples.reported), baseline.check_s
         # Each sample is run by the original too, with all optimization off.
-        scoring_s = 3 * len(self.setup.model.samples.reported) * baseline.run_ms / 1000
-        if baseline.components:  # Its checks are long, and no guide to what else takes.
-            baseline = replace(baseline, check_s=min(baseline.check_s, _BRIEF_SCORING_S / 3))
+        scoring_s, loading_s = min(3 * count * baseline.run_ms / 1000, _BRIEF_SCORING_S), 0.0
+        if (
+            baseline.components
+        ):  # Nothing is confirmed before, so there is room for a second choice.
+            scoring_s = 2 * min(count, FEWEST_IN_A_CLOSE_CALL) * baseline.run_ms / 1000
+            check_s = min(check_s, _BRIEF_SCORING_S / 3)
+            loading_s = check_s * self.setup.protocol.sessions
 
         def one(request: Request) -> float:
             match request:
                 case Score():
-                    return baseline.check_s + min(scoring_s, _BRIEF_SCORING_S)
+                    return check_s + scoring_s
                 case Time(names):
                     return self.meter.seconds(baseline, 2 + len(names))
                 case Confirm(_, rival):
-                    return self.meter.seconds(baseline, 3 + bool(rival))
+                    return (
+                        self.meter.seconds(baseline, 3 + bool(rival)) + loading_s * self.meter.times
+                    )
                 case Race():
                     return self.meter.seconds(baseline, 1) / self.setup.protocol.sessions
-            return baseline.check_s
+            return check_s
 
         return sum(map(one, requests))
 

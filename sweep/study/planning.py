@@ -22,6 +22,7 @@ from sweep.transform.flags.components import component_of, foreign_component, sc
 from sweep.transform.flags.parse import flags_for, target_of
 from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.transform.variant import builder_key
+from sweep.workload.pipelines.layout import Kind
 
 _EVERY_FLAG = tuple(GRAPH_FLAGS)
 
@@ -57,21 +58,25 @@ def plan_cell(task: CellTask, setup: Setup, workers: Workers) -> Plan:
 def _of_workload(task: CellTask, setup: Setup, workers: Workers) -> Plan:
     """The findings speak of the whole, and each component's analysis of the flags that it gets."""
     plans = {name: _of_component(task, setup, workers, name) for name in setup.components}
-    fingerprint = cache.key({name: own.cell.fingerprint for name, own in plans.items()})
-    whole = Analysis(architecture=Architecture.OTHER, unfold_blocks=0, fingerprint=fingerprint)
     workload = setup.model.workload
     assert workload and setup.recording
+    layout, graphs = workload.layout, {name: own.cell.fingerprint for name, own in plans.items()}
+    fingerprint = cache.key(graphs, layout.label, layout.kind is Kind.OWN and layout.function.text)
+    whole = Analysis(architecture=Architecture.OTHER, unfold_blocks=0, fingerprint=fingerprint)
     idle = [name for name in workload.files if name not in plans]
     notes = [f"No recorded sample called {', '.join(idle)}, which stays as it is."] * bool(idle)
+    if layout.unused:
+        names = ", ".join(file.name for file in layout.unused[:3])
+        notes.append(f"Sizes leave out the files that the job does not load, such as {names}.")
     notes += (f"{name}: {note}" for name, own in plans.items() for note in own.cell.notes)
     usage = setup.recording.usage
     components = (
-        Component(name=name, source=workload.layout.models[name].source, content=copy.content)
+        Component(name=name, source=layout.models[name].source, content=copy.content)
         for name, copy in workload.files.items()
     )
     cell = _described(task, setup, whole, notes).replace(
         architecture=None,
-        pipeline=workload.layout.label,
+        pipeline=layout.label,
         components=tuple(
             each.replace(
                 calls=round(usage[each.name].calls, 2),
@@ -93,7 +98,7 @@ def _of_workload(task: CellTask, setup: Setup, workers: Workers) -> Plan:
 
     hypotheses = dict(task.hypotheses or {})
     if task.hypotheses is None or task.aim is Aim.SEARCH:
-        hypotheses = {n: f for n, f in hypotheses.items() if _is_of_the_whole(f, plans)}
+        hypotheses = {n: f for n, f in hypotheses.items() if is_of_the_whole(f, plans)}
         for name, own in plans.items():
             for each in own.configurations:
                 flags = scoped(name, each.flags)
@@ -103,20 +108,26 @@ def _of_workload(task: CellTask, setup: Setup, workers: Workers) -> Plan:
     return Plan(cell, (*prune(hypotheses), *rivals), prune, plans)
 
 
-def _is_of_the_whole(flags: Flags, components: Collection[str]) -> bool:
+def is_of_the_whole(flags: Flags, components: Collection[str]) -> bool:
     """No one component's plan has it."""
-    return len(set(map(component_of, flags))) > 1 or bool(foreign_component(flags, components))
+    moves = any(target_of(name, flags) for name in components)
+    return (
+        moves
+        or len(set(map(component_of, flags))) > 1
+        or bool(foreign_component(flags, components))
+    )
 
 
 def _of_component(task: CellTask, setup: Setup, workers: Workers, name: str) -> Plan:
     """A preflight tries nothing on the CPU, since this machine's says nothing of the device's."""
     own = component_setup(setup, name)
-    asked = {
-        n: flags_for(name, f, setup.baseline_flags) for n, f in (task.hypotheses or {}).items()
+    listed = {
+        n: f for n, f in (task.hypotheses or {}).items() if not is_of_the_whole(f, setup.components)
     }
+    asked = {n: flags_for(name, flags, setup.baseline_flags) for n, flags in listed.items()}
     hypotheses = None if task.hypotheses is None else {n: f for n, f in asked.items() if f}
     is_blind = setup.preflight and not own.preflight
-    known = task.findings if own.target is setup.target else ()
+    known = task.findings if own.target.name == task.target else ()
     own_task = replace(task, target=own.target.name, rivals=(), findings=known)
     if is_blind:
         return plan_cell(replace(own_task, hypotheses={}, confined=True), own, workers)

@@ -24,7 +24,7 @@ from sweep.workload.pipelines.layout import Pipeline
 def facts(
     task: CellTask, setup: Setup, champion: Champion, figures: Figures
 ) -> list[tuple[str, str]]:
-    found = ("Model", _source(task)), *_facts(setup, champion, figures)
+    found = ("Model", ", ".join(_sources(task))), *_facts(setup, champion, figures)
     return [(label, _one_line(without_folders(text, task))) for label, text in found]
 
 
@@ -63,8 +63,7 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
     if not flags:
         return "It is the model as given."
     entry, own = task.model, task.model.pipeline or Pipeline()
-    sources = [_name(each) if Path(each).is_absolute() else each for each in own.sources]
-    words = ["sweep", "optimize", *(sources or [_source(task)]), "--target", task.target]
+    words = ["sweep", "optimize", *_sources(task), "--target", task.target]
     words += ["--pipeline", str(own.function)] if own.function else []
     words += [word for flag in flags for word in ("--flag", plain_flag(flag))]
     is_sized = champion.pinned or entry.pipeline  # --dim would pin any other.
@@ -104,8 +103,9 @@ def plain_value(value: str) -> str:
     return _name(path) if is_here else value
 
 
-def _source(task: CellTask) -> str:
-    return _name(task.source) if Path(task.source).is_absolute() else task.source
+def _sources(task: CellTask) -> list[str]:
+    sources = task.model.pipeline.sources if task.model.pipeline else ()
+    return [_name(each) if Path(each).is_absolute() else each for each in sources or [task.source]]
 
 
 def _name(file: str | Path) -> str:

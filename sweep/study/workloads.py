@@ -1,7 +1,7 @@
 """A workload's fixed facts: its files and samples, and each component with its recorded calls."""
 
 import json
-import uuid
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,9 +31,6 @@ from sweep.workload.samples.store import Samples
 from sweep.workload.snapshot import Snapshot, model_bytes, snapshot
 from sweep.workload.sources import ModelFile
 from sweep.workload.usercode import UserFunction
-
-_THIS_RUN = uuid.uuid4().hex
-"""The user's function may read anything, so what it once answered holds for one run alone."""
 
 
 def model_with(
@@ -77,7 +74,7 @@ def prepare_workload(entry: ModelEntry, source: str) -> Model:
     files = {name: snapshot(path) for name, path in paths.items()}
     largest = max(files.values(), key=lambda each: model_bytes(each.path)).path
     content = cache.key({name: each.content for name, each in files.items()}, layout.settings)
-    dims = {NEW_TOKENS: layout.settings[NEW_TOKENS]} if layout.generates else {}
+    dims = {NEW_TOKENS: layout.settings[NEW_TOKENS]} if layout.generates else dict(layout.dims)
     model = model_with(
         ModelFile(largest, source, any(file.seeded for file in layout.models.values())),
         Snapshot(largest, content),
@@ -102,11 +99,14 @@ def _program(layout: Layout, entry: ModelEntry) -> Path:
     # A sample may be an object of a class that lies beside the function which made it.
     maker = UserFunction.read(str(entry.samples)) if isinstance(entry.samples, Path) else None
     folders = [str(Path(each.file).parent) for each in (function, maker) if each]
+    paths, installed = [Path(each).absolute() for each in sys.path], (sys.prefix, sys.base_prefix)
     program = vars(function) | {
         "settings": layout.settings,
         "generates": layout.generates,
-        "path": folders * is_own,
-        "run": _THIS_RUN * is_own,
+        "folders": folders * is_own,
+        # Another runtime has packages of its own.
+        "path": [str(p) for p in paths if is_own and not any(map(p.is_relative_to, installed))],
+        "run": is_own and entry.pipeline and entry.pipeline.run,
     }
     text = json.dumps(program)
     folder = cache.entry("pipeline", cache.key(text), lambda f: write_atomic(f / "program", text))

@@ -6,6 +6,7 @@ and death are not ours. Only plain values come back from there.
 
 import atexit
 import gc
+import io
 import pickle
 import re
 import sys
@@ -91,7 +92,21 @@ def packed(sample: object) -> dict[str, Any]:
     )
     if is_arrays and isinstance(sample, dict):
         return sample
-    return {PICKLED: np.frombuffer(pickle.dumps(sample), np.uint8)}
+    try:
+        _Pickler(stream := io.BytesIO()).dump(sample)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise UserCodeError(
+            f"A sample cannot be handed to the pipeline's process: {error}. Use plain values and "
+            "arrays, or classes of a module that can be imported."
+        ) from error
+    return {PICKLED: np.frombuffer(stream.getvalue(), np.uint8)}
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if getattr(value, "__module__", None) == "__main__":
+            raise TypeError(f"{type(value).__name__} is defined in the program that was started")
+        return NotImplemented
 
 
 @contextmanager

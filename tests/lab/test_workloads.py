@@ -7,12 +7,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 
 import sweep
 from sweep.errors import SweepError
-from sweep.study.task import Progress
 from tests.lab import jobs
 from tests.lab.rig import QUICK_TOML, by_name, require, run
 
@@ -119,11 +119,11 @@ def test_a_stream_is_calibrated_and_judged_with_its_true_state(tmp_path):
     assert np.linalg.norm(got - want) / np.linalg.norm(want) < 0.1
 
 
-def test_a_search_of_the_users_pipeline_loses_nothing_to_an_error_in_it(tmp_path, space):
+def test_a_search_of_the_users_pipeline_goes_on_once_it_is_corrected(tmp_path, space):
     failing = "assert number != FAILING, 'smudged'"
     hook = f"FAILING = {jobs.LATE_SAMPLE}; {failing}"
     asked = jobs.application(tmp_path, hook) | {"accuracy": "wer=0.5", "workspace": tmp_path}
-    asked |= {"targets": "cpu", "baseline": "threads=1", "hypotheses": "h_read:precision=w8"}
+    asked |= {"targets": "cpu", "baseline": "threads=1", "hypotheses": "baseline"}
     (cell,) = sweep.tune(**asked).cells
     assert (
         f"app.py:read_page failed on app.py:load, index {jobs.LATE_SAMPLE}: line 11:" in cell.error
@@ -131,12 +131,9 @@ def test_a_search_of_the_users_pipeline_loses_nothing_to_an_error_in_it(tmp_path
     assert "smudged" in cell.error and "--resume" in cell.error
 
     jobs.application(tmp_path)
-    stages = []
-    progress = type("Heard", (Progress,), {"stage": lambda _, label: stages.append(label)})()
-    results = sweep.tune(**asked, resume=True, _progress=progress)
+    results = sweep.tune(**asked, resume=True)
     assert (results.cells[0].error, results.cells[0].search) == (None, "finished")
-    assert any("accuracy" in each for each in stages)
-    assert not any("checking baseline" in each for each in stages)
+    assert len(list(space.results.glob("2*"))) == 1
     said = run_py(folder_of(space, results), "app.py:load", cwd=tmp_path)
     assert said.startswith("w")
 
@@ -166,6 +163,38 @@ def test_a_fault_of_the_users_function_is_named(tmp_path, hook, message):
     (cell,) = run(tmp_path, **asked, hypotheses="baseline", timeout_s=3).cells
     assert re.search(message, cell.error), cell.error
     assert str(tmp_path / "app.py") in cell.error
+
+
+def test_a_changed_text_meets_no_limit_on_the_arrays_beside_it(tmp_path):
+    text = "str(sessions['read'].run(None, {'x': lines})[0].round(3))"
+    asked = jobs.application(tmp_path, f"return {{'boxes': found, 'text': {text}}}")
+    with pytest.raises(SweepError, match="no limit is about it"):
+        sweep.optimize(
+            asked.pop("models"),
+            flags="read:precision=w4",
+            accuracy="cosine=0.99",
+            output=tmp_path / "out",
+            **asked,
+        )
+
+
+def test_the_copy_keeps_weights_of_one_name_apart_and_leaves_an_apps_settings(tmp_path):
+    asked, files = jobs.application(tmp_path), []
+    for file in asked.pop("models"):
+        (folder := tmp_path / file.stem).mkdir()
+        jobs.write_json(folder / "config.json", api_key="secret")
+        files.append(folder / file.name)
+        options = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+        onnx.save(onnx.load(file), files[-1], **options)
+    sweep.optimize(files, flags="threads=1", output=tmp_path / "out", **asked)
+    assert not (tmp_path / "out" / "config.json").exists()
+    feed = {"x": np.ones((1, 64), np.float32)}
+    for file in files:
+        old, new = (
+            ort.InferenceSession(each).run(None, feed)
+            for each in (file, tmp_path / "out" / file.name)
+        )
+        assert np.array_equal(old, new)
 
 
 def test_explain_gives_the_shares_and_then_the_component_that_a_flag_names(tmp_path):

@@ -15,10 +15,11 @@ from sweep.study.catalog import entries_of
 from sweep.transform.flags.parse import combine, flags_for, is_lossy, is_raw, parse_flags
 from sweep.workload import npz
 from sweep.workload.pipelines import generation
-from sweep.workload.pipelines.layout import Pipeline
+from sweep.workload.pipelines.layout import Kind, Layout, Pipeline
 from sweep.workload.pipelines.recognize import is_workload, layout_of
 from sweep.workload.pipelines.samples import load_samples
 from sweep.workload.samples.store import place_of
+from sweep.workload.usercode import UserFunction, packed
 from tests.lab import jobs
 from tests.lab.rig import dense, save
 
@@ -71,6 +72,29 @@ def test_a_transcriber_picks_a_language_and_no_suppressed_token(tmp_path):
     answer, _ = generate(found, input_features=features)
     assert answer["start"].tolist() in ([0, 3, 5], [0, 4, 5])
     assert set(answer["tokens"]).isdisjoint([0, 2, 3, 4, 5])
+    ids = {"lang_to_id": {"<|en|>": 3, "<|hi|>": 4}, "task_to_id": {"transcribe": 5}}
+    jobs.write_json(tmp_path / "m" / "generation_config.json", language="Hindi", **ids)
+    assert layout(tmp_path / "m", tmp_path / "clips").settings["start"] == [[0], [4], [5]]
+
+
+def test_the_users_files_are_those_of_the_commonest_kind_and_of_their_present_content(tmp_path):
+    for name in ("a.pdf", "b.pdf", "labels.txt", "f.py"):
+        (tmp_path / name).write_text("x", encoding="utf-8")
+    own = Layout(Kind.OWN, {}, UserFunction.read(f"{tmp_path / 'f.py'}:f"))
+    samples = load_samples(own, tmp_path, None)
+    assert {place_of(f)[-5:] for f in (*samples.calibration, *samples.held_out)} == {
+        "a.pdf",
+        "b.pdf",
+    }
+    assert "other kinds are left out: 2" in samples.notes[0]
+    (tmp_path / "a.pdf").write_text("longer", encoding="utf-8")
+    assert load_samples(own, tmp_path, None).key != samples.key
+
+
+def test_a_sample_that_cannot_travel_is_refused():
+    for sample in (lambda: 0, type("Page", (), {"__module__": "__main__"})()):
+        with pytest.raises(SweepError, match="plain values"):
+            packed(sample)
 
 
 def test_an_unknown_layout_is_told_what_it_lacks(tmp_path, prompts):
@@ -120,12 +144,12 @@ def test_the_end_of_a_stream_is_held_out_with_the_chunks_that_lead_to_it(tmp_pat
     assert max(len(npz.load_saved(file)["x"]) for file in samples.calibration) == 120
 
 
-def test_true_states_and_a_missing_second_image_are_no_stream(tmp_path):
+def test_given_states_and_a_missing_second_image_are_no_stream(tmp_path):
     model, rng = jobs.stream(tmp_path)[0], np.random.default_rng(0)
     x, memory = (rng.standard_normal((20, width), np.float32) for width in (16, 32))
     np.savez(true := tmp_path / "true.npz", x=x, memory=memory)
     np.savez(zeros := tmp_path / "zeros.npz", x=x, memory=0 * memory)
-    assert is_workload(str(model), zeros) and not is_workload(str(model), true)
+    assert not is_workload(str(model), zeros) and not is_workload(str(model), true)
     graph = "g (float[1, 16] x, float[1, 16] noise) => (float[1, 16] y) { y = Add(x, noise) }"
     assert not is_workload(str(save(tmp_path / "m.onnx", graph)), tmp_path / "chunks.npz")
 

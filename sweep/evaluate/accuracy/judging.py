@@ -9,7 +9,7 @@ from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, METRICS, RAN
 from sweep.evaluate.accuracy.metrics import ANSWERS, NUMBER, POINTS, RESIZED
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores
-from sweep.evaluate.accuracy.texts import WORDS
+from sweep.evaluate.accuracy.texts import ONLY_WORDS, WORDS
 from sweep.workload.samples import Provenance
 from sweep.workload.samples.store import HELD_OUT_SHARE
 
@@ -81,7 +81,14 @@ def _lacking(
         f"The output '{n}' differs from run to run, so it cannot be compared."
         for n in scores.left_out
     )
-    reasons = *inapplicable(scores, limits), doubt, *random, *too_few(scores, limits, held_out)
+    is_judged = any(limit.function or limit.metric in (WER, TOP1) for limit in limits)
+    changed = (
+        f"The text '{name}' has changed, and no limit is about it. Add one, as in wer=0.02."
+        for name, rates in scores.by_output(WER).items()
+        if rates.any() and name in scores.stored(ONLY_WORDS) and not is_judged
+    )
+    few = too_few(scores, limits, held_out)
+    reasons = *inapplicable(scores, limits), doubt, *random, *changed, *few
     return next(filter(None, reasons), None)
 
 
@@ -171,7 +178,7 @@ def missed(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
 
 def is_only_rounding(scores: Scores) -> bool:
     """Outputs that differ by rounding alone need no statistics."""
-    errors = scores.by_output(ERROR).values()
+    errors = () if scores.stored(ONLY_WORDS) else scores.by_output(ERROR).values()
     return bool(errors) and all(values.max() <= _ROUNDING for values in errors)
 
 

@@ -5,6 +5,8 @@ import unicodedata
 
 EDITS, WORDS = "edits", "words"
 """Of one sample: the words to insert, delete or replace, and the original's words."""
+ONLY_WORDS = "only words"
+"""Marks a text of which no other output tells how close it came to changing."""
 _WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _WORD = re.compile(f"[{_WITHOUT_SPACES}]|[^\\s{_WITHOUT_SPACES}]+")
 

@@ -18,6 +18,7 @@ from sweep.objective import Objective
 _MOST_SESSIONS = 3
 _PLAIN_GAIN = 0.2
 """On a quiet machine no difference between two processes passes for so much, but at start-up."""
+_PLAIN_UNDER_LOAD = 0.45
 
 
 def race(
@@ -49,8 +50,9 @@ def race(
             sessions += timer.session(running, short=True)
             running = [name for name in running if name not in timer.failures]
             quiet = bool(running) and not is_loaded(sessions)
-            steady = quiet and protocol.objective is not Objective.STARTUP
-            plain, least = 1 - _PLAIN_GAIN if steady else 0, 1 - protocol.threshold / 2
+            gain = _PLAIN_GAIN if quiet else _PLAIN_UNDER_LOAD
+            plain = 0 if protocol.objective is Objective.STARTUP else 1 - gain
+            least = 1 - protocol.threshold / 2
             sign = -1 if ties else 1
             running = [name for name in running if plain < _ratio(series(name)) ** sign < least]
             if not running:

@@ -12,7 +12,7 @@ from sweep.device.job import Job
 from sweep.evaluate.accuracy.limits import ERROR, TOP1, WER, Limit
 from sweep.evaluate.accuracy.metrics import ANSWERS, measure
 from sweep.evaluate.accuracy.running import Scores, meanings_in, original_outputs, own_figures
-from sweep.evaluate.accuracy.texts import word_errors
+from sweep.evaluate.accuracy.texts import ONLY_WORDS, word_errors
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.rows import Outputs
 from sweep.evaluate.setup import Original, Workload
@@ -94,7 +94,8 @@ def _of_sample(
     only = next(iter(workload.files.values())).path
     meanings = meanings_in(only) if arrays and layout.kind is not Kind.OWN else {}
     figures, described = measure(arrays, got, {}, meanings, metrics)
-    shown = {name: array for name, array in sample.items() if name != PICKLED}
+    row |= {(ONLY_WORDS, name): 1 for name in texts if layout.kind is Kind.OWN}
+    shown = {} if PICKLED in sample else sample
     return Scores((row | figures | own_figures(limits, shown, want, got),), described | taken_for)
 
 

@@ -87,8 +87,11 @@ def _refusal(setup: Setup, hypothesis: Hypothesis) -> Rejection | None:
             return Rejection(Status.UNAVAILABLE, f"{name}: {reason}", facts)
     if len({own.connection.runtime for own in placed.values()} - {DEFAULT}) > 1:
         return Rejection(Status.UNAVAILABLE, "Its targets need different runtimes.", facts)
-    if all(own.target is not setup.target for own in placed.values()):
-        sizes = " It takes calls of one size alone." * setup.target.needs_static_shapes
+    if all(own.target.name != setup.target.name for own in placed.values()):
+        sizes = (
+            " It takes calls of one size alone: use --target cpu."
+            * setup.target.needs_static_shapes
+        )
         return Rejection(Status.SKIPPED, f"No component is on {setup.target.name}.{sizes}", facts)
     return None
 
@@ -168,7 +171,7 @@ def _with_pipeline(setup: Setup, job: Job) -> Job:
 
 
 def restored(setup: Setup, workers: Workers, candidate: Candidate) -> Candidate:
-    """With the files that the cache has lost, and a function that may have been corrected."""
+    """With the files that the cache has lost, and this request's recording."""
     assert setup.original
     try:
         for own in candidate.components.values():

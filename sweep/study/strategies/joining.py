@@ -10,9 +10,6 @@ from sweep.study.strategies.steps import Rounds, Wish
 from sweep.transform.flags.components import component_of
 from sweep.transform.flags.parse import combine
 
-_WORTH_JOINING_EARLY = 0.1
-"""While components are still searched, their winners may change again."""
-
 
 def most_behind(journal: Journal, shares: Mapping[str, float]) -> str:
     """The component that has had the least time for its share of the job's."""
@@ -31,7 +28,7 @@ def most_behind(journal: Journal, shares: Mapping[str, float]) -> str:
     return min(shares, key=lambda name: spent[name] / shares[name])
 
 
-def joined(rounds: Rounds, views: Sequence[Rounds], is_last: bool) -> Iterator[Wish]:
+def joined(rounds: Rounds, views: Sequence[Rounds]) -> Iterator[Wish]:
     """The best of each together. While that misses a limit, one of them takes a step back.
 
     `views` hold what was tried on one component each.
@@ -39,12 +36,11 @@ def joined(rounds: Rounds, views: Sequence[Rounds], is_last: bool) -> Iterator[W
     rounds.seen |= {name for view in views for name in view.seen}
     rounds.seen |= {e.name for e in rounds.journal.passed if _is_joint(e) and _is_judged(rounds, e)}
     ladders = [_ladder(view.ranking) for view in views]
-    least = rounds.choices.rules.threshold if is_last else _WORTH_JOINING_EARLY
     while sum(len(ladder) > 1 for ladder in ladders) > 1:
         flags = combine(*(ladder[0].flags for ladder in ladders))
         expected = 1 - sum(1 - _ratio(ladder[0]) for ladder in ladders)
         ranking = rounds.ranking
-        is_worth = expected < _ratio(ranking.leader) * (1 - least)
+        is_worth = expected < _ratio(ranking.leader) * (1 - ranking.rules.threshold)
         if not (is_worth or rounds.journal.find(flags) or not ranking.may_ship(ranking.leader)):
             return
         found = yield from rounds.attempt("the components together", [flags])

@@ -114,7 +114,7 @@ def _of_workload(space: Space, rounds: Rounds) -> Iterator[Wish]:
         each.component: next(_of_model(each, views[each.component]), None) for each in worthwhile
     }
     waiting = {each.component: each.share for each in worthwhile if wishes[each.component]}
-    yield from joined(rounds, list(views.values()), is_last=not waiting)
+    yield from joined(rounds, list(views.values()))
     if waiting and (wish := wishes[most_behind(rounds.journal, waiting)]):
         yield wish
 

@@ -14,11 +14,12 @@ from sweep.evaluate.timing.meter import meter_for
 from sweep.explanation.profile import time_by_operator
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
+from sweep.objective import Objective
 from sweep.study.journal import Journal
 from sweep.study.loop import Strategy
 from sweep.study.package import alike_at_every_size
 from sweep.study.plan import Configuration, Flags, can_matter
-from sweep.study.planning import Plan, flags_that_apply
+from sweep.study.planning import Plan, flags_that_apply, is_of_the_whole
 from sweep.study.select import Rules
 from sweep.study.strategies import changes
 from sweep.study.strategies.listed import baseline_alone, checked, compared, planned
@@ -27,7 +28,7 @@ from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
 from sweep.targets import CPU
 from sweep.transform.flags.advice import fusions_for, recipes_for
-from sweep.transform.flags.components import TARGET, component_of, scoped
+from sweep.transform.flags.components import TARGET, scoped
 from sweep.transform.flags.futile import futile_flags
 from sweep.transform.flags.optimizers import OPTIMIZERS
 from sweep.transform.flags.parse import combine, flags_for, folded, is_precision
@@ -83,13 +84,12 @@ def space_of(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Spac
     known = () if task.confined else task.findings
     if setup.recording:
         parts = [_of_component(task, setup, plan, choices, name) for name in plan.components]
-        own = {flags for part in parts for flags in (*part.recipes, *part.changes)}
         listed = (each.flags for each in plan.configurations if not each.skip)
         space = Space(
             setup.target,
             choices,
             recipes=[flags for part in parts for flags in part.recipes],
-            changes=[f for f in listed if f not in own and len(set(map(component_of, f))) > 1],
+            changes=[f for f in listed if is_of_the_whole(f, plan.components)],
             confined=task.confined,
             components=parts,
             confirms_early=setup.recording.ms < _QUICK_MS,
@@ -125,7 +125,6 @@ def _of_model(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Spa
 
 
 def _of_component(task: CellTask, setup: Setup, plan: Plan, choices: Choices, name: str) -> Space:
-    assert setup.recording
     own = component_setup(setup, name)
     space = _of_model(task, own, plan.components[name], choices)
     recipes, is_blind = list(space.recipes), setup.preflight and not own.preflight
@@ -143,11 +142,20 @@ def _of_component(task: CellTask, setup: Setup, plan: Plan, choices: Choices, na
     return replace(
         space,
         component=name,
-        share=setup.recording.usage[name].share,
+        share=_share(setup, name),
         recipes=[combine(scoped(name, flags)) for flags in recipes],
         changes=[scoped(name, flags) for flags in space.changes],
         confined=task.confined or is_blind,
     )
+
+
+def _share(setup: Setup, component: str) -> float:
+    """Of what is minimized."""
+    assert setup.recording
+    if setup.protocol.objective not in (Objective.SIZE, Objective.MEMORY, Objective.STARTUP):
+        return setup.recording.usage[component].share
+    sizes = {name: own.model.size_bytes for name, own in setup.components.items()}
+    return sizes[component] / sum(sizes.values())
 
 
 def small_changes(workers: Workers, setup: Setup, flags: Flags) -> tuple[Flags, ...]:

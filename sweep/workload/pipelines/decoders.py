@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from sweep.workload.caches import head_size
 from sweep.workload.inputs import quoted
 from sweep.workload.pipelines.generation import decoder_inputs
 from sweep.workload.pipelines.layout import NEW_TOKENS, OWN_PIPELINE, Kind, Layout
-from sweep.workload.samples.processors import read_settings
+from sweep.workload.samples.processors import read_settings, running
 from sweep.workload.signature import Port, ports_of
 from sweep.workload.uses import Uses
 
@@ -108,14 +109,21 @@ def _start(config: Config) -> Iterator[list[int]]:
     """The choices for each token that the decoder begins with."""
     yield _numbers(config["decoder_start_token_id"])
     if (languages := config.get("lang_to_id")) and config.get("is_multilingual", True):
-        named = str(config.get("language"))
-        chosen = languages.get(named) or languages.get(f"<|{named}|>")
-        yield _numbers(chosen or sorted(languages.values()))
+        named = config.get("language")
+        yield _numbers(languages[_language_token(named)] if named else sorted(languages.values()))
         yield _numbers(config["task_to_id"][config.get("task", "transcribe")])
     elif "no_timestamps_token_id" not in config:
         yield from (_numbers(token) for _, token in config.get("forced_decoder_ids", ()))
     for key in ("forced_bos_token_id", "no_timestamps_token_id"):
         yield from [_numbers(config[key])] if key in config else ()
+
+
+def _language_token(language: str) -> str:
+    """It may be given as that token, as its code, or by its name."""
+    code = language.strip("<|>").lower()
+    with running("Cannot look up Whisper's languages", "Give `language` as a code, such as en"):
+        codes = import_module("transformers.models.whisper.tokenization_whisper").TO_LANGUAGE_CODE
+    return f"<|{codes.get(code, code)}|>"
 
 
 def _empty(port: Port, uses: Uses, config: Config, layout: Layout, decoder: str) -> list[int]:

@@ -1,5 +1,6 @@
 """What a workload consists of: its models, the files that come with them, and its pipeline."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,7 +12,7 @@ from sweep.workload.sources import ModelFile
 from sweep.workload.usercode import UserFunction
 
 NEW_TOKENS = "new_tokens"
-"""The one size that `--dim` sets in a workload."""
+"""The one size that `--dim` sets in a workload that is no stream."""
 OWN_PIPELINE = "call the models in a function of your own, with --pipeline FILE.py:FUNCTION"
 
 
@@ -23,6 +24,8 @@ class Pipeline:
     """None for a built-in one, which the files call for."""
     sources: tuple[str, ...] = ()
     """The models of the user's own function."""
+    run: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    """That function may read anything, so what it once answered holds for one request alone."""
 
 
 class Kind(StrEnum):
@@ -47,6 +50,8 @@ class Layout:
     unused: tuple[Path, ...] = ()
     """The folder's other models, which a copy of it has to hold too."""
     longest_prompt: int | None = None
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """Of a stream's chunks."""
 
     @property
     def generates(self) -> bool:

@@ -39,7 +39,7 @@ def is_workload(source: str, samples: Path | Spool | None) -> bool:
         if samples is None:
             return False
         if (medium := medium_of(samples)) is None:
-            return stream_settings(fetch(source), samples) is not None
+            return stream_settings(fetch(source), samples, {}) is not None
         models = _models_in(source)
         if not models.keys().isdisjoint(_SEVERAL):
             return True
@@ -54,10 +54,12 @@ def layout_of(
     if pipeline.function:
         files = [fetch(each) for each in pipeline.sources]
         found = beside(files[0], _COMPANIONS, levels=1)
+        found = {n: f for n, f in found.items() if n != "config.json" or _describes_a_model(f)}
         return Layout(Kind.OWN, _by_stem(files), pipeline.function, companions=found)
     if (medium := medium_of(samples)) is None:
-        settings = stream_settings(file := fetch(source), samples) or {}
-        return Layout(Kind.STREAM, _by_stem([file]), built_in("stream"), settings)
+        if (settings := stream_settings(file := fetch(source), samples, dims)) is None:
+            raise ModelError(f"{samples} is no stream of chunks for {source} at these sizes.")
+        return Layout(Kind.STREAM, _by_stem([file]), built_in("stream"), settings, dims=dims)
     models = _models_in(source)
     several = not models.keys().isdisjoint(_SEVERAL)
     names = _roles(source, models) if several else []
@@ -79,6 +81,11 @@ def layout_of(
     return decoders.with_generation(
         replace(layout, function=built_in("generation")), has_encoder, dims
     )
+
+
+def _describes_a_model(config: Path) -> bool:
+    """An application's own file has that name too, and may hold its secrets."""
+    return b'"model_type"' in config.read_bytes()
 
 
 def _models_in(source: str) -> dict[str, str]:

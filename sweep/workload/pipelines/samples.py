@@ -1,6 +1,7 @@
 """A workload's samples, in the form that its pipeline takes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -19,7 +20,7 @@ from sweep.workload.samples.consumer import Consumer
 from sweep.workload.samples.feeds import Spool
 from sweep.workload.samples.load import at_least_one, chosen, in_order, readers_key
 from sweep.workload.samples.readers import Medium, medium_of, reader_for, sample_files
-from sweep.workload.samples.source import Sample, Source, one_each
+from sweep.workload.samples.source import Sample, Source, files_under, one_each
 from sweep.workload.samples.store import Samples, recall, store
 from sweep.workload.samples.tables import read_texts
 from sweep.workload.samples.tokens import IDS, MASK
@@ -33,7 +34,7 @@ _MOST_NAMED = 3
 
 def consumer_of(layout: Layout, preprocessor: Path | None) -> Consumer:
     graph = read_graph((file := next(iter(layout.models.values()))).path)
-    return Consumer(graph, file, {}, ports_of(graph, {}), preprocessor, False)
+    return Consumer(graph, file, layout.dims, ports_of(graph, layout.dims), preprocessor, False)
 
 
 def vocabulary_of(layout: Layout, preprocessor: Path | None) -> dict[str, Path]:
@@ -84,13 +85,15 @@ def _prompts(
     longest = layout.longest_prompt or text.longest_text(tokenizer, model)
     answer = "" if layout.settings["encoder"] else f" beside {layout.settings[NEW_TOKENS]} new ones"
 
+    fewer = f", or lower --dim {NEW_TOKENS}=N" if answer else ", or leave it out"
+
     def read(position: int) -> Sample:
         prompt = texts[position]
         ids = np.array(text.encode(tokenizer, prompt, text.MAX_TOKENS)[IDS], np.int64)
         if not 0 < ids.size <= longest:
             raise SweepError(
                 f"{prompt.where} has {ids.size} tokens, and the model's context holds 1 to "
-                f"{longest}{answer}. Shorten it, or leave it out."
+                f"{longest}{answer}. Shorten it{fewer}."
             )
         return Sample(prompt.where, {IDS: ids, MASK: np.ones_like(ids)})
 
@@ -151,9 +154,8 @@ def _as_given(given: Path | Spool, notes: list[str]) -> Iterator[Sample]:
     if function := UserFunction.read(str(given)):
         items = enumerate(function.items(pack=True))
         return (Sample(f"{function}, index {n}", each) for n, each in items)
-    files = sample_files(given)
-    if medium_of(given) is Medium.TEXT and not given.is_dir():
-        texts, _ = read_texts(files, pairs=False)
+    if given.is_file() and medium_of(given) is Medium.TEXT:
+        texts, _ = read_texts([given], pairs=False)
         lines = one_each(len(texts), lambda n: Sample(texts[n].where, packed(texts[n].parts[0])))
         return chosen(lines, notes)
     if given.suffix.lower() == ".npz":
@@ -168,8 +170,25 @@ def _as_given(given: Path | Spool, notes: list[str]) -> Iterator[Sample]:
 
         return chosen(one_each(counts.pop()[0], row), notes)
 
+    found = files_under(given) if given.is_dir() else [given]
+    kinds = Counter(map(_kind, found))
+    commonest = max(kinds, key=lambda kind: (kinds[kind], kind != ".txt"), default=None)
+    files = [file for file in found if _kind(file) == commonest]
+    if others := sorted(set(found) - set(files)):
+        notes.append(f"Files of other kinds are left out: {len(others)}, such as {others[0].name}.")
+
     def of_file(n: int) -> Sample:
-        is_arrays = (file := files[n]).suffix.lower() == ".npz"
-        return Sample(str(file), npz.load_saved(file) if is_arrays else packed(str(file)))
+        if (file := files[n]).suffix.lower() == ".npz":
+            return Sample(str(file), npz.load_saved(file))
+        # A file that has changed is another sample.
+        return Sample(str(file), packed(str(file)) | {"stamp": np.array(stamp(file)[1:3])})
 
     return chosen(one_each(len(files), of_file), notes)
+
+
+def _kind(file: Path) -> object:
+    return (
+        medium
+        if (medium := medium_of(file)) in (Medium.AUDIO, Medium.IMAGES)
+        else file.suffix.lower()
+    )

@@ -21,26 +21,26 @@ from sweep.workload.samples.load import in_order
 from sweep.workload.signature import Port, ports_of
 from sweep.workload.sources import ModelFile
 
-_TO_LOOK_AT = 8
 _ALIKE = 0.5
 
 
-def stream_settings(file: ModelFile, samples: Path | Spool) -> dict[str, Any] | None:
-    """Those of `stream.py`. None unless states are all that the samples lack, or give as zeros."""
+def stream_settings(
+    file: ModelFile, samples: Path | Spool, dims: Mapping[str, int]
+) -> dict[str, Any] | None:
+    """Those of `stream.py`. None unless states are all that the samples lack."""
     graph = read_graph(file.path)
-    ports = ports_of(graph, {})
+    ports = ports_of(graph, dims)
     returns = {name: _returns(graph, port) for name, port in ports.items() if len(ports) > 1}
     if not any(returns.values()):
         return None
-    with closing(in_order(samples, Consumer(graph, file, {}, ports, None, False), [])) as chunks:
-        first = [chunk.arrays for chunk in islice(chunks, _TO_LOOK_AT)]
-    lacking = [name for name in ports if not any(name in each for each in first)]
-    zeros = [n for n in ports if returns[n] and not any(np.any(each.get(n, 1)) for each in first)]
-    data = {name: first[0][name] for name in ports if first and name not in (*lacking, *zeros)}
-    returned = _paired([ports[name] for name in (*lacking, *zeros)], returns, data)
-    if len(first) < 2 or not (data and returned) or set(lacking) - set(returned.values()):
+    with closing(in_order(samples, Consumer(graph, file, dims, ports, None, False), [])) as chunks:
+        first = [chunk.arrays for chunk in islice(chunks, 2)]
+    data = {name: array for name, array in first[0].items() if name in ports} if first else {}
+    lacking = [port for name, port in ports.items() if name not in data]
+    returned = _paired(lacking, returns, data)
+    if len(first) < 2 or not (data and lacking) or len(returned) < len(lacking):
         return None
-    empty = {name: (_shape(ports[name]), ports[name].dtype.name) for name in returned.values()}
+    empty = {port.name: (_shape(port), port.dtype.name) for port in lacking}
     return {"empty": empty, "returned": returned}
 
 

@@ -25,8 +25,7 @@ def run(
     state = {name: np.zeros(shape, kind) for name, (shape, kind) in empty.items()}
     data = [each.name for each in session.get_inputs() if each.name not in state]
     names = [each.name for each in session.get_outputs()]
-    answers: dict[str, list[np.ndarray]] = {n: [] for n in names if n not in returned}
-    answers = answers or {name: [] for name in names}
+    answers: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for number in range(len(sample[data[0]])):
         feed = state | {name: sample[name][number, ...] for name in data}
         outputs = dict(zip(names, session.run(None, feed), strict=True))

@@ -23,7 +23,8 @@ def doubt_about(
     if states := [name for name in constant if _is_state(model, name, constant)]:
         return (
             f"The model hands {quoted(states)} back as its state, which is the same in all "
-            "samples. Give each sample the state that the step before it returned."
+            "samples. Leave it out of them to have them fed as one stream, or give each sample "
+            "the state that the step before it returned."
         )
     return None
 

@@ -84,7 +84,7 @@ def _summary(
         return f"No support for {operator}"
     if (rank := max(len(scope[name].shape or ()) for name in names)) > MAX_LOW_RANK:
         return f"Tensors of rank {rank}, where {MAX_LOW_RANK} is the most"
-    if not _VAGUE.search(why):
+    if not _VAGUE.search(why := why.removeprefix(f"{operator}: ")):
         return f"{operator}: {why.replace(node.name, '...') if len(node.name) > 8 else why}"
     if kind := _RARE_TYPES.get(scope[names[0]].elem_type):
         return f"Operators on {kind} tensors"

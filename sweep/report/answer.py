@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
 from sweep.results.cells import NOT_RUN, CellResult
-from sweep.results.records import VOID, Alarm, Interval, Trial
+from sweep.results.records import Alarm, Interval, Trial
 from sweep.results.wording.gain import short_flags
 from sweep.stats import DIFFERENT, Verdict
 
@@ -140,14 +140,14 @@ def plain_word(trial: Trial) -> str:
     """The verdict or its bound where there is one, else the status."""
     if is_raced(trial):
         return "only raced"
-    if within := bound(trial.verdict, trial.ratio_ci, trial.reason):
+    if within := bound(trial.verdict, trial.ratio_ci, trial.voided):
         return within
     return str(trial.verdict or trial.status).replace("no_op", "no-op").replace("_", " ")
 
 
-def bound(verdict: str | None, interval: Interval | None, reason: str | None) -> str | None:
+def bound(verdict: str | None, interval: Interval | None, voided: bool) -> str | None:
     """What an inconclusive trial does show: how far its interval reaches from the baseline."""
-    if verdict != Verdict.INCONCLUSIVE or not interval or VOID in (reason or ""):
+    if verdict != Verdict.INCONCLUSIVE or not interval or voided:
         return None
     low, high = interval
     percent = math.ceil(round(100 * max(high - 1, 1 - low), 6))

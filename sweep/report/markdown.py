@@ -49,7 +49,7 @@ def trial_rows(rows: Iterable[Mapping[str, Any]]) -> str:
             row["status"] + (" (emulated)" if row["emulated"] else ""),
             duration(row["median_ms"]) if row["median_ms"] else "",
             change_text(row["ratio"], row["ratio_ci"]),
-            bound(row["verdict"], row["ratio_ci"], row["reason"]) or row["verdict"] or "",
+            bound(row["verdict"], row["ratio_ci"], row["voided"]) or row["verdict"] or "",
             row["reason"] or "",
         )
         for row in rows

@@ -141,7 +141,7 @@ def _table(trials: Sequence[Trial]) -> Table:
         unconfirmed = trial.verdict in DIFFERENT and not trial.confirmed
         mark = " (unconfirmed)" if unconfirmed else ""
         shown = "" if word is Status.TIMED else word + mark
-        shown = bound(trial.verdict, trial.ratio_ci, trial.reason) or shown
+        shown = bound(trial.verdict, trial.ratio_ci, trial.voided) or shown
         table.add_row(
             *map(printable, (trial.hypothesis, *row(trial))), Text(shown, _STYLES.get(word, ""))
         )

@@ -62,6 +62,8 @@ class Trial(Record):
     verdict: Verdict | None = None
     confirmed: bool = False
     """Fresh sessions gave the same verdict, or the same fault, again."""
+    voided: bool = False
+    """The control that was timed with it read as different, so its interval shows nothing."""
     placement: Placement | None = None
     emulated: bool = False
     forced: bool = False
@@ -75,6 +77,8 @@ class Trial(Record):
     cpu_ms: float | None = None
     components_ms: dict[str, float] | None = None
     """Of a workload: the mean time of a sample in each component."""
+    pipeline_ms: float | None = None
+    """The mean time of a sample outside the components."""
     first_token_ms: float | None = None
     tokens_per_s: float | None = None
     """Of generation, after the first token."""

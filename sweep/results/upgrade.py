@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sweep import cache
 from sweep.evaluate.accuracy.record import Accuracy
-from sweep.results.records import Cell, Champion, Results, Trial
+from sweep.results.records import VOID, Cell, Champion, Results, Trial
 from sweep.workload.samples import Provenance
 
 Row = TypeVar("Row", Trial, Champion)
@@ -24,6 +24,8 @@ def upgraded(results: Results) -> Results:
         cell = cells.get((trial.model, trial.target))
         lacks_dims = cell and cell.dims and not trial.dims
         sized = trial.replace(dims=cell.dims) if cell and lacks_dims else trial
+        if VOID in (trial.reason or ""):  # Earlier releases said so in words alone.
+            sized = sized.replace(voided=True)
         trials.append(sized if trial.search else _with_accuracy(sized, cell))
     for best in results.champions:
         key = best.model, best.target

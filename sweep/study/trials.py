@@ -147,7 +147,8 @@ class Account:
         elif figures.verdict is Verdict.INCONCLUSIVE and figures.ratio:
             is_large = is_beyond(figures.ratio, self.choices.rules.threshold)
             reason = "Its sessions differ too much to confirm that." if is_large else None
-        return vars(figures) | {"notes": reading.notes, "reason": reason}
+        voided = bool(figures.verdict and timed.void)
+        return vars(figures) | {"notes": reading.notes, "reason": reason, "voided": voided}
 
     def _searched(self, entry: Entry) -> Searched | None:
         if not entry.configuration.proposed:

@@ -51,6 +51,7 @@ def test_a_transcriber_is_one_cell_and_ships_as_a_copy_of_its_folder(tmp_path, s
     assert trials["baseline"].accuracy.meets and trials["baseline"].accuracy.held_out
     assert trials["h_flags"].accuracy.error > 2 * trials["baseline"].accuracy.error > 0
     assert set(trials["h_flags"].components_ms) == set(calls) and trials["h_flags"].first_token_ms
+    assert trials["h_flags"].pipeline_ms > 0
 
     model = folder_of(space, results)
     assert {f.name for f in model.iterdir()} == {f.name for f in source.iterdir()} - {

@@ -51,6 +51,7 @@ class Figures:
     cycle_ratio: float | None = None
     estimated_ms: tuple[float, float] | None = None
     components_ms: Mapping[str, float] | None = None
+    pipeline_ms: float | None = None
     first_token_ms: float | None = None
     tokens_per_s: float | None = None
 
@@ -113,12 +114,14 @@ def _of_a_job(phases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Means, so that the components add up to the whole."""
     names = dict.fromkeys(name for each in phases for name in each["components"])
     times = {n: rounded(fmean(each["components"].get(n, 0) for each in phases)) for n in names}
+    own = [each["ms"] - sum(each["components"].values()) for each in phases]
     generated = [each for each in phases if "tokens" in each]
     rates = [
         (p["tokens"] - 1) / (p["ms"] - p["first_token_ms"]) for p in generated if p["tokens"] > 1
     ]
     return {
         "components_ms": times or None,
+        "pipeline_ms": rounded(max(0, fmean(own))) if own else None,
         "first_token_ms": rounded(median(p["first_token_ms"] for p in generated))
         if generated
         else None,

@@ -41,7 +41,7 @@ from sweep.transform.quantize.layers import (
     use_of,
 )
 from sweep.transform.quantize.prepare.products import Products
-from sweep.transform.quantize.write.shortlist import shortlisted, write_shortlists
+from sweep.transform.quantize.write.shortlist import for_proposing, shortlisted, write_shortlists
 from sweep.transform.rewrites import editing
 
 _INT8_ACTIVATIONS = 4
@@ -63,7 +63,9 @@ def write_products(found: Products, recipe: Recipe) -> Outcome:
         if node.op_type in ("MatMul", "Gemm") and is_product(node) and _are_finite(node, 1):
             if (key := (use_of(node), attribute(node, "alpha", 1.0))) not in packed:
                 bits = 8 if key[0] in kept else 4 if node in projections else recipe.weight_bits
-                if recipe.precision in BLOCKS or node in projections:
+                if node in projections:
+                    packed[key] = _pack_blocks(found, for_proposing(recipe, node), node, bits)
+                elif recipe.precision in BLOCKS:
                     packed[key] = _pack_blocks(found, recipe, node, bits)
                 else:
                     packed[key] = _pack(editor, recipe, node, matrix_of(node) * np.float32(key[1]))

@@ -5,7 +5,9 @@ Before: y = MatMul(x, w)     After: y = MatMul(x, w in 4 bits), with its top pla
 A step then reads half as many bytes as with 8 bits, and its pick is nearly that of float.
 """
 
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +19,7 @@ from sweep.transform.quantize.layers import bias_after, is_product, picks_rows, 
 
 _FEWEST_CHOICES = 4096
 _FIRST_OPSET = 13
+_LARGEST_BLOCK = 128
 
 
 def scores_of(node: ir.Node) -> ir.Value | None:
@@ -34,6 +37,12 @@ def shortlisted(editor: Editor, layers: Iterable[ir.Node], recipe: Recipe) -> li
         return []
     most = np.finfo(np.float16).max
     return [n for n in layers if scores_of(n) and np.abs(array(n.inputs[1])).max() < most]
+
+
+def for_proposing(recipe: Recipe, projection: ir.Node) -> Recipe:
+    """With the largest blocks that fit its rows. They are quicker, and it need only be near."""
+    rows, _ = weight_shape(projection.inputs[1]) or ()
+    return replace(recipe, block_size=max(math.gcd(rows, _LARGEST_BLOCK), recipe.block_size))
 
 
 def write_shortlists(editor: Editor, projections: list[ir.Node], recipe: Recipe) -> None:

@@ -20,6 +20,10 @@ RATES = Rates(
 )
 """Of an X Elite. `scripts/fit_estimate.py` fits them to its published latencies."""
 _CYCLES_ROW = "Simulated (Accelerator exec cycles)"
+_ONLY_SAVE_WORK = (
+    *("fold_scales", "additive_masks", "skip_unread_tokens", "matmul_to_gemm"),
+    *("tile_tables", "multiply_out_powers"),
+)
 _PERFORMANCE_MODES = (
     "burst",
     "sustained_high_performance",
@@ -198,10 +202,8 @@ QNN_NPU = Target(
         "tile_tables",
         "multiply_out_powers",
     ),
-    sure_rewrites=(
-        *("fold_scales", "additive_masks", "skip_unread_tokens", "matmul_to_gemm"),
-        *("tile_tables", "multiply_out_powers"),
-    ),
+    # `pad_tokens` splits the heads anyway, but too late for `skip_unread_tokens`.
+    sure_rewrites={name: name for name in _ONLY_SAVE_WORK} | {"split_heads": "pad_tokens"},
     default_hypotheses={"h_opset21": ("opset=21",)},
     arithmetic=Arithmetic(("w8a16", "w4a16", "w8a8"), whole_graph=True),
     refuses=qnn.REFUSES,

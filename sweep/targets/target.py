@@ -123,8 +123,8 @@ class Target:
     """Our rewrites that `sweep optimize` applies when given no flag."""
     own_rewrites: tuple[str, ...] = ()
     """Our rewrites that serve it alone. Its recipes are first tried with all that apply."""
-    sure_rewrites: tuple[str, ...] = ()
-    """Those of them that only take work away. A preflight builds no model to leave one out."""
+    sure_rewrites: Mapping[str, str] = field(default_factory=dict)
+    """A preflight does not leave out one of the keys where its value has changed the graph."""
     default_hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Tried on every model that has no catalog, beside the recipes and flags that suit it."""
     arithmetic: Arithmetic = Arithmetic()

@@ -15,7 +15,7 @@ from sweep.study.observations import CheckOnDevice
 from sweep.study.select import Ranking
 from sweep.targets.qnn_npu import QNN_NPU, RATES
 from sweep.transform.flags.parse import combine
-from tests.study.world import W8A8, World
+from tests.study.world import W8A8, World, even_layers
 
 W8A16 = "precision=w8a16"
 
@@ -128,5 +128,18 @@ def test_a_rewrite_that_only_takes_work_away_is_not_left_out():
     cycles = {(): 9_000_000, (W8A16,): 2_000_000, whole: 1_000_000}
     world = preflight(cycles | dict.fromkeys(combinations(whole, 2), 2_000_000))
     space = world.space(QNN_NPU, recipes=[whole], confined=True)
-    journal = world.journal(replace(space, choices=replace(space.choices, sure=("fold_scales",))))
+    choices = replace(space.choices, sure=QNN_NPU.sure_rewrites)
+    journal = world.journal(replace(space, choices=choices))
     assert journal.find(("fold_scales", W8A16)) and not journal.find(("split_heads", W8A16))
+
+
+def test_a_repair_ends_once_keeping_fewer_layers_could_not_count():
+    class Cycles(dict):
+        def get(self, flags):
+            return 9_000_000 if W8A8 not in flags else 1_000_000 + 100 * len(flags)
+
+    layers = even_layers([0.5**n for n in range(1, 17)])
+    world = preflight(Cycles({(W8A8,): 1}), losses={W8A8: 0.3}, layers=layers)
+    entries = world.journal(world.space(QNN_NPU)).passed
+    probes = [each for each in entries if "keep_16bit" in each.name]
+    assert [ranking(world).is_accurate(each) for each in probes] == [True]

@@ -81,6 +81,8 @@ def _keep_layers(
         )
         if any(not ranking.is_accurate(probe) for probe in hopeful):
             too_few = count
+        elif any(probe.is_estimated and not ranking.beats(entry, probe) for probe in found):
+            return  # Even with no layer kept, it would gain too little to count.
         else:
             enough = count  # Or else too slow already, which more layers cannot cure.
         count = bisect_left(spent, (spent[too_few] + spent[enough]) / 2)

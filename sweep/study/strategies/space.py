@@ -65,7 +65,7 @@ def choices_of(setup: Setup, plan: Plan) -> Choices:
         return replace(found, proposed=True)
 
     rules = Rules(setup.limits, setup.protocol.threshold, lacks_evidence(setup) is None)
-    sure = setup.target.sure_rewrites if setup.preflight else ()
+    sure = setup.target.sure_rewrites if setup.preflight else {}
     return Choices(rules, configure, partial(acting, setup), sure)
 
 

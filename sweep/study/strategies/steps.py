@@ -1,6 +1,6 @@
 """The steps that strategies share: the baseline, rounds of configurations, and the champions."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sweep.evaluate.scoring import Part
@@ -29,8 +29,8 @@ class Choices:
     """Names them, and asks the skip sets and the findings."""
     acting: Callable[[Flags], Flags] = lambda flags: flags
     """Without those that can do nothing among the others."""
-    sure: Flags = ()
-    """Where one of these changes the graph, leaving it out cannot gain."""
+    sure: Mapping[str, str] = field(default_factory=dict)
+    """Leaving out one of the keys cannot gain where its value has changed the graph."""
 
 
 def opening(
@@ -141,7 +141,7 @@ def with_one_left_out(entry: Entry, journal: Journal, choices: Choices) -> list[
     assert journal.baseline
     usual = set(journal.baseline.flags)
     own = [flag for flag in entry.flags if flag not in usual and not keeps_layer(flag)]
-    own = [flag for flag in own if not (flag in choices.sure and flag in entry.shipped.matched)]
+    own = [flag for flag in own if choices.sure.get(flag) not in entry.shipped.matched]
 
     def without(out: str) -> Flags:
         """What was tried before an idle flag was dropped still holds."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sweep.cli.commands import Command, complain, print_json, say, takes
+from sweep.cli.options import DATA
 from sweep.errors import INTERRUPTED, MISSED_LIMIT, SweepError
 from sweep.files import writing
 from sweep.lab import api
@@ -120,7 +121,7 @@ def _print_misses(results: "Results") -> int:
     return MISSED_LIMIT if misses else 0
 
 
-@takes(*_CELLS, "samples", "accuracy", "preprocessor", *_TIMING, "resume", "workspace")
+@takes(*_CELLS, *DATA, "pipeline", "accuracy", *_TIMING, "resume", "workspace")
 def nightly(
     context: typer.Context,
     as_json: bool,

@@ -30,7 +30,7 @@ from sweep.workload.snapshot import model_bytes
 
 T = TypeVar("T")
 
-_MANY_SIZES = f"The samples differ in size. With --baseline {PINNED}, text gets one length."
+_MANY_SIZES = f"The samples differ in size. With {PINNED} in the baseline, text gets one length."
 
 
 def check(

@@ -114,6 +114,7 @@ def compare(
     accuracy: str | Sequence[str] | Mapping[str, float] | None = None,
     preprocessor: PathLike | None = None,
     pipeline: str | None = None,
+    op_libraries: PathLike | Sequence[PathLike] = (),
     _progress: Progress | None = None,
 ) -> Results:
     """Time models against the first of them, as `sweep compare` does. `flags` apply to all."""

@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
 from sweep.results.cells import NOT_RUN, CellResult
-from sweep.results.records import Alarm, Interval, Trial
+from sweep.results.records import Alarm, Interval, Run, Trial
 from sweep.results.wording.gain import short_flags
+from sweep.results.wording.text import plural
 from sweep.stats import DIFFERENT, Verdict
 
 REFERENCES = (BASELINE, SAFE_BASELINE, CONTROL)
@@ -19,6 +21,7 @@ MEANINGS = {
     "not interleaved": "the trials were timed one after another, so drift may pass for a change",
 }
 """Of those of a cell's marks that do not speak for themselves."""
+ASK_AGAIN = "Repeat the command with --resume, or the call with resume=True."
 _SMALL_PERCENT = 10
 
 
@@ -64,12 +67,12 @@ def headline(views: list[CellResult]) -> str:
     )
     if not tried:
         return "Nothing was tried beside the baseline." if views else "This run has no trials."
-    models = len({view.cell.model for view in views})
+    models = len({view.cell.family or view.cell.model for view in views})
     targets = ", ".join(dict.fromkeys(view.cell.target for view in views if view.baseline))
     where = f" for {models} models" * (models > 1) + f" on {targets}" * bool(targets)
     harms = len(regressions(views))
     harm = f"{harms} did harm" if harms else "none was shown to do harm"
-    return f"Tried {tried} configuration{'s' * (tried > 1)}{where}; {harm}."
+    return f"Tried {plural(tried, 'configuration')}{where}; {harm}."
 
 
 def devices(views: list[CellResult]) -> list[str]:
@@ -112,6 +115,18 @@ def warnings(views: list[CellResult]) -> dict[str, list[str]]:
     return cells
 
 
+def notes(trials: Iterable[Trial]) -> list[str]:
+    """Each once."""
+    return list(dict.fromkeys(note for trial in trials for note in trial.notes))
+
+
+def going_on(run: Run) -> str:
+    """For a run that has not finished. A comparison of files and a merger cannot go on."""
+    if run.resume:
+        return f"This goes on with it: {run.resume}"
+    return ASK_AGAIN * (run.kind in ("run", "tune", "nightly"))
+
+
 def _repeats_fault(view: CellResult, alarm: Alarm) -> bool:
     of_baseline = alarm.subject == BASELINE and alarm.kind == Status.WRONG_OUTPUT
     return of_baseline and not alarm.found_by and view.baseline_fault is not None
@@ -123,7 +138,7 @@ def _fault_label(baseline: Trial) -> str:
 
 
 def flags_text(flags: tuple[str, ...]) -> str:
-    return " + ".join(flags) or "the baseline"
+    return short_flags(flags) or "the baseline"
 
 
 def trial_name(trial: Trial) -> str:

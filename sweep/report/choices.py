@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.status import CONTROL, Status
-from sweep.report.answer import is_raced, outcome
+from sweep.report.answer import is_raced, outcome, trial_name
 from sweep.results.cells import CellResult
 from sweep.results.records import Champion, Interval, Trial
 from sweep.transform.flags.parse import is_lossy
+
+_OWN_TIME = "The pipeline itself"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Choice:
     outcome: str = ""
     """Of a trial whose gain is not proven."""
     cycle_ratio: float | None = None
+    estimated_ms: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,21 @@ def across_targets(views: Sequence[CellResult]) -> dict[str, list[tuple[CellResu
     return rows
 
 
+def parts_of(trial: Trial) -> dict[str, float]:
+    """A whole job's median in ms, split as its mean is, so that the parts add up to it."""
+    means = {**(trial.components_ms or {}), _OWN_TIME: trial.pipeline_ms or 0}
+    scale = (trial.median_ms or 0) / (sum(means.values()) or 1)
+    return {name: ms * scale for name, ms in means.items() if ms * scale}
+
+
+def job_bars(view: CellResult, comparing: bool) -> list[tuple[str, dict[str, float]]]:
+    """The parts of the baseline and of each champion, or of each compared job."""
+    crowned = {best.hypothesis for best in view.champions}
+    shown = (t for t in view.trials if t is view.baseline or t.hypothesis in crowned or comparing)
+    timed = (t for t in shown if t.hypothesis != CONTROL and not t.emulated)
+    return [(trial_name(trial), parts) for trial in timed if (parts := parts_of(trial))]
+
+
 def _is_lossy(choice: Choice) -> bool:
     return choice.accuracy is not None and any(map(is_lossy, choice.flags))
 
@@ -88,6 +106,7 @@ def _of_trial(trial: Trial, view: CellResult) -> Choice:
         raced=is_raced(trial),
         outcome="" if trial.confirmed else outcome(trial),
         cycle_ratio=None if is_baseline else trial.cycle_ratio,
+        estimated_ms=trial.estimated_ms,
     )
 
 
@@ -97,7 +116,6 @@ def _keeps(best: Champion, view: CellResult) -> bool:
 
 def _champions(view: CellResult) -> list[Choice]:
     """With their own figures, which come from sessions that took no part in choosing them."""
-    cycles = {trial.hypothesis: trial.cycle_ratio for trial in view.trials}
     return [
         Choice(
             best.hypothesis or " ".join(best.flags),
@@ -108,8 +126,10 @@ def _champions(view: CellResult) -> list[Choice]:
             best.accuracy,
             best.size_mb,
             recommended=best.recommended,
-            cycle_ratio=cycles.get(best.hypothesis or ""),
+            cycle_ratio=trial.cycle_ratio if trial else None,
+            estimated_ms=trial.estimated_ms if trial else None,
         )
         for best in view.champions
         if not _keeps(best, view)
+        for trial in [view.named(best.hypothesis)]
     ]

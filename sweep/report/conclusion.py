@@ -1,13 +1,14 @@
 """What the terminal ends with, and what the report and the summary open with."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 from sweep.evaluate.protocol import AUTO
 from sweep.evaluate.status import BASELINE, FAULTS, Status
-from sweep.report.answer import REFERENCES
-from sweep.report.shipping import NO_ANSWER_YET, Answer, Line, answers, unfinished
+from sweep.report.answer import ASK_AGAIN, REFERENCES
+from sweep.report.shipping import GO_ON, NO_ANSWER_YET, Answer, Line, answers, unfinished
 from sweep.results.cells import CellResult, cell_results, threshold_of
 from sweep.results.champions import CHAMPIONS_FOLDER, is_pruned
 from sweep.results.records import Results, Trial
@@ -28,12 +29,13 @@ def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
             for view in views
             if view.baseline or view.cell.untried or view.cell.left_by_budget
         ]
-    found = answers(views, run_folder, threshold_of(results), results.run.resume)
+    found = answers(views, run_folder, threshold_of(results), resume := results.run.resume)
     crowned = {view.cell.model for view in views if view.champions}
     early = [view for view in views if view.cell.untried and view.cell.model not in crowned]
     for model in dict.fromkeys(view.cell.model for view in early):
         own = [view for view in early if view.cell.model == model]
-        left = unfinished([view.cell for view in own], results.run.resume)
+        begun = [view.cell for view in own if not view.was_not_begun]
+        left = [*unfinished(begun, resume)] or [(GO_ON, resume or ASK_AGAIN)]
         found.append(
             Answer(model, NO_ANSWER_YET, None, (*_undecided(model, own, results).lines, *left))
         )
@@ -64,7 +66,10 @@ def _as_stored(answer: Answer, stored: Path) -> Answer:
 
 def _undecided(model: str, views: Sequence[CellResult], results: Results) -> Answer:
     is_auto = results.run.protocol.get("iterations") == AUTO
-    lines = tuple(("Why", f"On {view.cell.target}, {_obstacle(view, is_auto)}.") for view in views)
+    targets = defaultdict(list)
+    for view in views:
+        targets[_obstacle(view, is_auto)].append(view.cell.target)
+    lines = tuple(("Why", f"On {', '.join(on)}, {why}.") for why, on in targets.items())
     return Answer(model, "no recommendation", None, lines)
 
 
@@ -77,6 +82,8 @@ def _obstacle(view: CellResult, is_auto: bool) -> str:
         "the timing was too noisy for any verdict": view.cell.void,
         "placement and outputs were checked on an emulator. Nothing was timed: that takes "
         "the device": Status.ESTIMATED in statuses,
+        "nothing was begun in time, and a device may be absent: `sweep doctor` tells. For "
+        "those that are here, raise --budget": view.was_not_begun,
         "too little of the budget was left to time the baseline. Raise --budget"
         + ", or use --iterations auto" * (not is_auto): BASELINE in view.cell.left_by_budget,
         "nothing was timed": Status.TIMED not in statuses,
@@ -117,7 +124,7 @@ def _differences(trial: Trial, first: Trial, is_shortlist: bool) -> Iterator[Lin
         yield "Speed", f"{trial.hypothesis} is {gain}, at {duration(trial.median_ms)}."
     reason = f" {trial.accuracy.reason}" if trial.accuracy and trial.accuracy.reason else ""
     if is_shortlist and not trial.accuracy:
-        yield "Accuracy", "as the preflight found it, in that folder's README."
+        yield "Accuracy", "It is as the preflight found it, in that folder's README."
     else:
         yield "Accuracy", f"{accuracy_text(trial.accuracy)}.{reason}"
     for label, own, usual in (

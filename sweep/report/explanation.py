@@ -6,7 +6,7 @@ from functools import partial
 from sweep.explanation.brief import counted, delta, kinds
 from sweep.explanation.records import Change, Divergence, Explanation, Fix, Placing, Share, Time
 from sweep.report import screen
-from sweep.results.wording.text import duration
+from sweep.results.wording.text import duration, plural
 
 _write = partial(screen.write, log_width=120)
 _LONGEST_PATTERN = 9
@@ -41,7 +41,7 @@ def print_explanation(found: Explanation, verbose: bool) -> None:
 def _components(found: Explanation) -> None:
     _heading("Components", "the time of a sample" + ", on this CPU" * found.emulated)
     rows = [
-        (f"{each.share:.1%}", duration(each.ms), f"{each.calls:.3g} call(s)", each.name)
+        (f"{each.share:.1%}", duration(each.ms), f"{each.calls:.3g} calls", each.name)
         for each in found.components
     ]
     _table(rows, right=(0, 1, 2))
@@ -53,7 +53,7 @@ def _time(found: Explanation, time: Time, most: int | None) -> None:
     _heading(
         "Time",
         f"{duration(time.profiled_ms)} in a profiled run, {found.mapped_share:.1%} of it mapped "
-        f"to the model's {_count(len(found.nodes), 'node')}",
+        f"to the model's {plural(len(found.nodes), 'node')}",
     )
     ranked = sorted(found.nodes, key=lambda node: -(node.time_share or 0))
     nodes = [
@@ -82,9 +82,13 @@ def _delta(share: Share | Change) -> str:
 
 def _placement(target: str, placing: Placing, most: int | None) -> None:
     if not placing.fallback_nodes:
-        _heading("Placement", f"every node on {target}, in {_count(placing.partitions)}")
+        _heading(
+            "Placement", f"every node on {target}, in {plural(placing.partitions, 'partition')}"
+        )
         return
-    summary = f"{_count(placing.partitions)}, and {_count(placing.fallback_nodes, 'node')}"
+    summary = (
+        f"{plural(placing.partitions, 'partition')}, and {plural(placing.fallback_nodes, 'node')}"
+    )
     _heading("Placement", f"{summary} on the CPU")
     rows = [("cuts", "nodes", "cause")]
     for cause in placing.causes[:most]:
@@ -144,14 +148,14 @@ def _divergence(first: Divergence, size: str, most: int | None) -> Iterator[str]
     yield f"Caused by {cause}. It is right with {cure}." if cure else _SOURCES[first.source]
     is_long = most and len(first.pattern) > _LONGEST_PATTERN
     names = (first.pattern[0], "...", first.pattern[-1]) if is_long else first.pattern
-    yield f"It shows in {_count(len(first.pattern), 'node')}: {', '.join(names)}"
+    yield f"It shows in {plural(len(first.pattern), 'node')}: {', '.join(names)}"
     yield f"Wrote {', '.join(first.files)}." if first.files else "-o OUT.onnx cuts that piece out."
 
 
 def _changes(found: Explanation, changes: Sequence[Change], most: int | None) -> None:
     whole = found.comparison
     assert whole
-    said = [f"{_count(len(changes), 'group')} of nodes changed"]
+    said = [f"{plural(len(changes), 'group')} of nodes changed"]
     if whole.partitions and whole.fallback_nodes:
         said.append(_placed(whole.partitions, whole.fallback_nodes))
     if whole.delta_share is not None:
@@ -179,11 +183,7 @@ def _changes(found: Explanation, changes: Sequence[Change], most: int | None) ->
 
 def _more(items: Sequence[object], most: int | None, noun: str) -> None:
     if left := len(items) - len(items[:most]):
-        _indented(f"And {_count(left, f'more {noun}')}, which -v shows.", "dim")
-
-
-def _count(number: int, noun: str = "partition") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+        _indented(f"And {plural(left, f'more {noun}')}, which -v shows.", "dim")
 
 
 def _heading(title: str, summary: str) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from sweep.results.records import Cell, Champion
 from sweep.results.wording.accuracy import brief_accuracy
-from sweep.results.wording.gain import gain_text
-from sweep.results.wording.text import change, duration
+from sweep.results.wording.gain import gain_text, rate_text
+from sweep.results.wording.text import duration
 from sweep.study.across import Obstacle, Pick
 
 _OBSTACLES = {
@@ -27,8 +27,7 @@ def size_of(cell: Cell) -> str:
 def tokens_text(cell: Cell, median_ms: float | None) -> str | None:
     if not (cell.tokens and median_ms):
         return None
-    rate = 1000 * cell.tokens / median_ms
-    return f"{rate:,.0f} tokens/s" if rate >= 100 else f"{rate:.3g} tokens/s"
+    return f"{rate_text(1000 * cell.tokens / median_ms)} tokens/s"
 
 
 def everywhere(pick: Pick) -> Iterator[str]:
@@ -37,15 +36,15 @@ def everywhere(pick: Pick) -> Iterator[str]:
     for shown in pick.other_sizes:
         view, own = shown.there
         if set(view.flags_of(own)) != set(home.flags_of(best)):
-            text = f"about {change(shown.ratio or 1)} against the best there"
+            text = _against_the_best(view.cell, shown.ratio or 1)
         elif own.ratio and own.ratio_ci:
             text = f"{_figures(view.cell, own)}, {gain_text(own.ratio, view.cell.objective)}"
         else:
             text = _figures(view.cell, own)
         trial = view.trial_of(home.flags_of(best))
         accuracy = trial.accuracy if trial and not best.exact else None
-        text += f"; {brief_accuracy(accuracy)}" if accuracy else ""
-        yield f"At {size_of(view.cell)}: {text}."
+        text += f", at {brief_accuracy(accuracy)}" if accuracy else ""
+        yield f"At {size_of(view.cell)}, it {text}."
     if not best.exact:
         yield "The other sizes' figures are of the same flags, built at those sizes."
 
@@ -59,14 +58,18 @@ def elsewhere(pick: Pick, threshold: float) -> Iterator[str]:
             yield f"At {size}, this choice is as good as the best."
         elif shown.ratio and shown.ratio > 1 + threshold:
             also = "" if shown.obstacle in (None, Obstacle.UNSCORED) else f", and {obstacle}"
-            loss = f"about {change(shown.ratio)} against the best there"
-            yield f"At {size}, this choice loses: {loss}{also}."
+            loss = _against_the_best(shown.there[0].cell, shown.ratio)
+            yield f"At {size}, this choice {loss}{also}."
         else:
             yield f"At {size}, this choice {obstacle}."
     if best.pinned and pick.other_sizes:
         yield "Its shapes are fixed, so it runs at this size alone."
 
 
+def _against_the_best(cell: Cell, ratio: float) -> str:
+    return f"has about {ratio:.2f}x the {cell.objective.noun} of the best there"
+
+
 def _figures(cell: Cell, best: Champion) -> str:
     rate = tokens_text(cell, best.median_ms)
-    return duration(best.median_ms or 0) + (f" ({rate})" if rate else "")
+    return f"takes {duration(best.median_ms or 0)}" + (f" ({rate})" if rate else "")

@@ -26,7 +26,6 @@ from sweep.results.store import SAMPLES_FOLDER, read_results, run_folders, timin
 from sweep.results.trends import steps, trends
 from sweep.results.wording import accuracy, gain
 from sweep.results.wording.text import change, change_parts, duration
-from sweep.transform.flags.parse import folded
 from sweep.workspace import Workspace
 
 REPORT_FILE = "report.html"
@@ -69,7 +68,7 @@ def _template() -> jinja2.Template:
         "speed_up": gain.speed_up,
         "estimate_text": gain.estimate_text,
         "gain": gain.gain_text,
-        "folded": folded,
+        "by_component": gain.by_component,
         "accuracy_text": accuracy.accuracy_text,
         "accuracy_figures": accuracy.main_figures,
         "basis": accuracy.basis,
@@ -101,6 +100,7 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
         "trade_offs": [(trade, speed_against_accuracy(trade)) for trade in trades],
         "across_targets": {} if comparing else choices.across_targets(views),
         "heat_maps": {target: figures for target, figures in maps.items() if figures},
+        "jobs": [(view, bars) for view in views if (bars := choices.job_bars(view, comparing))],
         "by_size": by_size(views),
         "plots": plots,
         "trends": _trends(results, views, workspace, unread) if workspace else [],

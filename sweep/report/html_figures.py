@@ -216,7 +216,7 @@ def latency(view: CellResult, samples: Mapping[str, Sequence[Sequence[float]]]) 
         colour = _LINE_COLOURS.get(trial.verdict or Verdict.SAME, "other")
         style = _REFERENCE_LINES.get(trial.hypothesis) or (colour, next(dashes))
         shown = trial.hypothesis in REFERENCES or trial.verdict in DIFFERENT
-        name = label(_clipped(trial.hypothesis, 24))
+        name = _wrapped(trial_name(trial), 24, 3)
         trace = line(*_thinned(sessions), *style)
         data.append(trace | {"name": name, "visible": shown or "legendonly"})
     xaxis = {"dtick": 1} | titled("sessions, in run order")

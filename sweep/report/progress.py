@@ -9,6 +9,7 @@ from tqdm import tqdm
 from sweep.errors import printable
 from sweep.report.streams import forgiving
 from sweep.results.records import Cell
+from sweep.results.wording.text import plural
 from sweep.study.task import Progress
 from sweep.targets.device import State
 
@@ -82,7 +83,7 @@ class Log(Progress):
         self._stream = forgiving(stream)
 
     def start(self, cells: int) -> None:
-        self.say(f"{cells} cell(s) to sweep")
+        self.say(f"Sweeping {plural(cells, 'cell')}")
 
     def stage(self, label: str) -> None:
         self.say(label)

@@ -1,6 +1,7 @@
 """The answer for each model in words: what to ship and what that gains, or why to keep it."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath, PurePosixPath
@@ -8,7 +9,8 @@ from pathlib import PurePath, PurePosixPath
 from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, TOP1, WER
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.objective import Objective
-from sweep.report.answer import REFERENCES
+from sweep.report.answer import ASK_AGAIN, REFERENCES
+from sweep.report.choices import parts_of
 from sweep.report.families import elsewhere, everywhere, size_of, tokens_text
 from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Champion, Ending, Trial
@@ -23,7 +25,7 @@ from sweep.results.wording.gain import (
     size_text,
     speed_up,
 )
-from sweep.results.wording.text import change, command_line, duration
+from sweep.results.wording.text import change, command_line, duration, plural
 from sweep.stats import DIFFERENT, Verdict
 from sweep.study.across import Pick, Won, picks
 from sweep.transform.flags.parse import changes_graph
@@ -32,7 +34,8 @@ Line = tuple[str, str]
 _WORTH_MENTIONING = 0.9
 _ROUNDING = 1e-4
 _MOST_UNTRIED_NAMED = 6
-NO_ANSWER_YET, GO_ON = "no answer yet", "Go on"
+_OF_ONE_COMPONENT = re.compile(r"(?<!\S)([^\s:=]+):\S+(?: \+ \1:\S+)+")
+NO_ANSWER_YET, GO_ON, NEXT = "no answer yet", "Go on", "Next"
 _ENDINGS = {
     Ending.INTERRUPTED: "The search was interrupted",
     Ending.DEVICE_FAILED: "The device stopped working, so check `sweep doctor`",
@@ -105,9 +108,10 @@ def unfinished(cells: Sequence[Cell], resume: str | None) -> Iterator[Line]:
         where = f" for {cell.model} on {cell.target}" * (len(cells) > 1)
         more = len(cell.untried) - _MOST_UNTRIED_NAMED
         left = "; ".join(cell.untried[:_MOST_UNTRIED_NAMED]) + f"; and {more} more" * (more > 0)
+        left = _OF_ONE_COMPONENT.sub(lambda flags: short_flags(flags[0].split(" + ")), left)
         yield "Untried", f"{why}{where}." + f" Left: {left}." * bool(left)
     if early:
-        yield GO_ON, resume or "Ask again, with resume."
+        yield GO_ON, resume or ASK_AGAIN
 
 
 def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
@@ -122,7 +126,7 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
     ]
     if (count := max(len(each.cell.shortlist) for each, _ in found)) > 1:
         command = command_line(["sweep", "run", "--catalog", str(run_folder / SHORTLIST_FILE)])
-        rest.append(("Next", f"On the device, this times {count} built candidates: {command}"))
+        rest.append((NEXT, f"On the device, this times {count} built candidates: {command}"))
     is_new = best.flags or best.emulated or any(map(changes_graph, view.cell.baseline_flags))
     if not (is_new and best.path and view.baseline):
         advice = f"keep what you have, on {best.target}"
@@ -139,19 +143,16 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
 
 
 def _of_a_workload(view: CellResult, best: Champion) -> Iterator[Line]:
-    trial, usual = (
-        next((t for t in view.trials if t.hypothesis == best.hypothesis), None),
-        view.baseline,
-    )
+    trial, usual = view.named(best.hypothesis), view.baseline
     if not (trial and usual and trial.components_ms):
         return
     is_new = trial is not usual
     if text := generation_text(trial.first_token_ms, trial.tokens_per_s):
         before = generation_text(usual.first_token_ms, usual.tokens_per_s)
         yield "Tokens", f"{text}{f' (before: {before})' * is_new}."
-    for name, ms in trial.components_ms.items() if len(trial.components_ms) > 1 else ():
-        before_ms = (usual.components_ms or {}).get(name)
-        instead = f", instead of {duration(before_ms)}" if is_new and before_ms else ""
+    before_ms = parts_of(usual) if is_new else {}
+    for name, ms in parts_of(trial).items() if len(trial.components_ms) > 1 else ():
+        instead = f", instead of {duration(before_ms[name])}" if name in before_ms else ""
         yield "Parts", f"{name} takes {duration(ms)}{instead}."
 
 
@@ -166,7 +167,7 @@ def _no_gain(view: CellResult, best: Champion) -> str:
 
 
 def _gains(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
-    trial = next((t for t in view.trials if t.hypothesis == best.hypothesis), None)
+    trial = view.named(best.hypothesis)
     if fault := view.baseline_fault:
         yield "Why", f"The model as given does not work here. {fault.reason}"
     if best.ratio is None:
@@ -201,7 +202,7 @@ def _speed(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
         yield "Speed", f"{ours}."
         return
     objective, flags = view.cell.objective, (*view.cell.baseline_flags, *baseline.flags)
-    other = f"the baseline ({short_flags(flags)})" if flags else "the original"
+    other = f"the baseline with {short_flags(flags)}" if flags else "the original"
     low, high = map(speed_up, reversed(best.ratio_ci))
     gain, interval = gain_text(best.ratio, objective), f"(95% interval {low} to {high})"
     if objective is Objective.LATENCY:
@@ -213,17 +214,16 @@ def _speed(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
 
 
 def _preflight(best: Champion, trial: Trial | None, baseline: Trial) -> str:
-    facts = []
+    said = [f"It is not measured, since {best.target} is emulated here."]
+    if trial and trial.estimated_ms:
+        said.append(f"The estimate for an X Elite is {estimate_text(trial.estimated_ms)}.")
+    if trial and trial.cycle_ratio and trial is not baseline:
+        said.append(f"The estimated cycles change by {change(trial.cycle_ratio)}.")
     if trial and (placed := trial.placement):
         on_cpu = sum(placed.fallback_ops.values())
-        facts.append(f"{placed.partitions} partition(s), {on_cpu} node(s) on the CPU")
-    if trial and trial.estimated_ms:
-        facts.append(f"an estimate for an X Elite is {estimate_text(trial.estimated_ms)}")
-    if trial and trial.cycle_ratio and trial is not baseline:
-        facts.append(f"estimated cycles {change(trial.cycle_ratio)}")
-    elif trial and trial.cycles is None:
-        facts.append("the compiler gave no estimate of cycles")
-    return f"not measured, since {best.target} is emulated here. {'; '.join(facts)}."
+        rest = f"leaves {plural(on_cpu, 'node')} to the CPU" if on_cpu else "nothing falls back"
+        said.append(f"It runs in {plural(placed.partitions, 'partition')}, and {rest}.")
+    return " ".join(said)
 
 
 def _missed(view: CellResult, best: Champion) -> Iterator[str]:
@@ -234,7 +234,7 @@ def _missed(view: CellResult, best: Champion) -> Iterator[str]:
 def _looser(view: CellResult, best: Champion) -> Iterator[str]:
     """What a limit, or a looser one, would buy."""
     seen = (t for t in view.trials if t.hypothesis in view.cell.frontier or _is_sure_gain(t))
-    seen = (trial for trial in seen if trial.hypothesis != best.hypothesis)
+    seen = (trial for trial in seen if set(trial.flags) != set(view.flags_of(best)))
     faster = [
         (trial.ratio, trial.accuracy)
         for trial in seen
@@ -257,11 +257,13 @@ def _looser(view: CellResult, best: Champion) -> Iterator[str]:
         how, real = "It is not confirmed yet", ""
     else:
         how = "The samples do not show that it meets the limit: give more"
-    gain = gain_text(ratio, view.cell.objective)
     is_sure = any(each.ratio_ci and each.accuracy == accuracy for each in view.champions)
+    objective = view.cell.objective
+    verb = "is" if objective in (Objective.LATENCY, Objective.SIZE) else "takes"
+    gain = f"{verb} {'perhaps ' * (not is_sure)}{gain_text(ratio, objective)}"
     by_error = accuracy.error and any(limit.startswith(f"{ERROR}=") for limit in view.cell.limits)
     price = f"an error of {accuracy.error:.2g}" if by_error else brief_accuracy(accuracy)
-    yield f"{'' if is_sure else 'Perhaps '}{gain} at {price}. {how}{real}."
+    yield f"Another choice {gain}, at {price}. {how}{real}."
 
 
 def _is_beyond(accuracy: Accuracy, limits: Sequence[str]) -> bool:

@@ -12,16 +12,16 @@ from sweep.errors import printable
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
 from sweep.objective import Objective
 from sweep.report import tradeoffs
-from sweep.report.answer import bound
+from sweep.report.answer import bound, going_on
 from sweep.report.conclusion import conclusions
 from sweep.report.families import tokens_text
 from sweep.report.screen import console, new_table, say, span
-from sweep.report.shipping import GO_ON, Answer
+from sweep.report.shipping import GO_ON, NEXT, Answer
 from sweep.results.cells import CellResult, cell_results
 from sweep.results.records import Cell, Champion, Results, Trial
 from sweep.results.wording.accuracy import accuracy_text, taken_for
 from sweep.results.wording.gain import estimate_text, processor_price, short_flags
-from sweep.results.wording.text import change, change_parts, duration
+from sweep.results.wording.text import change, change_parts, duration, plural
 from sweep.stats import DIFFERENT, Verdict
 from sweep.targets.device import State
 
@@ -47,15 +47,18 @@ def print_results(results: Results, folder: PurePath | None = None) -> None:
         cell, first = view.cell, view.trials[0]
         if first.status is Status.UNAVAILABLE:
             absent.append(f"{cell.target} is unavailable. {first.reason}")
-        elif cell.error is None or cell.content is not None:
+        elif (cell.error is None or cell.content is not None) and not view.was_not_begun:
             _print_cell(out, view, comparing=results.run.kind == "compare")
     _print_overview(out, [view for view in views if not view.frontier])
     out.print()
     say(out, (*dict.fromkeys(absent), *results.run.warnings, *_closing(results)))
+    found = conclusions(results, folder) if folder else []
+    if not (results.run.complete or any(GO_ON in dict(answer.lines) for answer in found)):
+        out.print(printable(f" This run is not complete. {going_on(results.run)}"), soft_wrap=True)
     if folder:
         out.print(printable(f"Results and report.html: {folder}"), soft_wrap=True)
-        for answer in conclusions(results, folder):
-            _print_answer(out, answer)
+    for answer in found:
+        _print_answer(out, answer)
 
 
 def _print_cell(out: Console, view: CellResult, comparing: bool) -> None:
@@ -91,7 +94,7 @@ def _print_answer(out: Console, answer: Answer) -> None:
     if answer.folder:  # On a line of its own, unbroken, to be copied.
         out.print(Text(printable(f" {answer.folder}"), "bold green"), soft_wrap=True)
     for label, text in answer.lines:
-        if label == GO_ON:  # Unbroken too.
+        if label in (GO_ON, NEXT):  # Their commands are unbroken too.
             out.print(printable(f" {label:{_LABEL_WIDTH}}{text}"), soft_wrap=True)
         else:
             say(out, [f"{label:{_LABEL_WIDTH}}{text}"], indent=_LABEL_WIDTH + 1)
@@ -102,7 +105,7 @@ def _rates(cell: Cell, trials: Sequence[Trial]) -> Iterator[str]:
     if rates := [
         f"{t.hypothesis} {rate}" for t in timed if (rate := tokens_text(cell, t.median_ms))
     ]:
-        yield f"{cell.tokens} new token(s) a run: {'; '.join(rates)}."
+        yield f"A run makes {plural(cell.tokens or 0, 'new token')}: {'; '.join(rates)}."
 
 
 def _setbacks(trials: Sequence[Trial]) -> Iterator[str]:
@@ -112,11 +115,12 @@ def _setbacks(trials: Sequence[Trial]) -> Iterator[str]:
             yield f"Skipped {trial.hypothesis}: {trial.reason}"
         elif trial.status in FAULTS and trial.flags:
             said = " ".join(filter(None, (trial.reason, trial.cause)))
-            yield f"{trial.status} with {short_flags(trial.flags)}: {said}"
+            outcome = tradeoffs.OUTCOMES[trial.status]
+            yield f"The trial of {short_flags(trial.flags)} {outcome}. {said}"
 
 
 def _labels(cell: Cell, trials: Sequence[Trial]) -> str:
-    labels = ["baseline " + " ".join(cell.baseline_flags)] if cell.baseline_flags else []
+    labels = [f"baseline {short_flags(cell.baseline_flags)}"] if cell.baseline_flags else []
     if cell.device and cell.device.state is State.EMULATED:
         timed = any(trial.status is Status.TIMED for trial in trials)
         labels.append("EMULATED: not device times" if timed else "emulated preflight, no latency")
@@ -169,7 +173,7 @@ def _estimated(trial: Trial) -> tuple[str, ...]:
 
 
 def _listed(trial: Trial) -> tuple[str, ...]:
-    return (" ".join(trial.flags),)
+    return (short_flags(trial.flags),)
 
 
 def _interval(ends: tuple[float, float] | None) -> str:
@@ -182,21 +186,23 @@ def _interval(ends: tuple[float, float] | None) -> str:
 
 
 def _explanations(trials: Sequence[Trial], shared: Sequence[str]) -> Iterator[str]:
-    """Trials with the same thing to say share a line."""
+    """Nothing is said twice: trials with the same thing to say share a line."""
     names: dict[str, list[str]] = defaultdict(list)
     for trial in trials:
-        said = [trial.reason or "", *(note for note in trial.notes if note not in shared)]
-        said += (*_facts(trial, trials[0]), trial.cause or "")
-        if text := " ".join(filter(None, said)):
-            names[text].append(trial.hypothesis)
-    return (f"{', '.join(who)}: {text}" for text, who in names.items())
+        own = " ".join(filter(None, (trial.reason, *_facts(trial, trials[0]), trial.cause)))
+        for text in (own, *(note for note in trial.notes if note not in shared)):
+            names[text] += [trial.hypothesis] * (trial.hypothesis not in names[text])
+    lines = defaultdict(list)
+    for text in filter(None, names):
+        lines[", ".join(names[text])].append(text)
+    return (f"{who}: {' '.join(texts)}" for who, texts in lines.items())
 
 
 def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
     if trial.forced:
-        yield f"Forced against {trial.pruned_by}."
+        yield f"It was forced against {trial.pruned_by}."
     if trial.hypothesis == SAFE_BASELINE:
-        yield f"The baseline with {' '.join(trial.flags)}; the others are compared with it."
+        yield f"The others are compared with this one, which has {short_flags(trial.flags)}."
     if (
         trial is baseline
         and trial.placement
@@ -206,21 +212,19 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
         yield f"On the CPU: {trial.placement.describe_fallback()}."
     loss, usual = trial.precision_loss, baseline.precision_loss or 0.0
     if loss is not None and (trial is baseline or abs(loss - usual) > usual / 4):
-        cost = (
-            accuracy_text(trial.accuracy) if trial.accuracy else f"a relative error of {loss:.2g}"
-        )
-        yield f"Its precision {'leaves' if trial.accuracy else 'costs'} {cost}."
+        cost = accuracy_text(trial.accuracy) if trial.accuracy else f"error {loss:.2g}"
+        yield f"It scores {cost}."
     usual_reason = baseline.accuracy.reason if baseline.accuracy else None
     if trial.accuracy and trial.accuracy.reason not in (None, usual_reason):
         yield trial.accuracy.reason or ""
     if trial.verdict and trial.flags and (price := processor_price(trial, baseline)):
         yield price
     if trial.missed_deadlines is not None:
-        yield f"Missed {trial.missed_deadlines:.1%} of its deadlines."
+        yield f"It missed {trial.missed_deadlines:.1%} of its deadlines."
     if trial.energy_mj is not None:
-        yield f"Takes {trial.energy_mj:.3g} mJ a run, over the idle machine."
+        yield f"It takes {trial.energy_mj:.3g} mJ a run, over the idle machine."
     if trial.ratio_to_opset:
-        yield f"{change(trial.ratio_to_opset)} against its opset alone."
+        yield f"That is {change(trial.ratio_to_opset)} against its opset alone."
 
 
 def _champion(view: CellResult, champion: Champion) -> str:
@@ -229,10 +233,10 @@ def _champion(view: CellResult, champion: Champion) -> str:
     ratio, ends = champion.ratio, champion.ratio_ci
     gain = f", {change(ratio)} ({_interval(ends)})" if ratio and ends else ""
     if champion.exact or champion is view.champions[0]:
-        return f"Best: {' '.join(champion.flags)}{gain}."
+        return f"Best: {short_flags(champion.flags)}{gain}."
     loss = champion.precision_loss
     cost = "outputs not checked" if loss is None else f"relative error {loss:.2g}"
-    return f"Best if inexact ({cost}): {' '.join(champion.flags)}{gain}."
+    return f"Best if inexact ({cost}): {short_flags(champion.flags)}{gain}."
 
 
 def _print_overview(out: Console, views: Sequence[CellResult]) -> None:
@@ -261,7 +265,7 @@ def _closing(results: Results) -> Iterator[str]:
     for alarm in results.alarms:
         yield f"{'ALARM' if alarm.confirmed else 'Note'}: {alarm.summary}"
     if left := sum(len(cell.left_by_budget) for cell in results.cells):
-        yield f"The budget left {left} trial(s) untried."
+        yield f"The budget left {plural(left, 'trial')} untried."
     estimates_s: dict[str, float] = defaultdict(float)
     for cell in (cell for cell in results.cells if cell.estimate_s):
         estimates_s[cell.target] += cell.estimate_s or 0
@@ -271,6 +275,3 @@ def _closing(results: Results) -> Iterator[str]:
             f"Estimated time: {span(sum(estimates_s.values()))} ({each}), from each model's "
             "speed on this CPU. No-ops shorten it, and differences to confirm lengthen it."
         )
-    if not results.run.complete:
-        command = results.run.kind if results.run.kind in ("tune", "nightly") else "run"
-        yield f"This run is not complete. `sweep {command} --resume` goes on with it."

@@ -8,14 +8,15 @@ from rich.table import Table
 from sweep.errors import printable
 from sweep.evaluate.status import CONTROL, FAULTS, Status
 from sweep.objective import Objective
+from sweep.report.answer import flags_text
 from sweep.report.screen import new_table, span
 from sweep.results.cells import CellResult
 from sweep.results.records import Trial
 from sweep.results.wording.accuracy import accuracy_columns, basis
-from sweep.results.wording.gain import estimate_text, short_flags, size_text, speed_up
-from sweep.results.wording.text import change
+from sweep.results.wording.gain import estimate_text, size_text, speed_up
+from sweep.results.wording.text import change, plural
 
-_OUTCOMES = {
+OUTCOMES = {
     Status.NO_OP: "changed nothing",
     Status.SKIPPED: "skipped",
     **dict.fromkeys(FAULTS, "failed"),
@@ -24,31 +25,37 @@ _OUTCOMES = {
 
 
 def frontier_table(view: CellResult) -> Table:
-    trials, timed = view.frontier, any(trial.median_ms for trial in view.frontier)
-    metrics = _metrics(trials)
-    gain = "Speed" if view.cell.objective is Objective.LATENCY else "Gain"
-    speed = (gain,) if timed else ("On CPU", "Cycles", "Estimate")
-    table = new_table("", *speed, *metrics, "Size", "Flags")
-    for trial in trials:
-        figures = accuracy_columns(trial.accuracy)
-        best = any(c.recommended and c.hypothesis == trial.hypothesis for c in view.champions)
-        row = (
-            ">" * best,
-            *((_speed(view, trial),) if timed else _placed(view, trial)),
-            *(figures.get(metric, "") for metric in metrics),
-            size_text(trial.size_mb) if trial.size_mb else "",
-            short_flags(trial.flags) or "the baseline",
+    """Without the columns that say nothing, to leave room for the flags."""
+    trials, metrics = view.frontier, _metrics(view.frontier)
+    recommended = {best.hypothesis for best in view.champions if best.recommended}
+    rows = [
+        {
+            "": ">" * (t.hypothesis in recommended) + "~" * _is_rough(view, t),
+            **_speed(view, t),
+            **{metric: accuracy_columns(t.accuracy).get(metric, "") for metric in metrics},
+            "Size": size_text(t.size_mb) if t.size_mb else "",
+            "Flags": flags_text(t.flags),
+        }
+        for t in trials
+    ]
+    titles = [title for title in rows[0] if not title or any(r[title] for r in rows)]
+    table = new_table(*titles)
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    for row in rows:
+        table.add_row(
+            *(printable(row[t]) for t in titles), style="bold" if ">" in row[""] else None
         )
-        table.add_row(*map(printable, row), style="bold" if best else None)
     return table
 
 
 def frontier_legend(view: CellResult) -> Iterator[str]:
     trials = [trial for trial in view.trials[1:] if trial.hypothesis != CONTROL]
-    outcomes = Counter(_OUTCOMES[trial.status] for trial in trials if trial.status in _OUTCOMES)
+    outcomes = Counter(OUTCOMES[trial.status] for trial in trials if trial.status in OUTCOMES)
     which = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
     yield (
-        f"{len(trials)} configuration(s) in {span(view.cell.wall_s)}{f' ({which})' * bool(which)}. "
+        f"It took {span(view.cell.wall_s)} to look at {plural(len(trials), 'configuration')}"
+        f"{f' ({which})' * bool(which)}. "
         "These are the best at each accuracy; > marks the one that is recommended."
     )
     if not view.cell.inputs:
@@ -61,14 +68,16 @@ def _is_rough(view: CellResult, trial: Trial) -> bool:
     return trial is not view.baseline and not (trial.search and trial.search.upheld)
 
 
-def _speed(view: CellResult, trial: Trial) -> str:
-    return "~" * _is_rough(view, trial) + speed_up(trial.ratio or 1)
-
-
-def _placed(view: CellResult, trial: Trial) -> tuple[str, ...]:
+def _speed(view: CellResult, trial: Trial) -> dict[str, str]:
+    if any(each.median_ms for each in view.frontier):
+        title = "Speed" if view.cell.objective is Objective.LATENCY else "Gain"
+        return {title: speed_up(trial.ratio or 1)}
     on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
-    cycles = change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else ""
-    return "~" * _is_rough(view, trial) + str(on_cpu), cycles, estimate_text(trial.estimated_ms)
+    return {
+        "On CPU": str(on_cpu or ""),
+        "Cycles": change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else "",
+        "Estimate": estimate_text(trial.estimated_ms),
+    }
 
 
 def costs_table(trials: Sequence[Trial]) -> Table:

@@ -68,6 +68,11 @@ class CellResult(Record):
         )
 
     @property
+    def was_not_begun(self) -> bool:
+        """The budget ended first, perhaps before it was known whether the device is there."""
+        return self.cell.device is None and BASELINE in self.cell.left_by_budget
+
+    @property
     def frontier(self) -> list[Trial]:
         named = {trial.hypothesis: trial for trial in self.trials}
         return [named[name] for name in self.cell.frontier if name in named]
@@ -77,6 +82,9 @@ class CellResult(Record):
         return next(
             (t for t in self.trials if t.hypothesis == BASELINE and t.status in FAULTS), None
         )
+
+    def named(self, hypothesis: str | None) -> Trial | None:
+        return next((trial for trial in self.trials if trial.hypothesis == hypothesis), None)
 
     def flags_of(self, best: Champion) -> tuple[str, ...]:
         """As its trial has them. The champion's own spell out the recipe's defaults."""

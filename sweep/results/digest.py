@@ -56,6 +56,7 @@ class DeviceDigest(TypedDict):
 
 class CellDigest(InCell):
     source: str
+    family: NotRequired[str | None]
     content: NotRequired[str | None]
     architecture: str | None
     tags: tuple[str, ...]
@@ -116,6 +117,7 @@ def list_runs(workspace: Workspace, damaged: list[str]) -> list[Overview]:
 def _overview(folder: Path) -> Overview:
     digest = read_digest(folder)
     run, rows = digest.run, [*digest.cells, *digest.trials]
+    families = {cell["model"]: cell.get("family") for cell in digest.cells}
     verdicts = Counter(trial["verdict"] for trial in digest.trials)
     return Overview(
         run=folder.name,
@@ -123,7 +125,7 @@ def _overview(folder: Path) -> Overview:
         kind=run.kind,
         catalog=run.catalog,
         complete=run.complete,
-        models=len({row["model"] for row in rows}),
+        models=len({families.get(row["model"]) or row["model"] for row in rows}),
         targets=sorted({row["target"] for row in rows}),
         trials=len(digest.trials),
         faster=verdicts[Verdict.FASTER],

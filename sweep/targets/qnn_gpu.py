@@ -23,7 +23,7 @@ def _hazard(traits: "Traits") -> str | None:
         return None
     return (
         "The graph has quantized activations, which are reported to hang the QNN GPU (gpu-004). "
-        "Name a float model under `sources` in the catalog, or pass --force."
+        "Name a float model, in a catalog under `sources`, or try `sweep run --force`."
     )
 
 

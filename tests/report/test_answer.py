@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from sweep.device.supervisor import tidy_logs
 from sweep.evaluate.accuracy.record import Accuracy
-from sweep.report.choices import across_targets, trade_off
+from sweep.report.choices import across_targets, job_bars, trade_off
 from sweep.report.conclusion import conclusions
 from sweep.report.html import write_report
 from sweep.report.html_tradeoff import speed_against_accuracy
@@ -25,8 +25,9 @@ from sweep.results.records import Champion, Results, Run
 from sweep.results.store import read_results
 from sweep.results.tables import to_csv
 from sweep.results.upgrade import upgraded
+from sweep.results.wording.gain import short_flags
 from sweep.results.wording.text import change_text
-from tests.results.sample import cell, run, store, timed, troubled
+from tests.results.sample import cell, run, store, timed, trial, troubled
 
 INT8, W4 = ("precision=int8_dynamic",), ("precision=w4",)
 CONTROLS = "a\x1b[31m\x07\x9b\u202eb"
@@ -167,3 +168,76 @@ def test_a_trial_that_a_search_never_scored_has_no_accuracy_when_it_is_read(tmp_
     unscored = results.trials[-1].replace(accuracy=None, precision_loss=0.3)
     folder = store(tmp_path, results.replace(trials=(*results.trials[:-1], unscored)))
     assert read_results(folder).trials[-1].accuracy is None
+
+
+def preflight(estimates=((4, 9), (1, 4), (0.5, 2), (0.5, 2))):
+    results = search()
+    untimed = {"ratio": None, "ratio_ci": None, "median_ms": None, "emulated": True}
+    trials = [
+        each.replace(status="estimated", verdict=None, estimated_ms=span, **untimed)
+        for each, span in zip(results.trials, estimates, strict=True)
+    ]
+    return results.replace(trials=trials, champions=[results.champions[0].replace(**untimed)])
+
+
+def test_a_preflight_plots_the_range_of_its_estimates():
+    [figure] = speed_against_accuracy(trade_off(cell_results(preflight())[0], comparing=False))
+    [best] = [trace for trace in figure["data"] if trace["name"] == "recommended"]
+    bar = best["error_y"]
+    assert (best["x"], best["y"], bar["arrayminus"], bar["array"]) == ([0.995], [2], [1], [2])
+    assert "estimated time" in figure["layout"]["yaxis"]["title"]["text"]
+    assert "timed" not in [trace["name"] for trace in figure["data"]]
+
+
+def test_an_emulator_without_estimates_speaks_of_no_compiler(tmp_path, capsys):
+    print_results(results := preflight([None] * 4), tmp_path)
+    said = words(capsys.readouterr().out) + words(report(tmp_path, results))
+    assert "emulated" in said and not {"compiler", "Cycles", "Estimate"} & set(said)
+
+
+def test_the_parts_of_a_job_add_up_to_its_median(tmp_path):
+    results = search()
+    usual, best, *others = results.trials
+    usual = usual.replace(components_ms={"encoder": 12, "decoder": 6}, pipeline_ms=2)
+    best = best.replace(components_ms={"encoder": 1, "decoder": 3}, pipeline_ms=1)
+    results = results.replace(trials=(usual, best, *others))
+    assert job_bars(cell_results(results)[0], comparing=False) == [
+        ("baseline", {"encoder": 6, "decoder": 3, "The pipeline itself": 1}),
+        (INT8[0], {"encoder": 1, "decoder": 3, "The pipeline itself": 1}),
+    ]
+    text = " ".join(words(report(tmp_path, results)))
+    assert "encoder takes 1 ms instead of 6 ms" in text and "Time by component" in text
+
+
+def test_flags_are_read_by_component_and_a_command_stays_whole(tmp_path):
+    flags = "dec:precision=w8", "threads=1", "dec:quant.keep_float=a:0", "enc:opset=21"
+    assert short_flags(flags) == "threads=1, dec: precision=w8 quant.keep_float=a:0, enc: opset=21"
+    results, command = search(), "sweep tune m --baseline dec:a --baseline dec:b --resume"
+    left = results.cells[0].replace(untried=("confirming dec:a + dec:b=1", "small changes"))
+    results = results.replace(cells=[left], run=results.run.replace(resume=command))
+    lines = dict(conclusions(results, tmp_path)[0].lines)
+    assert lines["Untried"].endswith("Left: confirming dec: a b=1; small changes.")
+    assert lines["Go on"] == command
+
+
+def test_the_champion_is_not_offered_as_more(tmp_path):
+    results = search()
+    slower = results.champions[0].replace(hypothesis=None, ratio=0.7)
+    results = results.replace(trials=results.trials[:2], champions=[slower])
+    assert "More" not in dict(conclusions(results, tmp_path)[0].lines)
+
+
+def test_an_unfinished_comparison_is_not_told_to_resume(capsys):
+    results = comparison()
+    print_results(results.replace(run=results.run.replace(complete=False)))
+    assert "not complete" in (out := capsys.readouterr().out) and "resume" not in out
+
+
+def test_the_budget_is_not_blamed_for_a_device_that_was_never_looked_for(tmp_path, capsys):
+    left = {"device": None, "left_by_budget": ("baseline",), "untried": ("baseline",)}
+    cells = [cell(target=name, **left) for name in ("dml_gpu", "cpu")]
+    trials = [trial(place, "baseline", status="skipped") for place in cells]
+    print_results(Results(run=Run(id="r", complete=True), cells=cells, trials=trials), tmp_path)
+    out = " ".join(capsys.readouterr().out.split())
+    assert "On dml_gpu, cpu, nothing was begun in time, and a device may be absent" in out
+    assert out.count("dml_gpu") == 1

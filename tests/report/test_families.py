@@ -50,7 +50,7 @@ APART = [("m[n=1]", "champions/1"), ("m[n=8]", "champions/8")]
 def test_one_folder_where_a_winner_is_within_the_threshold_everywhere():
     folders, sizes = said(view(1, A, {A: 0.5, B: 0.9}), view(8, B, {A: 0.51, B: 0.5}))
     assert folders == [("m", "champions/1")]
-    assert sizes == "At n=8: about +2.0% against the best there."
+    assert sizes == "At n=8, it has about 1.02x the latency of the best there."
 
 
 @pytest.mark.parametrize(("recipe", "folders"), [("int8_dynamic", 1), ("w8a8", 2)])
@@ -69,7 +69,7 @@ def test_the_answer_names_a_target_that_the_budget_never_reached():
 @pytest.mark.parametrize(
     ("ratios", "other", "text"),
     [
-        ({A: 0.6}, {}, "loses: about +20.0%"),
+        ({A: 0.6}, {}, "has about 1.20x the latency of the best there"),
         ({}, {}, "was not tried"),
         ({A: 0.5}, {"status": Status.SKIPPED}, "was not tried"),
         ({A: 0.5}, {"status": Status.WRONG_OUTPUT}, "computes wrong outputs"),
@@ -81,7 +81,7 @@ def test_otherwise_each_size_has_its_folder_and_the_reason(ratios, other, text):
     folders, sizes = said(view(1, A, {A: 0.5, B: 0.9}), view(8, B, {B: 0.5, **ratios}, **other))
     assert folders == APART
     assert f"At n=8, this choice {text}" in sizes
-    assert "At n=1, this choice loses: about +80.0%" in sizes
+    assert "At n=1, this choice has about 1.80x the latency" in sizes
 
 
 def test_a_pinned_model_serves_one_size_whatever_its_flags():
@@ -97,7 +97,7 @@ def test_a_size_without_a_champion_is_not_answered_for():
 def test_the_baseline_loses_where_something_else_is_confirmed():
     folders, sizes = said(view(1, BASELINE, {B: 1.2}), view(8, B, {B: 0.5}))
     assert folders == [("m[n=1]", None), APART[1]]
-    assert "At n=8, this choice loses: about +100.0%" in sizes
+    assert "At n=8, this choice has about 2.00x the latency" in sizes
 
 
 def test_the_report_plots_the_baseline_and_the_champion_against_size(tmp_path):
@@ -115,3 +115,4 @@ def test_the_report_plots_the_baseline_and_the_champion_against_size(tmp_path):
     )
     page = write_report(store(tmp_path, results)).read_text(encoding="utf-8")
     assert "Latency by size of m on cpu" in page and "m: ship this folder, for every size" in page
+    assert "Tried 3 configurations on cpu" in page

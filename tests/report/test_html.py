@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from sweep.report.html import write_report
+from sweep.report.terminal import print_results
 from sweep.results.records import Results, Run
 from tests.results.sample import EMULATOR, cell, run, store, trial, troubled
 
@@ -63,6 +64,15 @@ def test_a_preflight_is_marked_and_shows_no_latency(tmp_path):
     assert "Nothing was timed" in page and "emulated</span>" in page and "-50.0% cycles" in page
     assert "estimated cycles -50.0%" in body(page)
     assert body(page).count("falls back") == 1 and "8 × FusedConv" in page
+
+
+def test_a_note_is_said_once_however_many_trials_have_it(tmp_path, capsys):
+    results = run()
+    noted = [t.replace(notes=("It was smoothed.",)) for t in results.trials[2:]]
+    results = results.replace(trials=(*results.trials[:2], *noted))
+    print_results(results)
+    for text in (capsys.readouterr().out, re.sub("<.*?>", "", body(report(tmp_path, results)))):
+        assert text.count("smoothed") == 1
 
 
 def test_damage_nearby_is_named_and_does_not_stop_it(tmp_path):

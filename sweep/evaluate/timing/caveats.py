@@ -29,7 +29,7 @@ def _drift(runs: Sequence[Sequence[float]]) -> str | None:
     ]
     if not changes or abs(drift := median(changes)) < _DRIFT:
         return None
-    remedy = "Let the machine cool, and plug it in" if drift > 0 else "Raise `warmup`"
+    remedy = "Let the machine cool, and plug it in" if drift > 0 else "It was still warming up"
     return (
         f"The baseline drifts by {drift:+.0%} within a session. Interleaving keeps the ratios "
         f"fair, but the medians depend on the moment. {remedy}."

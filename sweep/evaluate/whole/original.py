@@ -37,4 +37,4 @@ def _explained(layout: Layout, fault: WorkerFault, on: str, waited_s: float) -> 
         FaultKind.TIMEOUT: f"had not returned after {waited_s:.0f} s{on}",
         FaultKind.CRASHED: f"crashed{on}: its process {fault.ending}",
     }
-    return layout.function.blamed(how[fault.kind], ", and go on with --resume")
+    return layout.function.blamed(how[fault.kind], ", and repeat. A search takes --resume")

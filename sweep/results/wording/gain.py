@@ -7,6 +7,7 @@ from sweep.objective import Objective
 from sweep.results.records import Trial
 from sweep.results.wording.accuracy import brief_accuracy
 from sweep.results.wording.text import duration
+from sweep.transform.flags.components import bare, component_of
 from sweep.transform.flags.parse import folded
 
 _DISAGREE = 1.3
@@ -57,8 +58,20 @@ def size_text(size_mb: float) -> str:
     return f"{size_mb:.0f} MB" if size_mb >= 100 else f"{size_mb:.3g} MB"
 
 
+def by_component(flags: Sequence[str]) -> dict[str, list[str]]:
+    """To be read, not pasted. Those that name no component come first, under no name."""
+    names = sorted(dict.fromkeys(map(component_of, flags)), key=bool)
+    return {name: folded([bare(f) for f in flags if component_of(f) == name]) for name in names}
+
+
 def short_flags(flags: Sequence[str]) -> str:
-    return " ".join(folded(flags))
+    """Such as "threads=1, decoder: precision=w8 quant.smooth=0.5"."""
+    groups = by_component(flags).items()
+    return ", ".join(f"{name}: " * bool(name) + " ".join(own) for name, own in groups)
+
+
+def rate_text(tokens_per_s: float) -> str:
+    return f"{tokens_per_s:,.0f}" if tokens_per_s >= 100 else f"{tokens_per_s:.3g}"
 
 
 def best_so_far(
@@ -69,6 +82,5 @@ def best_so_far(
 
 
 def generation_text(first_token_ms: float | None, tokens_per_s: float | None) -> str | None:
-    """Of generation."""
-    rate = f", then {tokens_per_s:.3g} tokens a second" if tokens_per_s else ""
+    rate = f", then {rate_text(tokens_per_s)} tokens a second" if tokens_per_s else ""
     return f"the first token after {duration(first_token_ms)}{rate}" if first_token_ms else None

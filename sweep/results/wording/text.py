@@ -34,6 +34,10 @@ def duration(ms: float) -> str:
     return f"{ms:.4g} ms" if ms < 1000 else f"{ms / 1000:.4g} s"
 
 
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def command_line(words: Iterable[str]) -> str:
     return " ".join(map(_quoted, words))
 

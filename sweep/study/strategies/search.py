@@ -7,7 +7,7 @@ from sweep.evaluate.status import BASELINE
 from sweep.graph.operators import DQ, Q
 from sweep.study.journal import Entry, Journal
 from sweep.study.loop import Next
-from sweep.study.observations import ListChanges, Race
+from sweep.study.observations import ListChanges, Race, Score
 from sweep.study.plan import Configuration, Flags
 from sweep.study.select import Ranking, trades_accuracy
 from sweep.study.strategies.joining import joined, most_behind
@@ -73,7 +73,7 @@ def search(space: Space, journal: Journal) -> Next:
     ]
     # An emulator is slow, so there a leader waits until no other recipe can overtake it.
     is_far_ahead = ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE)
-    is_looking = bool(wish and wish[0] in map(" + ".join, space.recipes))
+    is_looking = bool(recipes or (wish and isinstance(wish[1], Race | Score)))
     if owed and is_far_ahead and space.confirms_early and not (leader.is_estimated and is_looking):
         wish = None
     owed = owed or (() if baseline.timed else (Race(baseline.name),))

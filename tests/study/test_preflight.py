@@ -143,3 +143,14 @@ def test_a_repair_ends_once_keeping_fewer_layers_could_not_count():
     entries = world.journal(world.space(QNN_NPU)).passed
     probes = [each for each in entries if "keep_16bit" in each.name]
     assert [ranking(world).is_accurate(each) for each in probes] == [True]
+
+
+@pytest.mark.parametrize(("cycles", "is_repaired"), [(920_000, False), (800_000, True)])
+def test_a_slight_lead_in_the_estimate_is_not_repaired(cycles, is_repaired):
+    class Cycles(dict):
+        def get(self, flags):
+            return cycles if W8A8 in flags else 1_000_000 if flags else 9_000_000
+
+    world = preflight(Cycles({(W8A16, W8A8): 1}), losses={W8A8: 0.3})
+    names = world.journal(world.space(QNN_NPU)).entries
+    assert any("quant." in name for name in names) == is_repaired

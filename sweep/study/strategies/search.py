@@ -22,6 +22,8 @@ from sweep.transform.flags.registry import CLAMP, OPSET
 _CHANGES_A_ROUND = 4
 _WORTH_CONFIRMING_AT_ONCE = 0.15
 """A gain over the confirmed best that should not wait for the end of the search."""
+_ESTIMATED_LEAD = 0.12
+"""Less is not worth a model at the very limit, since a device may not bear it out."""
 _SMALL_CHANGES = "small changes"
 _SPELLINGS = (CLAMP.name, f"{OPSET.name}=")
 
@@ -166,7 +168,8 @@ def _recipes(space: Space, rounds: Rounds, placed: Entry) -> Iterator[Wish]:
 def _needs_repair(ranking: Ranking, entry: Entry) -> bool:
     inaccurate = ranking.may_trade and entry.accuracy and not ranking.is_accurate(entry)
     # A repair gives some of the lead back, and what is left must still count.
-    return bool(inaccurate) and ranking.would_lead(entry, by=2 * ranking.rules.threshold)
+    lead = _ESTIMATED_LEAD if entry.is_estimated else 2 * ranking.rules.threshold
+    return bool(inaccurate) and ranking.would_lead(entry, by=lead)
 
 
 def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:

@@ -2,8 +2,10 @@
 
 python scripts/dev.py run [ARGUMENT...]     `sweep run`; alone, a demo of `sweep tune`
 python scripts/dev.py test [ARGUMENT...]    ruff, mypy, the import rules and pytest
+python scripts/dev.py bench [NAME ...]      a benchmark; alone, their list
 """
 
+import ast
 import hashlib
 import os
 import platform
@@ -60,14 +62,31 @@ def test(arguments: list[str]) -> None:
     call(PYTHON, "-m", "pytest", "--quiet", "--numprocesses=2", "--dist=worksteal", *arguments)
 
 
+def benchmarks() -> dict[str, Path]:
+    return {file.stem: file for file in sorted((ROOT / "scripts" / "bench").glob("[a-z]*.py"))}
+
+
+def list_of_benchmarks() -> str:
+    sources = {name: file.read_text(encoding="utf-8") for name, file in benchmarks().items()}
+    abouts = {name: ast.get_docstring(ast.parse(text)) for name, text in sources.items()}
+    return "\n".join(f"{name:13}{about.splitlines()[0]}" for name, about in abouts.items())
+
+
 def main() -> None:
     task, *arguments = sys.argv[1:] or [""]
-    if task not in ("run", "test"):
+    if task not in ("run", "test", "bench"):
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036 - this script is what an older Python meets.
         sys.exit(f"sweep needs Python 3.11 or newer, and this is {platform.python_version()}.")
+    if task == "bench" and not arguments:
+        print(list_of_benchmarks())
+        return
+    if task == "bench" and arguments[0] not in benchmarks():
+        sys.exit(f"There is no benchmark '{arguments[0]}'. Choose from:\n{list_of_benchmarks()}")
     set_up()
-    if task == "run" and not arguments:
+    if task == "bench":
+        call(PYTHON, benchmarks()[arguments[0]], *arguments[1:], cwd=None)
+    elif task == "run" and not arguments:
         call(PYTHON, "-m", "sweep", *DEMO.split(), "--workspace", ROOT / "results" / "demo")
     elif task == "run":
         call(PYTHON, "-m", "sweep", "run", *arguments, cwd=None)

@@ -123,6 +123,13 @@ def test_every_command_is_listed():
     assert listed == set(typer.main.get_command(app).commands)
 
 
+def test_the_benchmarks_are_those_that_the_manual_names():
+    command = [sys.executable, ROOT / "scripts" / "dev.py", "bench"]
+    listed = re.findall(r"^\w+", subprocess.check_output(command, text=True), re.M)
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert set(listed) == set(re.findall(r"dev\.py bench ([a-z_]+)", text))
+
+
 def test_every_layer_is_in_the_architecture():
     text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     table = "".join(re.findall(r"^\| (`.*?) \|", text.partition("## Packages")[2], re.M))

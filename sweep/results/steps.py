@@ -13,7 +13,7 @@ import numpy as np
 _LEAST_NIGHTS = 3
 _LEAST_STEP, _LEAST_EXACT_STEP = 1.05, 1.01
 _PENALTY = 4.0
-"""Times log(nights), in variances. `scripts/simulate_steps.py` shows what it lets through."""
+"""Times log(nights), in variances. `dev.py bench steps` shows what it lets through."""
 _SD_BY_MEDIAN_DIFFERENCE = 1 / (0.6745 * math.sqrt(2))
 _DOUBT = 12
 """A short series may look quieter than it is, so its noise counts 1 + this / nights times."""

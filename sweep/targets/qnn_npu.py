@@ -18,7 +18,7 @@ _ESTIMATING_SOC = "52"  # The compiler writes no estimate for the X Elite.
 RATES = Rates(
     float_ms=0.67, quantized_ms=1.3, quantized_at_best_ms=1.06, crossing_ms=0.3, spread=1.55
 )
-"""Of an X Elite. `scripts/fit_estimate.py` fits them to its published latencies."""
+"""Of an X Elite. `dev.py bench estimate` fits them to its published latencies."""
 _CYCLES_ROW = "Simulated (Accelerator exec cycles)"
 _ONLY_SAVE_WORK = (
     *("fold_scales", "additive_masks", "skip_unread_tokens", "matmul_to_gemm"),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from scripts.simulate_verdicts import Machine
+from scripts.bench.power import Machine
 from sweep.evaluate.protocol import Protocol
 from sweep.evaluate.timing.session import Session, Timing
 from sweep.evaluate.timing.verdicts import measure

@@ -1,8 +1,8 @@
 """sweep beside ONNX Runtime's stock recipes for QNN, by the cycles that the compiler estimates.
 
-    python scripts/bench_npu.py recipes [--model NAME]...
-    python scripts/tune_jobs/build.py JOBS
-    python scripts/bench_npu.py tune --jobs JOBS [--model NAME]...
+    python scripts/dev.py bench npu recipes [--model NAME]...
+    python scripts/bench/tune_jobs/build.py JOBS
+    python scripts/dev.py bench npu tune --jobs JOBS [--model NAME]...
 
 Needs onnxruntime-qnn on Linux x86-64. Exits with 1 if a goal is missed.
 """
@@ -14,9 +14,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import bench_tune
 import numpy as np
 import onnx
+import tune as tuning
 from tune_jobs import by_qnn
 
 from sweep.transform.variant import build_variant
@@ -68,8 +68,8 @@ def compare_search(stem: Path) -> bool:
     """With an empty cache and no knowledge, and judged on samples that no tool saw."""
     metric, limit = LIMITS[stem.name]
     with tempfile.TemporaryDirectory() as folder:
-        job = bench_tune.job(stem, metric, limit)
-        ours = bench_tune.tune(Path(folder), *job, "--target", "qnn_npu")
+        job = tuning.job(stem, metric, limit)
+        ours = tuning.tune(Path(folder), *job, "--target", "qnn_npu")
         rows = by_qnn.judge(stem, by_qnn.recipes(stem) | {"sweep": ours.folder})
     print(f"\n{stem.name}, {metric}={limit}, {ours.wall_s:.0f} s: {' '.join(ours.champion.flags)}")
     for recipe, (cycles, cosine, top1, partitions, on_cpu) in rows.items():
@@ -80,7 +80,7 @@ def compare_search(stem: Path) -> bool:
         )
     cycles, _, _, partitions, _ = own = rows["sweep"]
     quick = cycles <= MOST_CYCLES.get(stem.name, SHARE_OF_STOCK * rows[STOCK][0])
-    kept = bench_tune.holds(own, metric, limit)
+    kept = tuning.holds(own, metric, limit)
     return quick and kept and partitions == 1 and ours.wall_s <= MOST_WALL_S
 
 

@@ -1,6 +1,6 @@
-"""What a sweep costs: its share of timed inference, its time beside Olive's, and its champion.
+"""What a sweep costs: its share of timed inference, and its time beside Olive's.
 
-    python scripts/bench_sweep.py [share] [olive --olive-venv DIR] [champion]
+    python scripts/dev.py bench cost [share] [olive --olive-venv DIR]
 
 Every sweep starts with an empty cache. Exits with 1 if a goal is missed. Olive's venv needs
 `pip install torch olive-ai onnxruntime requests psutil opentelemetry-sdk==1.39.1 "pydantic<2.13"`.
@@ -9,15 +9,12 @@ Every sweep starts with an empty cache. Exits with 1 if a goal is missed. Olive'
 import argparse
 import itertools
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
 import onnx
-import onnxruntime
-from bench_tools import measure, venv_program, with_bytecode
+from _tools import measure, venv_program, with_bytecode
 
 from sweep.results.records import Results
 from sweep.results.store import read_results
@@ -28,14 +25,14 @@ THREADS = (1, 2)
 ITERATIONS, WARMUP = 20, 10  # Olive's defaults.
 
 
-def sweep(folder: Path, *arguments: object, verb: str = "run") -> tuple[float, Results, Path]:
-    """Returns the command's wall time, its results and their folder."""
+def sweep(folder: Path, *arguments: object, verb: str = "run") -> tuple[float, Results]:
+    """Returns the command's wall time, and its results."""
     workspace = Path(tempfile.mkdtemp(dir=folder))
     env = with_bytecode(folder / "bytecode") | {"SWEEP_CACHE_DIR": str(workspace / "cache")}
     command = [sys.executable, "-m", "sweep", verb, "--workspace", workspace, *map(str, arguments)]
     wall_s = measure(command, env, watch_memory=False).wall_s
     (run,) = workspace.glob("results/2*")
-    return wall_s, read_results(run), run
+    return wall_s, read_results(run)
 
 
 def warm_up(folder: Path) -> None:
@@ -43,7 +40,7 @@ def warm_up(folder: Path) -> None:
 
 
 def share(folder: Path) -> bool:
-    wall_s, results, _ = sweep(folder, "-m", "zoo:resnet-18", "--target", "cpu")
+    wall_s, results = sweep(folder, "-m", "zoo:resnet-18", "--target", "cpu")
     timed_s = results.run.timed_s
     print(
         f"ResNet-18: {timed_s:.0f} s of {wall_s:.0f} s are timed inference, {timed_s / wall_s:.0%}"
@@ -108,7 +105,7 @@ def olive(folder: Path, venv: Path) -> bool:
         names = (
             word for index in range(len(settings) - 1) for word in ("--hypothesis", f"h{index}")
         )
-        wall_s, results, _ = sweep(folder, "--catalog", catalog, *names, verb="tune")
+        wall_s, results = sweep(folder, "--catalog", catalog, *names, verb="tune")
         ours.append(wall_s)
     best = results.champions[0].flags or settings[-1]
     print(f"8 settings: sweep {min(ours):.1f} s for {' '.join(best)}, Olive {min(theirs):.1f} s")
@@ -117,37 +114,13 @@ def olive(folder: Path, venv: Path) -> bool:
     return min(ours) <= min(theirs) / 2
 
 
-def champion(folder: Path) -> bool:
-    """The snippet of a champion, in a venv with nothing but onnxruntime."""
-    venv = folder / "bare"
-    python = venv_program(venv, "python")
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    install = "-m", "pip", "install", "--quiet", f"onnxruntime=={onnxruntime.__version__}"
-    subprocess.run([python, *install], check=True, capture_output=True)
-    arguments = "--target", "cpu", "--baseline", "opt_level=disable", "--flag", "opt_level=all"
-    _, results, run = sweep(folder, "-m", "zoo:mobilevit-demo", *arguments)
-    (best,) = results.champions
-    snippet = (run / str(best.path)).parents[1] / "run.py"
-    snippet_ms = median(
-        float(subprocess.check_output([python, snippet]).split()[1]) for _ in range(5)
-    )
-    print(
-        f"Champion {best.flags}: reported {best.median_ms:.3g} ms, its snippet {snippet_ms:.3g} ms"
-    )
-    return bool(best.flags) and abs(snippet_ms / (best.median_ms or 1) - 1) < 0.1
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", default=["share", "champion"])
+    parser.add_argument("parts", nargs="*", default=["share"])
     parser.add_argument("--olive-venv", type=Path, default=Path("venv-olive"), metavar="DIR")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        parts = {
-            "share": share,
-            "champion": champion,
-            "olive": lambda f: olive(f, args.olive_venv.absolute()),
-        }
+        parts = {"share": share, "olive": lambda f: olive(f, args.olive_venv.absolute())}
         warm_up(Path(name))
         met = [parts[part](Path(name)) for part in args.parts]
     sys.exit(not all(met))

@@ -1,6 +1,6 @@
 """Build the precision recipes for a job, and print what each gains and costs on the CPU.
 
-python scripts/bench_recipes.py DIR/NAME [--recipe "FLAG FLAG ..."]... [--beside OTHER.onnx]...
+python scripts/dev.py bench recipes DIR/NAME [--recipe "FLAG FLAG ..."]... [--beside OTHER.onnx]...
 
 A job is NAME.onnx, NAME.given.npz, which calibrates, and NAME.unseen.npz, which judges. The cache
 starts empty and the recipes are built in order, so a later one reuses what it can, as in a search.

@@ -1,7 +1,7 @@
 """How often verdicts are false, how often a true 5% is found, and how true the medians are.
 
-    python scripts/bench_verdicts.py [quiet] [bursty] [medians] [auto] [double]
-                                     [--sweeps N] [--iterations N|auto] [--threads N]
+    python scripts/dev.py bench verdicts [quiet] [bursty] [medians] [auto] [double]
+                                         [--sweeps N] [--iterations N|auto] [--threads N]
 
 Real workers. `quiet` and `bursty` count verdicts at the given iterations, 500 by default. `auto`
 times a sweep of a 30 ms model with both protocols, and `double` the confirmation of a factor of two

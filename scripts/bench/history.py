@@ -1,6 +1,6 @@
 """Time `sweep results list` and `sweep report` over a year of nights.
 
-    python scripts/bench_history.py [--nights 365] [--trials 500] [--workspace DIR]
+    python scripts/dev.py bench history [--nights 365] [--trials 500] [--workspace DIR]
 
 The figures are made up, the records are as full as a real run's, and nothing is cached.
 """

@@ -1,7 +1,7 @@
 """`sweep tune` beside recipes by hand and NNCF, judged on samples that none of them saw.
 
-    python scripts/tune_jobs/build.py JOBS
-    python scripts/bench_tune.py JOBS [speed --nncf-venv DIR] [seeds] [no-win] [memory]
+    python scripts/bench/tune_jobs/build.py JOBS
+    python scripts/dev.py bench tune JOBS [speed --nncf-venv DIR] [seeds] [no-win] [memory]
 
 Every search starts with an empty cache and no knowledge. Exits with 1 if a goal is missed.
 NNCF's venv needs `pip install nncf onnx onnxruntime`.
@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from bench_tools import measure, peak_together_mib, venv_program, with_bytecode
+from _tools import measure, peak_together_mib, venv_program, with_bytecode
 from tune_jobs import by_hand
 
 from sweep.results.records import Champion

@@ -1,6 +1,6 @@
 """Run `sweep explain` as a user does, and print its time, its peak memory and what it mapped.
 
-Usage: python scripts/bench_explain.py [MODEL...] [-- OPTIONS]      Default: every zoo model.
+Usage: python scripts/dev.py bench explain [MODEL...] [-- OPTIONS]      Default: every zoo model.
 """
 
 import json

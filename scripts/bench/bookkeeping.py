@@ -1,6 +1,6 @@
 """What a run costs beside its cells: ten times the work may cost at most 12 times as much.
 
-    python scripts/bench_bookkeeping.py
+    python scripts/dev.py bench bookkeeping
 
 Cells are made up and take no time, so all that is timed is reading the catalog, recording,
 learning and the report. Exits with 1 if a step of ten costs more than the limit.

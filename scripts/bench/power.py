@@ -1,6 +1,6 @@
 """The power, the false verdicts and the cost of a default sweep, at 3 x 500 and with auto.
 
-    python scripts/simulate_verdicts.py [--cells N] [--run-ms MS] [--noise SD ...]
+    python scripts/dev.py bench power [--cells N] [--run-ms MS] [--noise SD ...]
 
 Only the workers are simulated: sessions end and trials are judged by the product's own rules.
 Exits with 1 if more than 1 cell in 100 has a false verdict.

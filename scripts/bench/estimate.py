@@ -1,6 +1,6 @@
 """Fit the preflight's rates to the latencies that Qualcomm has published for the X Elite.
 
-    python scripts/fit_estimate.py [SOC_MODEL]...
+    python scripts/dev.py bench estimate [SOC_MODEL]...
 
 The latencies are of ONNX Runtime on the X Elite CRD, from each model's perf.yaml in
 qualcomm/ai-hub-models at b61a0090. The cycles are of the zoo's graphs, with the stock recipe.

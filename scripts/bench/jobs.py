@@ -1,6 +1,6 @@
 """`sweep tune` on speech and generation, beside recipes by hand, judged by Optimum end to end.
 
-    python scripts/bench_jobs.py JOBS --judge-venv DIR [--model NAME]...
+    python scripts/dev.py bench jobs JOBS --judge-venv DIR [--model NAME]...
 
 That venv needs what `tune_jobs/pipelines.py` names; it builds the jobs at its first run.
 Every search starts with an empty cache and no knowledge. Exits with 1 if a goal is missed.
@@ -14,8 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import bench_tune
-from bench_tools import venv_program
+import tune as tuning
+from _tools import venv_program
 
 JUDGE = Path(__file__).with_name("tune_jobs") / "pipelines.py"
 LIMITS = {"whisper": ("wer", 0.05), "smollm": ("top1", 0.9)}
@@ -33,7 +33,7 @@ def bench(args: argparse.Namespace, name: str, scratch: Path) -> bool:
     if not unseen.exists():
         judge(args, name)
     asked = "--samples", given, "--accuracy", f"{metric}={limit}", "--baseline", "threads=1"
-    ours = bench_tune.tune(scratch, stem, *asked, "--budget", "15m")
+    ours = tuning.tune(scratch, stem, *asked, "--budget", "15m")
     rows = judge(args, name, ours.folder)
     rows["sweep"] = own = rows.pop(str(ours.folder))
     print(f"\n{name}, {metric}={limit}, in {ours.wall_s:.0f} s: {' '.join(ours.champion.flags)}")

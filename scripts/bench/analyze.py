@@ -1,6 +1,6 @@
 """Time `sweep analyze` and watch its memory: on real graphs, on 3 GB of weights, and by size.
 
-python scripts/bench_analyze.py [--repeats 3]
+python scripts/dev.py bench analyze [--repeats 3]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time `optimize --check-optim` beside winml-cli's, on the same files.
 
-    python scripts/bench_check_optim.py [--winml-venv DIR] [--repeats N]
+    python scripts/dev.py bench check_optim [--winml-venv DIR] [--repeats N]
 
 Installs winml-cli into a venv of its own, unless that exists. Each run of sweep starts with an
 empty cache. Exits with 1 if sweep misses a goal.
@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench_tools import Cost, measure, venv_program, with_bytecode
+from _tools import Cost, measure, venv_program, with_bytecode
 
 from sweep.workload.sources import fetch
 

@@ -13,6 +13,8 @@ from sweep.objective import Objective
 
 AUTO: Final = "auto"
 
+SLOW_MS = 300.0
+"""A run this long warms a session up by itself, and a further session is dear."""
 _MAX_RUNS = 1_000_000
 _BLOCK_RUNS = 20
 _BLOCK_MS = 400.0

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from sweep import stats
 from sweep.evaluate.candidate import Candidate
-from sweep.evaluate.protocol import AUTO, Protocol
+from sweep.evaluate.protocol import AUTO, SLOW_MS, Protocol
 from sweep.evaluate.timing.caveats import is_loaded
 from sweep.evaluate.timing.measurement import changes_device, neighbours_disturb
 from sweep.evaluate.timing.readings import Measurement, reading_of
@@ -18,7 +18,7 @@ from sweep.objective import Objective
 _MOST_SESSIONS = 3
 _PLAIN_GAIN = 0.2
 """On a quiet machine no difference between two processes passes for so much, but at start-up."""
-_PLAIN_UNDER_LOAD = 0.45
+_PLAIN_UNDER_LOAD, _PLAIN_IF_SLOW = 0.45, 0.06
 
 
 def race(
@@ -34,7 +34,7 @@ def race(
     alternating = apart or neighbours_disturb(leader, protocol) is not None
     trials = {each.name: each for each in challengers}
     timer = Timer((leader,), trials, protocol, alternating, racing=not ties)
-    sessions, running = list[Session](), list(trials)
+    sessions, running, is_slow = list[Session](), list(trials), leader.run_ms >= SLOW_MS
 
     def series(name: str) -> Series:
         pairs = [(s.timings[name], s.timings[leader.name]) for s in sessions if name in s.timings]
@@ -46,11 +46,11 @@ def race(
         return Series([own for own, _ in pairs], log_ratios, len(pairs))
 
     try:
-        for _ in range(_MOST_SESSIONS):
+        for _ in range(_MOST_SESSIONS - is_slow):
             sessions += timer.session(running, short=True)
             running = [name for name in running if name not in timer.failures]
             quiet = bool(running) and not is_loaded(sessions)
-            gain = _PLAIN_GAIN if quiet else _PLAIN_UNDER_LOAD
+            gain = _PLAIN_IF_SLOW if is_slow else _PLAIN_GAIN if quiet else _PLAIN_UNDER_LOAD
             plain = 0 if protocol.objective is Objective.STARTUP else 1 - gain
             least = 1 - protocol.threshold / 2
             sign = -1 if ties else 1

@@ -17,7 +17,7 @@ from sweep.device import system
 from sweep.device.job import CPU_PROVIDER
 from sweep.device.supervisor import FaultKind, Worker, WorkerFault
 from sweep.evaluate.candidate import Candidate
-from sweep.evaluate.protocol import Protocol, lead_in
+from sweep.evaluate.protocol import SLOW_MS, Protocol, lead_in
 from sweep.evaluate.timing.energy import idle_watts, millijoules_a_run
 from sweep.objective import Objective
 
@@ -114,7 +114,7 @@ class TimedWorker:
         limit_s = 0.5 + _CRAWLING * usual_ms * count / 1000 if usual_ms else _UNLIMITED_S
         limit_s = min(limit_s, self.protocol.warmup_limit_s)
         # The first run allocates and compiles, and could use up a short warm-up by itself.
-        untimed = 1 if self.protocol.auto else 0
+        untimed = int(self.protocol.auto and self.run_ms < SLOW_MS)
         warm_ms = max(median(self.run(untimed, count, limit_s)[0]), 1e-4)
         self.run_ms = self.protocol.slot_ms(warm_ms)
         self.timing.phases.clear()

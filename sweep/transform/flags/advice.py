@@ -28,7 +28,7 @@ _BESIDE_DYNAMIC = ("gelu_approximation", "no_skip_layer_norm_fusion", "self_atte
 _FEW_TOKENS, _MANY_TOKENS = 4, 256
 _SMOOTH, _SHORTLIST = "quant.smooth=0.5", "quant.shortlist=32"
 _STEPS = {
-    "w8": ("quant.block_size=64",),
+    "w8": ("quant.block_size=64", "quant.error_feedback=1"),
     "w4": ("quant.error_feedback=1",),
     "int8_dynamic": (),
 }
@@ -75,7 +75,7 @@ def recipes_for(
         recipes.insert(recipes.index(_DYNAMIC), combine(_DYNAMIC, beside))
     if tokens is not None and (suited := _for_calls(precisions, tokens)):
         exact = fusions_for(target, operators, tokens)
-        recipes = [combine(flags, exact) for flags in suited] + (recipes if len(suited) < 2 else [])
+        recipes = [combine(flags, exact) for flags in suited]
     # No recipe for integers converts a fused operator.
     return [combine(flags, [_UNFUSE]) if fused and flags != _HALF else flags for flags in recipes]
 

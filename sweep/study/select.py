@@ -129,10 +129,12 @@ class Ranking:
         fastest = min(able, key=_cost)
         near = [each for each in able if not self.beats(fastest, each)]
 
-        def preference(entry: Entry) -> tuple[bool, bool, int, Cost]:
+        def preference(entry: Entry) -> tuple[bool, bool, bool, int, Cost]:
             is_new = entry is not self.baseline and not entry.confirmed
             count = sum(not keeps_layer(flag) for flag in entry.flags)
-            return self.has_surplus(entry, near), is_new, count, _cost(entry)
+            longer = (other for other in near if set(entry.flags) < set(other.flags))
+            lacks_a_gain = any(self.beats(e, entry, self.rules.threshold / 2) for e in longer)
+            return self.has_surplus(entry, near), is_new, lacks_a_gain, count, _cost(entry)
 
         return min(near, key=preference)
 

@@ -26,7 +26,11 @@ def on(target, name="Snapdragon X Elite npu", state="real"):
 
 def searched(connection, operators=("Conv",), flags=()):
     setup = SimpleNamespace(
-        target=connection.target, connection=connection, preflight=False, baseline_flags=flags
+        components={},
+        target=connection.target,
+        connection=connection,
+        preflight=False,
+        baseline_flags=flags,
     )
     changes = registry_changes(connection.target, set(operators), Processor(12, "arm"))
     return {change[0] for change in changes if acting(setup, change)}

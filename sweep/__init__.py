@@ -9,7 +9,7 @@ from typing import Any
 
 from sweep.errors import SweepError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["SweepError", "analyze", "compare", "explain", "load_results", "optimize", "run", "tune"]
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

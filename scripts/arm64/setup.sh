@@ -1,6 +1,7 @@
 #!/bin/bash
 # Makes DIR/python, an ARM64 Python with ONNX Runtime that qemu-user runs. Usage: setup.sh DIR
 # It needs Debian 12 with the package qemu-user, and installs nothing outside DIR.
+# Then run check.py, or `sweep runtime add arm --python DIR/python` for `--baseline runtime=arm`.
 set -euo pipefail
 command -v qemu-aarch64 >/dev/null || { echo "Install qemu-user first." >&2; exit 2; }
 mkdir -p "${1:?Name a folder.}"/{apt/partial,system/proc}

@@ -1,4 +1,13 @@
-"""What an output is taken for on a sample: its answers for `top1`, and its point for `rank`."""
+"""What an output is taken for on a sample: its answers for `top1`, and its point for `rank`.
+
+A softmax, a last layer with weights or a plain vector answers along its classes, and a sigmoid by
+each value's side of 0.5. Integers and strings are each right or wrong. Only where a limit asks for
+`top1` does a logit answer by its side of 0, and any other output along its likeliest axis. An
+embedding or a state answers only if that limit finds no output of another kind.
+
+Embeddings and single numbers always have a `rank`, states, integers and strings never, and the
+others where a limit asks for it.
+"""
 
 from dataclasses import dataclass
 

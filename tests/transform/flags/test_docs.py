@@ -10,15 +10,15 @@ GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL
 
 
 def tables():
-    lines, category = [], None
-    for flag in list_flags().flags:
-        if flag.category != category:
-            category = flag.category
-            lines += ["", f"### {category.capitalize()}", ""]
-            lines += ["| Flag | What it does | Needs | Default on |", "|---|---|---|---|"]
-        keys = f": {code(flag.keys)}" if flag.keys else ""
-        cells = f"`{flag.usage}`", flag.description + keys, code(flag.needs), code(flag.default_on)
-        lines.append(f"| {' | '.join(cell.replace('*', '×') for cell in cells)} |")
+    flags, names = list_flags().flags, {}
+    for flag in flags:
+        if not flag.keys:
+            kind = flag.category.capitalize().replace("Npu", "NPU")
+            names.setdefault(kind, []).append(flag.usage)
+    lines = ["", "| Kind | Flags |", "|---|---|"]
+    lines += [f"| {kind} | {code(usages)} |" for kind, usages in names.items()]
+    lines += ["", "| Flag | What it is | Keys |", "|---|---|---|"]
+    lines += [f"| `{f.usage}` | {f.description} | {code(f.keys)} |" for f in flags if f.keys]
     return "\n".join(lines) + "\n\n"
 
 

@@ -132,7 +132,8 @@ def test_the_benchmarks_are_those_that_the_manual_names():
 
 def test_every_layer_is_in_the_architecture():
     text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    table = "".join(re.findall(r"^\| (`.*?) \|", text.partition("## Packages")[2], re.M))
+    packages = text.partition("## Packages")[2].partition("\n## ")[0]
+    table = "".join(re.findall(r"^\| (`.*?) \|", packages, re.M))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
     assert re.findall(r"`(\w+)", table) == re.findall(r"\w+", " ".join(layers))

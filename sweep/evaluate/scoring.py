@@ -24,9 +24,11 @@ from sweep.evaluate.setup import Original, Setup
 from sweep.evaluate.whole.answers import score_answers
 
 _FEWEST, _FEWEST_TO_ACCEPT, FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
-_BRIEF_S, _PATIENT_S = 3.0, 30.0
+_BRIEF_S, _DEAR_S, _PATIENT_S = 3.0, 10.0, 30.0
 _CLEARLY_MISSES, _CLEARLY_MEETS, _CAUTION = -4.0, 6.0, 0.5
 """In standard errors."""
+_LIKELY_MISSES, _LIKELY_MEETS = -1.5, 3.0
+"""Enough for a choice, where samples take long. The held-out ones have the last word."""
 _TO_FOLLOW = 8
 _TOO_CLOSE = (
     "The held-out samples refused an earlier choice, and this one is too close to the limit to "
@@ -84,16 +86,19 @@ def score_candidate(
     # An emulator takes seconds a sample, and the CPU computes the graph that it gets almost alike.
     simulation, emulated = before_compiling(candidate.portable), None
     if setup.emulated and part is not Part.HELD_OUT:
-        scores = scores_of(simulation, _when_to_stop(limits, part, brief))
+        scores = scores_of(simulation, _enough(limits, part, brief))
     elif setup.emulated and held_out and setup.target.bakes_fusions:
         if not model.workload:  # The CPU hides an overflow.
             files = tuple(loudest_first(inspector, original.job, files))
         whole = scores_of(simulation, None)
-        scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, True, whole))
+        scores = scores_of(candidate.job, _enough_on_emulator(limits, brief, whole))
         if len(scores) < len(whole) and follows(scores, whole, limits):
             scores, emulated = as_on_device(scores, whole), len(scores)
     else:
-        scores = scores_of(candidate.job, _when_to_stop(limits, part, brief, setup.emulated))
+        stop = (
+            _enough_on_emulator(limits, brief) if setup.emulated else _enough(limits, part, brief)
+        )
+        scores = scores_of(candidate.job, stop)
     if original.reference.checks_nothing and len(scores) == 1:
         return Scored()
     too_close = refusals > 0 and 0 <= margin(scores, limits) < _CAUTION * refusals
@@ -142,13 +147,10 @@ def _on_the_timed_inputs(
     return score_outputs(original.job, feed, reference.outputs, got, limits, reference.random)
 
 
-def _when_to_stop(
-    limits: Sequence[Limit],
-    part: Part,
-    brief: bool,
-    on_emulator: bool = False,
-    simulated: Scores | None = None,
+def _enough_on_emulator(
+    limits: Sequence[Limit], brief: bool, simulated: Scores | None = None
 ) -> Callable[[Scores], bool]:
+    """Of held-out samples: once they bear the simulation out, or else show the limits alone."""
     start = time.monotonic()
 
     def is_enough(scores: Scores) -> bool:
@@ -156,22 +158,40 @@ def _when_to_stop(
         is_sampled = count >= _TO_FOLLOW or spent_s > _BRIEF_S
         if simulated and is_sampled and follows(scores, simulated, limits):
             return True
-        patience_s = _PATIENT_S if on_emulator and limits and not brief else _BRIEF_S
-        is_slow = spent_s > patience_s
+        is_slow = spent_s > (_PATIENT_S if limits and not brief else _BRIEF_S)
+        if not (is_slow and _is_due(scores, limits)):
+            return False
+        is_decided = is_only_rounding(scores) or margin(scores, limits) < _CLEARLY_MISSES
+        return is_decided or count >= samples_needed(scores, limits)
+
+    return is_enough
+
+
+def _enough(limits: Sequence[Limit], part: Part, brief: bool) -> Callable[[Scores], bool]:
+    start = time.monotonic()
+
+    def is_enough(scores: Scores) -> bool:
+        count, spent_s = len(scores), time.monotonic() - start
+        is_slow, is_reported = spent_s > _BRIEF_S, part is Part.HELD_OUT
         # What is reported is measured whole where that is quick, so that all commands agree.
-        may_stop = part is not Part.HELD_OUT or (is_slow and (brief or on_emulator))
-        is_due = count <= FEWEST_IN_A_CLOSE_CALL or count % _FEWEST_TO_ACCEPT == 0
-        if not (may_stop and is_due and all(scores.by_output(m.metric) for m in limits)):
+        if (is_reported and not (is_slow and brief)) or not _is_due(scores, limits):
             return False
         distance, needed = margin(scores, limits), samples_needed(scores, limits)
-        if on_emulator:
-            return count >= needed or is_only_rounding(scores) or distance < _CLEARLY_MISSES
         if distance < _CLEARLY_MISSES:
             return count >= _FEWEST
         if distance > _CLEARLY_MEETS or part is Part.GLANCE or is_only_rounding(scores):
-            if part is not Part.HELD_OUT or is_only_rounding(scores):
+            if not is_reported or is_only_rounding(scores):
                 return count >= (_FEWEST if is_slow else _FEWEST_TO_ACCEPT)
             return count >= max(needed, _FEWEST_TO_ACCEPT)
+        is_dear = not is_reported and spent_s > _DEAR_S and count >= _FEWEST_TO_ACCEPT
+        if is_dear and not _LIKELY_MISSES < distance < _LIKELY_MEETS:
+            return True
         return spent_s > _PATIENT_S and count >= max(needed, FEWEST_IN_A_CLOSE_CALL)
 
     return is_enough
+
+
+def _is_due(scores: Scores, limits: Sequence[Limit]) -> bool:
+    """Judging takes longer as the scores grow, so it is then done now and then."""
+    is_turn = len(scores) <= FEWEST_IN_A_CLOSE_CALL or len(scores) % _FEWEST_TO_ACCEPT == 0
+    return is_turn and all(scores.by_output(limit.metric) for limit in limits)

@@ -24,8 +24,6 @@ _SAFETY = 0.25
 
 The fastest of many trials that just meet a limit is likely to be one that met it by luck.
 """
-_SAFETY_IN_WORDS = 0.5
-"""A few texts hold most of the wrong words, and a sample tends to lack those."""
 _MOST_RUNNERS_UP = 2
 _ALIKE = 1.1
 """Losses within this factor are as one: the samples cannot tell them apart."""
@@ -244,7 +242,7 @@ def _clears(accuracy: Accuracy, limit: Limit) -> bool:
     low, high = accuracy.intervals.get(limit.metric, (mean, mean))
     flawless = mean in (1, math.inf) and limit.is_floor
     doubt = 0 if flawless else mean - low if limit.is_floor else high - mean
-    return limit.room(mean) >= (_SAFETY_IN_WORDS if limit.metric == WER else _SAFETY) * doubt
+    return limit.room(mean) >= _SAFETY * doubt
 
 
 def _loss(entry: Entry, limit: Limit | None) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from sweep.study.journal import Entry, Journal
 from sweep.study.observations import Check, CheckOnDevice, ListChanges, Race, RankLayers, Score
 from sweep.study.select import Ranking
+from sweep.study.strategies.repair import used_share
 from sweep.study.strategies.steps import Rounds, Wish
 from sweep.transform.flags.components import component_of
 from sweep.transform.flags.parse import combine
@@ -43,7 +44,9 @@ def joined(rounds: Rounds, views: Sequence[Rounds]) -> Iterator[Wish]:
         is_worth = expected < _ratio(ranking.leader) * (1 - ranking.rules.threshold)
         if not (is_worth or rounds.journal.find(flags) or not ranking.may_ship(ranking.leader)):
             return
-        found = yield from rounds.attempt("the components together", [flags])
+        # Errors add up, so a trial can be spared where theirs are too much together.
+        used = sum(used_share(ladder[0].accuracy, ranking.rules.limits) for ladder in ladders)
+        found = yield from rounds.attempt("the components together", [flags] * (used <= 1))
         if any(rounds.ranking.is_accurate(each) for each in found):
             return
         max((ladder for ladder in ladders if len(ladder) > 1), key=_worth_giving_up).pop(0)

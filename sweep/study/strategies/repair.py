@@ -66,7 +66,7 @@ def _keep_layers(
     rules = rounds.choices.rules
     spent = list(accumulate((_time(layer) for layer in layers), initial=0.0))
     too_few, enough = 0, len(layers)
-    count = _first_guess(layers, _allowed_share(entry.accuracy, rules.limits))
+    count = _first_guess(layers, 1 / max(1, used_share(entry.accuracy, rules.limits)))
     for _ in range(_MOST_PROBES):
         if enough - too_few < 2 or spent[enough] - spent[too_few] < rules.threshold:
             return
@@ -106,13 +106,12 @@ def _first_guess(layers: Sequence[Layer], allowed_share: float) -> int:
     return bisect_left(removed, 1 - _AIM * allowed_share)
 
 
-def _allowed_share(accuracy: Accuracy | None, limits: Sequence[Limit]) -> float:
-    """How much of the outputs' squared error may stay."""
-    shares = [1.0]
+def used_share(accuracy: Accuracy | None, limits: Sequence[Limit]) -> float:
+    """Its outputs' squared error, over the most that the limits seem to allow."""
+    shares = [0.0]
     for limit in limits:
         if accuracy and not limit.function and (mean := accuracy.mean(limit.metric)) is not None:
             allowed, lost = (1 - limit.bound, 1 - mean) if limit.is_floor else (limit.bound, mean)
             # 1 - cosine grows with the squared error, and the other metrics with the error itself.
-            power = 1 if limit.metric == COSINE else 2
-            shares.append(min(1, allowed / lost) ** power if lost > 0 else math.inf)
-    return min(shares)
+            shares.append((lost / max(allowed, 1e-12)) ** (1 if limit.metric == COSINE else 2))
+    return max(shares)

@@ -31,6 +31,7 @@ from sweep.transform.flags.advice import fusions_for, recipes_for
 from sweep.transform.flags.components import TARGET, scoped
 from sweep.transform.flags.futile import futile_flags
 from sweep.transform.flags.optimizers import OPTIMIZERS
+from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.transform.flags.parse import combine, flags_for, folded, is_precision
 from sweep.transform.flags.recipe import idle_options, recipe_of
 
@@ -176,6 +177,6 @@ def small_changes(workers: Workers, setup: Setup, flags: Flags) -> tuple[Flags, 
     found = [*((flag,) for flag in applicable), *listed]
     recipe = recipe_of(combine(setup.baseline_flags, flags), target)
     if recipe and recipe.whole_graph:  # It makes the fusions that it has integer forms for.
-        fusions = {row.name for row in OPTIMIZERS}
+        fusions = {row.name for row in GRAPH_FLAGS.values() if row in OPTIMIZERS or row.produces}
         found = [change for change in found if fusions.isdisjoint(change)]
     return tuple(changes.by_time(found, shares))

@@ -13,7 +13,7 @@ from sweep.targets import TARGETS
 HIGHDIM_RTR = "highdimRTR_lowdimRTR"
 _EVERYWHERE = tuple(TARGETS)
 _HTP = ("qnn_npu",)
-_GEMM_FOLD_RIGHT_SINCE = (1, 32)  # 1.24.4 is wrong. The releases between are untested.
+_GEMM_FOLD_RIGHT_SINCE = (1, 30)  # As `sweep bisect` finds from 1.24.4 on.
 _REGRESSION = (
     f"{HIGHDIM_RTR} is reported to make MobileViT 19% slower on the QNN NPU (npu-010) and 6.9% "
     "slower on the QNN GPU (gpu-008); not reproduced here. Skip it, or measure it with "

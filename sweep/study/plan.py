@@ -140,11 +140,12 @@ def _recipes(
         return {}
     present = {recipe.precision} if (recipe := recipe_of(baseline)) else set()
     present |= {"fp16"} if traits.half_precision else set()
-    return {
-        f"h_{recipe.precision}{'_fused' * (len(flags) > 1)}": flags
-        for flags in recipes_for(target, traits.operators, traits.convolutional, tokens)
-        if (recipe := recipe_of(flags)) and recipe.precision not in present
-    }
+    named = {}
+    for flags in recipes_for(target, traits.operators, traits.convolutional, tokens):
+        if (recipe := recipe_of(flags)) and recipe.precision not in present:
+            kind = "shortlist" if recipe.shortlist_only else recipe.precision
+            named[f"h_{kind}{'_fused' * (len(flags) > 1)}"] = flags
+    return named
 
 
 def plan(

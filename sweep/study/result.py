@@ -137,7 +137,8 @@ def _notes(setup: Setup, account: Account) -> Iterator[str]:
     precompiled = ("Precompiled: outputs are checked against the baseline's alone.",)
     for name, own in (setup.components or {"": setup}).items():
         notes = own.reference.notes if own.reference else precompiled
-        yield from (f"{name}: {note}" if name else note for note in notes)
+        if not (name and own.reference and own.reference.complete):  # The whole is judged too.
+            yield from (f"{name}: {note}" if name else note for note in notes)
     for entry in account.journal.passed:
         if entry.setback is Setback.UNCONFIRMED and not entry.configuration.proposed:
             yield f"Fresh sessions did not confirm {entry.name} as the champion."

@@ -46,6 +46,8 @@ class Ranking:
     entries: Sequence[Entry]
     """Those that passed their check, the baseline first."""
     rules: Rules = Rules()
+    others: Sequence[Entry] = ()
+    """Those that are not ranked, and that the held-out samples may have refused."""
 
     @property
     def baseline(self) -> Entry:
@@ -79,9 +81,18 @@ class Ranking:
         if not self.trades(entry):
             return self.is_accurate(self.baseline)
         accuracy = entry.accuracy
-        if accuracy is None or accuracy.ruined:
+        if accuracy is None or accuracy.ruined or (accuracy.error or 0) > self._most_error:
             return False
         return all(_clears(accuracy, limit) for limit in self.rules.limits)
+
+    @cached_property
+    def _most_error(self) -> float:
+        """Words change at near-ties, which any error like that of a refused choice tips as well."""
+        if all(limit.metric != WER for limit in self.rules.limits):
+            return math.inf
+        refused = (e for e in (*self.entries, *self.others) if e.held_out and e.held_out.misses)
+        errors = [e.accuracy.error for e in refused if e.accuracy and e.accuracy.error]
+        return min(errors, default=math.inf) / 2
 
     def may_ship(self, entry: Entry) -> bool:
         if not entry.ran or entry.setback or not self.is_accurate(entry):

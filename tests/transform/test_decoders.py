@@ -82,7 +82,7 @@ def test_other_kept_layers_need_no_new_rounding(monkeypatch):
     "scores", ["logits = MatMul(h, tied)", "m = MatMul(h, tied) logits = Add(bias, m)"]
 )
 def test_a_shortlist_gives_the_best_scores_of_float(precision, scores):
-    flags = f"precision={precision}", "quant.keep_float=up", "quant.keep_float=down"
+    flags = f"precision={precision}", "quant.shortlist_only=1"
     edited, _ = lower(model := merged(scores), *flags, "quant.shortlist=32")
     for feeds in (call(5), call(6, 1, True)):
         exact, found = (run(each, **feeds)[0] for each in (model, edited))

@@ -1,6 +1,5 @@
 """Winning back the accuracy of a fast recipe: by its options first, then layer by layer."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate

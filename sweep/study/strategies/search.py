@@ -7,7 +7,7 @@ from sweep.evaluate.status import BASELINE
 from sweep.graph.operators import DQ, Q
 from sweep.study.journal import Entry, Journal
 from sweep.study.loop import Next
-from sweep.study.observations import ListChanges, Race, Score
+from sweep.study.observations import Confirm, ListChanges, Race, RankLayers, Request, Score
 from sweep.study.plan import Configuration, Flags
 from sweep.study.select import Ranking, trades_accuracy
 from sweep.study.strategies.joining import joined, most_behind
@@ -78,8 +78,18 @@ def search(space: Space, journal: Journal) -> Next:
     is_looking = bool(recipes or (wish and isinstance(wish[1], Race | Score)))
     if owed and is_far_ahead and space.confirms_early and not (leader.is_estimated and is_looking):
         wish = None
+    if not space.confirms_early and _is_due_for_scoring(ranking, owed, wish):
+        wish = None
     owed = owed or (() if baseline.timed else (Race(baseline.name),))
     return Next(wish and wish[1], owed, untried=list(dict.fromkeys(untried)))
+
+
+def _is_due_for_scoring(ranking: Ranking, owed: Sequence[Request], wish: Wish | None) -> bool:
+    """The held-out samples may refuse a leader, and there must then be time to find another."""
+    is_settled = wish is not None and isinstance(wish[1], RankLayers | ListChanges)
+    scored = (e for e in ranking.ran if e.held_out and ranking.is_accurate(e))
+    is_new = all(ranking.beats(ranking.leader, each, _WORTH_CONFIRMING_AT_ONCE) for each in scored)
+    return is_settled and is_new and bool(owed) and not isinstance(owed[0], Confirm)
 
 
 def _was_tried(recipe: Flags, space: Space, journal: Journal) -> bool:

@@ -31,9 +31,9 @@ from sweep.transform.flags.advice import fusions_for, recipes_for
 from sweep.transform.flags.components import TARGET, scoped
 from sweep.transform.flags.futile import futile_flags
 from sweep.transform.flags.optimizers import OPTIMIZERS
-from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.transform.flags.parse import combine, flags_for, folded, is_precision
 from sweep.transform.flags.recipe import idle_options, recipe_of
+from sweep.transform.flags.registry import GRAPH_FLAGS
 
 _QUICK_MS = 100.0
 

@@ -71,7 +71,8 @@ class Rounds:
     @property
     def ranking(self) -> Ranking:
         baseline, *others = self.journal.passed
-        return Ranking([baseline, *(e for e in others if e.name in self.seen)], self.choices.rules)
+        seen = (entry for entry in others if entry.name in self.seen)
+        return Ranking([baseline, *seen], self.choices.rules, others)
 
     def see_all(self) -> None:
         self.seen |= set(self.journal.entries)

@@ -27,12 +27,13 @@ _BESIDE_DYNAMIC = ("gelu_approximation", "no_skip_layer_norm_fusion", "self_atte
 """On x86, SkipLayerNormalization is slower than the Add and the norm that it replaces."""
 _FEW_TOKENS, _MANY_TOKENS = 4, 256
 _SMOOTH, _SHORTLIST = "quant.smooth=0.5", "quant.shortlist=32"
-_STEPS = {
-    "w8": ("quant.block_size=64", "quant.error_feedback=1"),
-    "w4": ("quant.error_feedback=1",),
-    "int8_dynamic": (),
-}
-"""A step takes as long as its weights take to load. The first is the likeliest to keep a limit."""
+_STEPS = (
+    ("w8", _SMOOTH, "quant.block_size=64", "quant.error_feedback=1"),
+    ("w8", "quant.shortlist_only=1"),
+    ("int8_dynamic", _SMOOTH),
+    ("w4", _SMOOTH, "quant.error_feedback=1"),
+)
+"""A step takes as long as its weights take to load. The second is all but lossless."""
 _REFINEMENTS = {
     "w8a8": (
         "quant.per_channel=1",
@@ -91,7 +92,7 @@ def _for_calls(precisions: Sequence[str], tokens: int) -> list[Flags]:
     if precisions[:1] != ["int8_dynamic"]:
         return []
     if tokens <= _FEW_TOKENS:
-        return [(f"{PRECISION.name}={p}", _SMOOTH, _SHORTLIST, *more) for p, more in _STEPS.items()]
+        return [(f"{PRECISION.name}={p}", _SHORTLIST, *more) for p, *more in _STEPS]
     return [(*_DYNAMIC, "quant.smooth=0.8")] if tokens >= _MANY_TOKENS else []
 
 

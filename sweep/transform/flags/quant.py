@@ -59,6 +59,7 @@ QUANT_OPTIONS = (
     ),
     _option("smooth", INTEGER, "Move outliers into the weights (SmoothQuant); 0 is off", _ALPHA),
     _option("shortlist", PRODUCTS, "Score a vocabulary in 4 bits, and its best N exactly", _COUNT),
+    _option("shortlist_only", PRODUCTS, "Leave all but the layer of a shortlist in float"),
     _option("outliers_16bit", _W8A8, "In w8a8, 16 bits for the nodes that meet outliers"),
     _option("keep_float", PRECISIONS, "Leave a node or an operator in float32; repeatable", _NAME),
     _option("keep_16bit", _W8A8, "Give a node or an operator 16 bits in w8a8; repeatable", _NAME),

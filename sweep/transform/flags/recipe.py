@@ -35,6 +35,7 @@ class Recipe:
     error_feedback: bool = False
     smooth: float = 0.0
     shortlist: int = 0
+    shortlist_only: bool = False
     outliers_16bit: bool = False
     keep_float: tuple[str, ...] = ()
     keep_16bit: tuple[str, ...] = ()

@@ -139,7 +139,7 @@ def _convert(
             ready.editor,
             Outcome(notes=ready.notes).then(write_products(ready, recipe)),
         )
-    if recipe.embeddings:
+    if recipe.embeddings and not recipe.shortlist_only:
         outcome = outcome.then(write_tables(editor, recipe, outcome.tied))
     store_once(editor)
     return editor.draft() if outcome.changed else None, outcome

@@ -53,6 +53,7 @@ def write_products(found: Products, recipe: Recipe) -> Outcome:
     editor, busy = found.editor, found.busy
     layers = [n for n in chosen_nodes(editor, recipe) if has_weights(n) and n not in busy]
     projections = shortlisted(editor, layers, recipe)
+    layers = projections if recipe.shortlist_only else layers
     write_shortlists(editor, projections, recipe)
     tables, left = tied_uses(editor), defaultdict(list)
     packed: dict[tuple[Use, float], Packed] = {}  # Once, however many nodes read a matrix.

@@ -251,7 +251,7 @@ def _clears(accuracy: Accuracy, limit: Limit) -> bool:
     if (mean := accuracy.mean(limit.metric)) is None:
         return False
     low, high = accuracy.intervals.get(limit.metric, (mean, mean))
-    flawless = mean in (1, math.inf) and limit.is_floor
+    flawless = mean in (1, math.inf) if limit.is_floor else mean == 0
     doubt = 0 if flawless else mean - low if limit.is_floor else high - mean
     return limit.room(mean) >= _SAFETY * doubt
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.scoring import Part, Scored
 from sweep.study.journal import Journal
-from sweep.study.observations import Check, ListChanges, Observation
+from sweep.study.observations import Check, ListChanges, Observation, Score
 from sweep.study.select import Ranking
 from sweep.study.strategies.joining import most_behind
 from sweep.study.strategies.search import Space
@@ -70,3 +72,40 @@ def test_the_time_goes_by_the_shares():
         journal = journal.then(Observation(request, world.candidate(flag, (flag,)), seconds))
     assert most_behind(journal, {"a": 0.8, "b": 0.2}) == "a"
     assert most_behind(journal, {"a": 0.6, "b": 0.4}) == "b"
+
+
+class Transcript(Job):
+    """`losses` are errors of the scores. The held-out texts have near-ties that any tips."""
+
+    def _outcome(self, request, journal):
+        if not isinstance(request, Score):
+            return super()._outcome(request, journal)
+        error, held_out = (
+            1 - self.truth(journal.entries[request.name].flags)[1],
+            request.part is Part.HELD_OUT,
+        )
+        wer = 0.0 if error < 1e-4 else 0.08 if held_out else error
+        figures = {
+            "wer": wer,
+            "error": error,
+            "intervals": {"wer": (0, wer + 0.02 if wer else 0.39)},
+        }
+        meets = wer <= 0.05 if held_out else None
+        return Scored(
+            Accuracy(**figures, samples=40, held_out=held_out, meets=meets, origin="samples"),
+            meets is False,
+        )
+
+
+def test_refused_texts_speak_against_every_like_error():
+    ratios = {
+        "a:flash_attention_fusion": 0.07,
+        f"b:{SAFE}": 0.2,
+        f"b:{FAST}": 0.19,
+        "b:precision=w4": 0.15,
+    }
+    losses = {f"b:{SAFE}": 0.013, f"b:{FAST}": 0.012, "b:precision=w4": 1e-6}
+    world = Transcript(ratios, losses, limit="wer=0.05")
+    ranking = world.play()
+    assert ranking.recommended.flags == ("a:flash_attention_fusion", "b:precision=w4")
+    assert sum(bool(each.held_out and each.held_out.misses) for each in ranking.entries) == 1

@@ -13,10 +13,13 @@ import pytest
 
 from sweep.errors import ModelError
 from sweep.graph.load import read_graph
+from sweep.study.catalog import entries_of
 from sweep.workload.hub import companion
 from sweep.workload.hub import parse as parse_address
+from sweep.workload.pipelines.recognize import layout_of
 from sweep.workload.samples.load import load_samples
 from sweep.workload.sources import fetch
+from tests.lab import jobs
 from tests.workload.graphs import declared, parse, run
 from tests.workload.samples.reading import INT64, write_tokenizer
 
@@ -180,3 +183,25 @@ def test_a_tokenizers_settings_are_fetched_with_it(hub, tmp_path):
     model = declared(("input_ids", INT64, [1, 4]))
     timed, _ = load_samples(model, fetch("hf:a/net"), dims={}, samples=lines)
     assert timed.arrays["input_ids"].tolist() == [[2, 1, 3, 4]]
+
+
+def test_a_repository_with_prompts_is_one_job(hub, tmp_path):
+    source = jobs.translator(tmp_path / "t5")
+    files = {f"{'onnx/' * (f.suffix == '.onnx')}{f.name}": f.read_bytes() for f in source.iterdir()}
+    hub.files = files | {"onnx/encoder_model_quantized.onnx": b"never fetched"}
+    prompts = jobs.prompts(tmp_path / "prompts.txt")
+    (entry,) = entries_of(["hf:a/net"], prompts)
+    found = layout_of(entry.source, entry.pipeline, prompts, {})
+    assert (list(found.models), found.subfolder) == (
+        ["encoder_model", "decoder_model_merged"],
+        "onnx",
+    )
+    assert set(found.companions) == {name for name in files if name.endswith(".json")}
+
+
+def test_a_repository_without_onnx_files_is_told_how_to_export_them(hub):
+    hub.files = {"config.json": b'{"pretrained_cfg": {}}'}
+    with pytest.raises(
+        ModelError, match=r" timm`, then `optimum-cli export onnx --model a/net net`"
+    ):
+        fetch("hf:a/net")

@@ -11,13 +11,15 @@ from sweep.errors import SweepError
 from sweep.evaluate.accuracy.limits import WER
 from sweep.evaluate.accuracy.running import Scores
 from sweep.evaluate.accuracy.texts import word_errors
+from sweep.evaluate.setup import Workload
+from sweep.evaluate.whole.answers import with_text
 from sweep.study.catalog import entries_of
 from sweep.transform.flags.parse import combine, flags_for, is_lossy, is_raw, parse_flags
 from sweep.workload import npz
 from sweep.workload.pipelines import generation
 from sweep.workload.pipelines.layout import Kind, Layout, Pipeline
 from sweep.workload.pipelines.recognize import is_workload, layout_of
-from sweep.workload.pipelines.samples import load_samples
+from sweep.workload.pipelines.samples import load_samples, vocabulary_of
 from sweep.workload.samples.store import place_of
 from sweep.workload.usercode import UserFunction, packed
 from tests.lab import jobs
@@ -179,3 +181,19 @@ def test_word_errors_are_a_distance(one, other):
     there, back = word_errors(one, other, False), word_errors(other, one, False)
     assert abs(there["words"] - back["words"]) <= there["edits"] == back["edits"]
     assert word_errors(one, one, True)["edits"] == 0
+
+
+def test_frames_become_words_with_their_double_letters(tmp_path):
+    pytest.importorskip("transformers")
+    graph = "g (float[1, n] input_values) => (float[1, m, 6] logits) { logits = Identity(frames) }"
+    save(tmp_path / "model.onnx", graph, frames=(1, 2, 6))
+    letters = {name: n for n, name in enumerate(["<pad>", "<unk>", "|", "L", "O", "A"])}
+    jobs.write_json(tmp_path / "vocab.json", **letters)
+    jobs.write_json(tmp_path / "tokenizer_config.json", tokenizer_class="Wav2Vec2CTCTokenizer")
+    jobs.write_json(tmp_path / "config.json", architectures=["Wav2Vec2ForCTC"])
+    clips = jobs.clips(tmp_path / "clips", 2)
+    assert is_workload(str(tmp_path), clips)
+    found = layout(tmp_path, clips)
+    workload = Workload(found, {}, tmp_path, vocabulary_of(found, None))
+    frames = np.array([5, 5, 3, 0, 3, 2, 2, 4])
+    assert with_text(workload, {"tokens": frames})["text"] == "ALL O"

@@ -82,7 +82,7 @@ def _of_sample(
     got = answer(sample)
     if layout.generates and not is_followed:
         row[ERROR, _TOKENS], taken_for[_TOKENS] = _error(want, got, _shared(want, got)), _LEADING
-    want, got = (_with_text(workload, each) for each in (want, got))
+    want, got = (with_text(workload, each) for each in (want, got))
     texts = {name for name, array in want.items() if array.dtype.kind == "U"}
     for name in texts:
         theirs, ours = (" ".join(map(str, np.ravel(each.get(name, "")))) for each in (want, got))
@@ -117,7 +117,7 @@ def _error(want: Outputs, got: Outputs, steps: int) -> float:
     return float(np.sqrt(np.mean(np.square(change))) / typical)
 
 
-def _with_text(workload: Workload, answer: Outputs) -> Outputs:
+def with_text(workload: Workload, answer: Outputs) -> Outputs:
     if not workload.vocabulary:
         return answer
     tokenizer = _tokenizer(tuple(workload.vocabulary.items()), workload.program)

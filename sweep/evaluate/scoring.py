@@ -96,7 +96,9 @@ def score_candidate(
             scores, emulated = as_on_device(scores, whole), len(scores)
     else:
         stop = (
-            _enough_on_emulator(limits, brief) if setup.emulated else _enough(limits, part, brief)
+            _enough_on_emulator(limits, brief)
+            if setup.emulated
+            else _enough(limits, part, brief, candidate.exact)
         )
         scores = scores_of(candidate.job, stop)
     if original.reference.checks_nothing and len(scores) == 1:
@@ -167,7 +169,9 @@ def _enough_on_emulator(
     return is_enough
 
 
-def _enough(limits: Sequence[Limit], part: Part, brief: bool) -> Callable[[Scores], bool]:
+def _enough(
+    limits: Sequence[Limit], part: Part, brief: bool, exact: bool = False
+) -> Callable[[Scores], bool]:
     start = time.monotonic()
 
     def is_enough(scores: Scores) -> bool:
@@ -180,7 +184,7 @@ def _enough(limits: Sequence[Limit], part: Part, brief: bool) -> Callable[[Score
         if distance < _CLEARLY_MISSES:
             return count >= _FEWEST
         if distance > _CLEARLY_MEETS or part is Part.GLANCE or is_only_rounding(scores):
-            if not is_reported or is_only_rounding(scores):
+            if not is_reported or (exact and is_only_rounding(scores)):
                 return count >= (_FEWEST if is_slow else _FEWEST_TO_ACCEPT)
             return count >= max(needed, _FEWEST_TO_ACCEPT)
         is_dear = not is_reported and spent_s > _DEAR_S and count >= _FEWEST_TO_ACCEPT

@@ -11,6 +11,7 @@ from sweep.evaluate.scoring import Part
 from sweep.evaluate.timing.readings import Cost
 from sweep.study.journal import Entry, Setback
 from sweep.study.observations import CheckOnDevice, Confirm, Request, Score
+from sweep.transform.flags.components import component_of
 from sweep.transform.flags.parse import (
     is_lossy,
     is_of_provider,
@@ -81,18 +82,21 @@ class Ranking:
         if not self.trades(entry):
             return self.is_accurate(self.baseline)
         accuracy = entry.accuracy
-        if accuracy is None or accuracy.ruined or (accuracy.error or 0) > self._most_error:
+        if accuracy is None or accuracy.ruined or self._is_like_a_refused_one(entry):
             return False
         return all(_clears(accuracy, limit) for limit in self.rules.limits)
 
-    @cached_property
-    def _most_error(self) -> float:
-        """Words change at near-ties, which any error like that of a refused choice tips as well."""
-        if all(limit.metric != WER for limit in self.rules.limits):
-            return math.inf
+    def _is_like_a_refused_one(self, entry: Entry) -> bool:
+        """Words change at near-ties, which a like error in the same component tips as well."""
+        component, *others = set(map(component_of, entry.flags)) or {""}
+        if others or all(limit.metric != WER for limit in self.rules.limits):
+            return False
         refused = (e for e in (*self.entries, *self.others) if e.held_out and e.held_out.misses)
-        errors = [e.accuracy.error for e in refused if e.accuracy and e.accuracy.error]
-        return min(errors, default=math.inf) / 2
+        return any(
+            0 < _error(each) < 2 * _error(entry)
+            for each in refused
+            if trades_accuracy(flag for flag in each.flags if component_of(flag) == component)
+        )
 
     def may_ship(self, entry: Entry) -> bool:
         if not entry.ran or entry.setback or not self.is_accurate(entry):
@@ -229,6 +233,10 @@ class Ranking:
 def _cost(entry: Entry) -> Cost:
     assert entry.cost
     return entry.cost
+
+
+def _error(entry: Entry) -> float:
+    return (entry.accuracy.error if entry.accuracy else None) or 0.0
 
 
 def _kind(entry: Entry) -> frozenset[str]:

@@ -76,7 +76,9 @@ def search(space: Space, journal: Journal) -> Next:
     # An emulator is slow, so there a leader waits until no other recipe can overtake it.
     is_far_ahead = ranking.beats(leader, ranking.confirmed.leader, _WORTH_CONFIRMING_AT_ONCE)
     is_looking = bool(recipes or (wish and isinstance(wish[1], Race | Score)))
-    if owed and is_far_ahead and space.confirms_early and not (leader.is_estimated and is_looking):
+    # So does one of a workload, where the next component's gain would overtake it.
+    waits = is_looking and (leader.is_estimated or len(space.components) > 1)
+    if owed and is_far_ahead and space.confirms_early and not waits:
         wish = None
     if not space.confirms_early and _is_due_for_scoring(ranking, owed, wish):
         wish = None
@@ -127,7 +129,8 @@ def _of_workload(space: Space, rounds: Rounds) -> Iterator[Wish]:
     }
     waiting = {each.component: each.share for each in worthwhile if wishes[each.component]}
     yield from joined(rounds, list(views.values()))
-    if waiting and (wish := wishes[most_behind(rounds.journal, waiting)]):
+    unseen = {name: share for name, share in waiting.items() if not views[name].seen}
+    if waiting and (wish := wishes[most_behind(rounds.journal, unseen or waiting)]):
         yield wish
 
 

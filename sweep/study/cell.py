@@ -34,7 +34,7 @@ from sweep.workload.usercode import user_workers
 
 _COPIES_AT_ONCE = 3
 _MOST_STARTS = 4
-_EXPORTED_BYTES_A_SECOND = 150e6
+_CHAMPIONS, _EXPORTED_BYTES_A_SECOND = 2, 150e6
 
 
 def run_cell(task: CellTask, folder: Path, progress: Progress) -> CellResult:
@@ -109,7 +109,7 @@ def observed(
 ) -> Iterator[Journal]:
     """The loop, within the task's budget and with its progress told."""
     budget, start = task.budget, time.monotonic()
-    export_s = observer.setup.model.size_bytes / _EXPORTED_BYTES_A_SECOND
+    export_s = _CHAMPIONS * observer.setup.model.size_bytes / _EXPORTED_BYTES_A_SECOND
 
     def spare_s(owed: Sequence[Request], journal: Journal) -> float:
         left_s = budget.share_left_s() if journal.passed[1:] else time_left_s()

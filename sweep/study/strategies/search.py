@@ -19,7 +19,8 @@ from sweep.transform.flags.fixes import fixes_for
 from sweep.transform.flags.parse import combine, is_precision, keeps_layer
 from sweep.transform.flags.registry import CLAMP, OPSET
 
-_CHANGES_A_ROUND = 4
+_CHANGES_A_ROUND, _CHANGES_OF_A_COMPONENT = 4, 2
+"""They race together, and each worker of a workload holds all of its models."""
 _WORTH_CONFIRMING_AT_ONCE = 0.15
 """A gain over the confirmed best that should not wait for the end of the search."""
 _ESTIMATED_LEAD = 0.12
@@ -199,8 +200,9 @@ def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:
         # They change constants and spellings, and the compiler would get the same operators.
         tries = [t for t in tries if not any(f.startswith(_SPELLINGS) for f in {*t} - {*flags})]
     found = []
-    for start in range(0, len(tries), _CHANGES_A_ROUND):
-        some = tries[start : start + _CHANGES_A_ROUND]
+    count = _CHANGES_OF_A_COMPONENT if space.component else _CHANGES_A_ROUND
+    for start in range(0, len(tries), count):
+        some = tries[start : start + count]
         found += yield from rounds.attempt(_SMALL_CHANGES, some, base)
     yield from rounds.together(base, rounds.gains(base, found))
 

@@ -131,7 +131,6 @@ class Operations:
         self.adapter: Any = None
         self.run_options: Any = None
         self.timed: Callable[[], Any] | None = None
-        self.clock = time.perf_counter
         self.pipeline: Any = None
 
     def operations(self) -> dict[str, Callable[..., Any]]:
@@ -347,13 +346,15 @@ class Operations:
             array = self.np.asarray(value)
             yield name, array.astype(str) if array.dtype.kind == "O" else array
 
-    def time(self, lead_in: int, count: int, limit_s: float, pace_s: float = 0) -> dict[str, Any]:
+    def time(
+        self, lead_in: int, count: int, limit_s: float, pace_s: float = 0, clock: Any = None
+    ) -> dict[str, Any]:
         """Time `count` runs, or as many as start within the limit, after untimed ones.
 
         `run` returns arrays in the host's memory, so the wait for a GPU or NPU is included.
         """
         self.timed = run = self.timed or self._runner(self.feed)
-        clock = self.clock
+        clock = clock or time.perf_counter
         samples = []
         gc.disable()
         for _ in range(lead_in):

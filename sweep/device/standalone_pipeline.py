@@ -111,7 +111,7 @@ class Pipeline:
             "parts": [part for each in loads for part in each["parts"] or ()],
         }
         self.function = self._blamed(self._import)
-        self.host.timed, self.host.clock = self._timed_run, self.clock
+        self.host.timed = self._timed_run
         self.timed = [self.host.read_arrays(file) for file in job["timed"]]
         self.script = pickle.loads(Path(job["script"]).read_bytes()) if job["script"] else None
         self.phases: list[dict[str, Any]] = []
@@ -225,7 +225,7 @@ class Pipeline:
         """A run is one sample. They are timed in whole turns, and each gets its turn's mean."""
         self.phases, each = [], len(self.timed)
         lead_in, turns = (-(-runs // each) for runs in (lead_in, count))
-        reply: dict[str, Any] = self.host.time(lead_in, turns, limit_s, pace_s * each)
+        reply: dict[str, Any] = self.host.time(lead_in, turns, limit_s, pace_s * each, self.clock)
         runs_ms = [ms / each for ms in reply["samples_ms"] for _ in range(each)]
         return reply | {"samples_ms": runs_ms, "phases": self.phases[lead_in * each :]}
 

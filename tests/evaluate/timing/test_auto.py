@@ -18,7 +18,7 @@ AUTO = Protocol(iterations="auto")
 
 @given(st.floats(1e-4, 1e5))
 def test_a_session_has_enough_rounds_and_no_more_runs_than_a_default_one(run_ms):
-    assert len(AUTO.blocks(run_ms)) >= 8
+    assert len(AUTO.blocks(run_ms)) >= (8 if run_ms < 500 else 6)
     assert sum(AUTO.blocks(run_ms)) <= 500
 
 

@@ -12,7 +12,7 @@ DIR=$(realpath "$1"); shift
 [ -d "$DIR/venv" ] || "$DIR/python" -m venv --without-pip "Z:$DIR/venv" </dev/null
 "$DIR/tools/bin/uv" pip install -q --python python3 --target "$DIR/venv/Lib/site-packages" \
     --python-platform x86_64-pc-windows-msvc --python-version 3.12 --only-binary :all: \
-    -r "$ROOT/pyproject.toml" --extra dev --extra dask --extra qnn
+    pip -r "$ROOT/pyproject.toml" --extra dev --extra dask --extra qnn
 # Wine 8 aborts in CopyFile2, which shutil does without where it is missing.
 printf '%s\n' "Z:$ROOT" 'import _winapi; vars(_winapi).pop("CopyFile2", None)' \
     >"$DIR/venv/Lib/site-packages/sweep.pth"
@@ -26,10 +26,9 @@ windows() {
 }
 
 mkdir -p "$PROFILE/workspace" && cd "$PROFILE/workspace"
-[ -f "$PROFILE/data/runtimes/runtime-dml.json" ] ||
-    windows -m sweep runtime add dml --python "Z:$DIR/py/python.exe"
+[ -f "$PROFILE/data/runtimes/runtime-dml.json" ] || windows -m sweep runtime add dml
 windows -m sweep doctor
-windows -c 'import sys; from tests.runner.rig import Path, dense; dense(Path(sys.argv[1]))' dense.onnx
+windows -c 'import sys; from tests.lab.rig import Path, dense; dense(Path(sys.argv[1]))' dense.onnx
 windows -m sweep run -m dense.onnx --target qnn_npu --hypothesis h_sustained --json >preflight.json
 python3 - <<'END'
 import json

@@ -59,6 +59,8 @@ def test(arguments: list[str]) -> None:
     call(PYTHON, "-m", "ruff", "format", "--check")
     call(PYTHON, "-m", "mypy")
     call(PROGRAMS / "lint-imports")
+    # Where Python may not keep bytecode, each of the tests' workers would compile sweep anew.
+    call(PYTHON, "-m", "compileall", "-q", "sweep")
     call(PYTHON, "-m", "pytest", "--quiet", "--numprocesses=2", "--dist=worksteal", *arguments)
 
 

@@ -37,10 +37,10 @@ def everywhere(pick: Pick) -> Iterator[str]:
         view, own = shown.there
         if set(view.flags_of(own)) != set(home.flags_of(best)):
             text = _against_the_best(view.cell, shown.ratio or 1)
-        elif own.ratio and own.ratio_ci:
-            text = f"{_figures(view.cell, own)}, {gain_text(own.ratio, view.cell.objective)}"
+        elif own.median_ms and not own.emulated:
+            text = _figures(view.cell, own, own.median_ms)
         else:
-            text = _figures(view.cell, own)
+            text = "is the choice too"
         trial = view.trial_of(home.flags_of(best))
         accuracy = trial.accuracy if trial and not best.exact else None
         text += f", at {brief_accuracy(accuracy)}" if accuracy else ""
@@ -70,6 +70,7 @@ def _against_the_best(cell: Cell, ratio: float) -> str:
     return f"has about {ratio:.2f}x the {cell.objective.noun} of the best there"
 
 
-def _figures(cell: Cell, best: Champion) -> str:
-    rate = tokens_text(cell, best.median_ms)
-    return f"takes {duration(best.median_ms or 0)}" + (f" ({rate})" if rate else "")
+def _figures(cell: Cell, best: Champion, median_ms: float) -> str:
+    rate = f" ({text})" if (text := tokens_text(cell, median_ms)) else ""
+    gain = f", {gain_text(best.ratio, cell.objective)}" if best.ratio and best.ratio_ci else ""
+    return f"takes {duration(median_ms)}{rate}{gain}"

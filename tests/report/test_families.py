@@ -89,6 +89,14 @@ def test_a_pinned_model_serves_one_size_whatever_its_flags():
     assert (folders, "runs at this size alone" in sizes) == (APART, True)
 
 
+@pytest.mark.parametrize("median_ms", [None, 4])
+def test_an_emulator_gives_no_time_for_the_other_sizes(median_ms):
+    views = [view(size, A, {A: 0.5}) for size in (1, 8)]
+    untimed = {"emulated": True, "ratio": None, "median_ms": median_ms}
+    views = [each.replace(champions=[each.best.replace(**untimed)]) for each in views]
+    assert said(*views)[1] == "At n=1, it is the choice too."
+
+
 def test_a_size_without_a_champion_is_not_answered_for():
     broken = CellResult(cell=Cell(model="m[n=9]", family="m", target="cpu", error="No."), trials=())
     assert said(view(1, A, {A: 0.5}), view(8, A, {A: 0.5}), broken)[0] == APART

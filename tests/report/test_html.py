@@ -85,10 +85,14 @@ def test_damage_nearby_is_named_and_does_not_stop_it(tmp_path):
     assert text.count("not valid JSON") == 3 and "Trend of net on cpu" in text
 
 
-@pytest.mark.parametrize(
-    ("scheme", "ink"), [(1, "27, 31, 36"), (0, "230, 237, 243")], ids=["light", "dark"]
-)
-def test_chromium_draws_every_plot(tmp_path, scheme, ink):
+def test_every_colour_is_defined_for_light_and_dark_pages(tmp_path):
+    page = re.sub(r"<script>.*?</script>", "", report(tmp_path, troubled()), flags=re.DOTALL)
+    light, dark = (set(re.findall(r"(--[\w-]+):", css)) for css in page.split("scheme: dark)"))
+    assert light == dark | {"--band"}  # It is translucent.
+    assert light >= set(re.findall(r"var\((--[\w-]+)\)", page)) > {"--ink"}
+
+
+def test_chromium_draws_every_plot_in_the_colours_of_a_dark_page(tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium")
     store(tmp_path, run(1, (MARKUP,)))
@@ -98,7 +102,7 @@ def test_chromium_draws_every_plot(tmp_path, scheme, ink):
         *QUIET.split(),
         *(["--no-sandbox"] if os.name == "posix" and os.geteuid() == 0 else []),
         f"--user-data-dir={tmp_path / 'profile'}",
-        f"--blink-settings=preferredColorScheme={scheme}",
+        "--blink-settings=preferredColorScheme=0",
         "--window-size=1240,4000",
         "--virtual-time-budget=10000",
         "--enable-logging=stderr",
@@ -109,5 +113,5 @@ def test_chromium_draws_every_plot(tmp_path, scheme, ink):
     drawn = body(done.stdout)
     assert ":CONSOLE" not in done.stderr
     assert drawn.count("js-plotly-plot") == 4  # The heat map, intervals, latency and a trend.
-    assert f"fill: rgb({ink})" in drawn
+    assert "fill: rgb(230, 237, 243)" in drawn
     assert not re.search(r"<img|<a (?!href=\"#)", drawn)

@@ -17,7 +17,7 @@ from sweep.explanation.error import (
     Suspect,
     as_written,
     divergence_at,
-    examine,
+    first_fault,
     in_full,
     pair_for,
     suspects,
@@ -76,26 +76,21 @@ def find_errors(
     if original.checks_nothing:
         return Errors()
     steps = suspects(own, inspector, subject.variant, subject.flags, subject.job)
-    seen, fault = None, None
-    for suspect in (*_as_a_rival(setup, own), *steps):
-        outputs, fault = examine(inspector, suspect)
-        seen = seen if seen and suspect.source == "precision" else outputs
-        if fault:
-            break
+    seen, fault = first_fault(inspector, [*_as_a_rival(setup, own), *steps])
     error = original.error(seen) if seen else None
     error = error if error is not None and math.isfinite(error) else None
-    found = Errors(error, None, _losses(workers, subject) if own is setup else None)
-    by_tensor = _by_layer(given, found.losses or (), error)
+    losses = _losses(workers, subject) if own is setup else None
+    found = Errors(error, losses=losses, by_tensor=_by_layer(given, losses or (), error))
     if fault is None:
-        return replace(found, by_tensor=by_tensor)
+        return found
     pair = pair_for(inspector, fault, folder)
     if (parting := first_parting(pair)) is None:
         note = f"It is wrong, but no piece of it shows that: {fault.difference.description}."
-        return replace(found, by_tensor=by_tensor, notes=(note,))
+        return replace(found, notes=(note,))
     first = divergence_at(pair, parting, given, fault)
     at_the_cut = {name: each.error for name, each in parting.outcome.differences.items()}
     first = in_full(first, pair, parting, fault, output)
-    return replace(found, divergence=first, by_tensor=by_tensor or at_the_cut)
+    return replace(found, divergence=first, by_tensor=found.by_tensor or at_the_cut)
 
 
 def first_divergence(
@@ -104,7 +99,7 @@ def first_divergence(
     """The node alone, which takes the fewest sessions."""
     inspector = workers.inspector
     steps = suspects(subject.setup, inspector, subject.variant, subject.flags, subject.job)
-    if fault := next(filter(None, (examine(inspector, each)[1] for each in steps)), None):
+    if fault := first_fault(inspector, steps)[1]:
         pair = pair_for(inspector, fault, folder)
         if parting := first_parting(pair):
             return divergence_at(pair, parting, given, fault)
@@ -112,13 +107,14 @@ def first_divergence(
 
 
 def _as_a_rival(setup: Setup, rival: Setup) -> list[Suspect]:
+    if rival is setup:
+        return []
     assert setup.original
     assert rival.original
     model, reference = rival.original.job.model, setup.original.reference
     loose = replace(reference, tolerance=max(reference.tolerance, arithmetic_of(model).tolerance))
     file, smoothed = as_written(setup, model), rival.model.traits.quantized
-    suspect = Suspect("model", file, setup.original.job.model, loose, rescaled=smoothed)
-    return [] if rival is setup else [suspect]
+    return [Suspect("model", file, setup.original.job.model, loose, rescaled=smoothed)]
 
 
 def _losses(workers: Workers, subject: Configuration) -> tuple[Loss, ...] | None:

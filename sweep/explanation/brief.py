@@ -1,8 +1,9 @@
 """An answer in one line, for a trial's record or an alarm. Pure."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from sweep.explanation.grouping import grouped
 from sweep.explanation.records import Cause, Change, Divergence, Time
 
 _MOST_NAMED = 3
@@ -22,15 +23,16 @@ def counted(operators: Mapping[str, int], most: int | None) -> str:
 
 def kinds(changes: Iterable[Change]) -> dict[str, list[Change]]:
     """The changes by what became what, with Q and DQ nodes last."""
-    alike = defaultdict(list)
-    for change in changes:
-        before, after = (
-            counted(Counter(sorted(ops, key=lambda op: op.endswith("izeLinear"))), 4) or "nothing"
-            for ops in (change.before_ops, change.after_ops)
-        )
-        same = f"{before} with other weights, attributes or layout"
-        alike[same if before == after else f"{before} -> {after}"].append(change)
-    return dict(alike)
+    return grouped((_kind(change), change) for change in changes)
+
+
+def _kind(change: Change) -> str:
+    before, after = (
+        counted(Counter(sorted(ops, key=lambda op: op.endswith("izeLinear"))), 4) or "nothing"
+        for ops in (change.before_ops, change.after_ops)
+    )
+    same = f"{before} with other weights, attributes or layout"
+    return same if before == after else f"{before} -> {after}"
 
 
 def delta(changes: Iterable[Change]) -> float:
@@ -70,12 +72,8 @@ def what_grew(before: Time, after: Time) -> str | None:
     }
     earlier = {name: ceilings.get(each.name, 0) for each in after.operators for name in each.parts}
     earlier |= {name: share for each in before.operators for name, share in each.parts.items()}
-    at = most(earlier, nodes)
-    return (
-        f"In a profile, time grew in {operators}{f', most at {at}' * bool(at)}."
-        if operators
-        else None
-    )
+    at = f", most at {names}" if (names := most(earlier, nodes)) else ""
+    return f"In a profile, time grew in {operators}{at}." if operators else None
 
 
 def of_a_fallback(causes: Sequence[Cause], usual: Mapping[str, int]) -> str | None:

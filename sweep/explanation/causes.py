@@ -5,12 +5,13 @@ later nodes, and a tensor of rank 6 gets "Failed to add node". The graph tells t
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 
 from onnx import NodeProto, TensorProto
 
+from sweep.explanation.grouping import grouped
 from sweep.explanation.placement import NO_REASON, Placed
 from sweep.explanation.records import Cause, Stretch
 from sweep.graph import walk
@@ -46,11 +47,9 @@ def find_causes(placed: Placed) -> list[tuple[Cause, list[int]]]:
         for index in placed.lineage.order
         if index in placed.refused
     }
-    groups: dict[str, list[int]] = defaultdict(list)
-    for index, summary in (summaries | _of_their_operators(placed, summaries)).items():
-        groups[summary].append(index)
+    summaries |= _of_their_operators(placed, summaries)
     found = []
-    for summary, members in groups.items():
+    for summary, members in grouped((text, index) for index, text in summaries.items()).items():
         first = next((i for i in members if nodes[i].op_type not in (Q, DQ)), members[0])
         stages = _stages(placed, set(members), None)
         cause = Cause(

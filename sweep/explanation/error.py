@@ -1,7 +1,7 @@
 """Whether a configuration computes what the model does, and if not, where and through what."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -87,6 +87,19 @@ def suspects(
         on_cpu = as_written(setup, variant.path) if target.accelerator else job
         recipe = recipe_of(flags, target)
         yield Suspect("precision", on_cpu, model, loose, bool(recipe and recipe.smooth))
+
+
+def first_fault(
+    inspector: Inspector, steps: Iterable[Suspect]
+) -> tuple[Outputs | None, Fault | None]:
+    """The outputs that stand for the configuration, and the earliest fault."""
+    seen = None
+    for suspect in steps:
+        outputs, fault = examine(inspector, suspect)
+        seen = seen if seen and suspect.source == "precision" else outputs
+        if fault:
+            return seen, fault
+    return seen, None
 
 
 def examine(inspector: Inspector, suspect: Suspect) -> tuple[Outputs | None, Fault | None]:

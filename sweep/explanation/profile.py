@@ -162,7 +162,6 @@ def _shortest(runs: Sequence[Sequence[ProfiledNode]]) -> tuple[ProfiledNode, ...
     times_us: dict[ProfiledNode, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for number, run in enumerate(runs):
         for kernel in run:
-            times_us[ProfiledNode(kernel.name, kernel.op, kernel.provider, 0)][number] += (
-                kernel.time_us
-            )
+            untimed = ProfiledNode(kernel.name, kernel.op, kernel.provider, 0)
+            times_us[untimed][number] += kernel.time_us
     return tuple(replace(kernel, time_us=min(each)) for kernel, each in times_us.items())

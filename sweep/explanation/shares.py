@@ -1,13 +1,14 @@
 """A profile in the terms of the user's model: by node, by operator and by module. Pure."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
 from onnx import NodeProto
 
+from sweep.explanation.grouping import grouped
 from sweep.explanation.profile import Profile, ProfiledNode
 from sweep.explanation.records import Share, Time
 from sweep.explanation.subject import Lineage, label
@@ -44,12 +45,10 @@ def spent(profile: Profile) -> Iterator[Spent]:
             yield Spent(None, kernel.name, (), UNMAPPED, kernel, kernel.time_us)
             continue
         nodes = lineage.principals(family)
+        operator, each_us = _operator(lineage, family, nodes, index), kernel.time_us / len(nodes)
         for node in nodes:
-            operator = _operator(lineage, family, nodes, index)
             own = lineage.given.node[node]
-            yield Spent(
-                node, label(own), path_of(own), operator, kernel, kernel.time_us / len(nodes)
-            )
+            yield Spent(node, label(own), path_of(own), operator, kernel, each_us)
 
 
 def _operator(lineage: Lineage, family: Family, principals: list[int], derived: int) -> str:
@@ -61,10 +60,7 @@ def _operator(lineage: Lineage, family: Family, principals: list[int], derived: 
 
 def by_node(profile: Profile) -> dict[int | None, float]:
     """Microseconds by the index of a node. None has what was not mapped."""
-    times_us: dict[int | None, float] = defaultdict(float)
-    for each in spent(profile):
-        times_us[each.node] += each.time_us
-    return dict(times_us)
+    return {node: _us(own) for node, own in grouped((s.node, s) for s in spent(profile)).items()}
 
 
 def summary(profile: Profile, pair: tuple[Profile, Profile] | None = None) -> Time:
@@ -93,21 +89,17 @@ def summary(profile: Profile, pair: tuple[Profile, Profile] | None = None) -> Ti
         return tuple(sorted(found, key=lambda share: -share.time_share))
 
     modules = shares(module, attrgetter("operator"))
+    has_modules = any(share.name not in (_NO_MODULE, UNMAPPED) for share in modules)
     return Time(
         profiled_ms=profile.total_us / 1000,
         runs=profile.runs,
         operators=shares(attrgetter("operator"), attrgetter("name")),
-        modules=modules
-        if any(share.name not in (_NO_MODULE, UNMAPPED) for share in modules)
-        else (),
+        modules=modules if has_modules else (),
     )
 
 
 def _by(times: Iterable[Spent], naming: Naming) -> dict[str, list[Spent]]:
-    groups = defaultdict(list)
-    for each in times:
-        groups[naming(each)].append(each)
-    return groups
+    return grouped((naming(each), each) for each in times)
 
 
 def _us(times: Iterable[Spent]) -> float:

@@ -1,9 +1,9 @@
 """A target's findings, indexed so that a cell's cost does not grow with their number."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
+from sweep.explanation.grouping import grouped
 from sweep.knowledge.records import Finding, Standing
 
 
@@ -23,18 +23,11 @@ class Findings(tuple[Finding, ...]):
 
     @cached_property
     def _by_graph(self) -> dict[Hashable, list[int]]:
-        return _places(finding.scope.fingerprint for finding in self)
+        return grouped((finding.scope.fingerprint, place) for place, finding in enumerate(self))
 
     @cached_property
     def _by_setup(self) -> dict[Hashable, list[int]]:
-        return {key: places for key, places in _places(map(_setup, self)).items() if key}
-
-
-def _places(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
-    places = defaultdict(list)
-    for place, key in enumerate(keys):
-        places[key].append(place)
-    return places
+        return grouped((key, place) for place, each in enumerate(self) if (key := _setup(each)))
 
 
 def _setup(finding: Finding) -> Hashable:

@@ -1,10 +1,10 @@
 """What the findings say about one hypothesis in one cell. Pure."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import spelling
+from sweep.explanation.grouping import grouped
 from sweep.knowledge.index import Findings
 from sweep.knowledge.records import RECIPES, Binding, Effect, Finding, ModelScope, Standing
 from sweep.objective import Objective
@@ -21,7 +21,13 @@ class Decision:
     lifts_analyzer: bool = False
     retest: bool = False
     finding: Finding | None = None
-    reason: str | None = None
+
+    @property
+    def reason(self) -> str | None:
+        if not (finding := self.finding):
+            return None
+        claim = finding.summary or f"{finding.effect} on {finding.scope}."
+        return f"{finding.id} ({standing_text(finding)}): {claim}"
 
 
 def in_scope(scope: ModelScope, cell: Cell) -> bool:
@@ -102,19 +108,17 @@ def decide(
     `risky` are those of its flags that the analyzer would skip: a refuted or stale finding
     sets that skip aside only if it is about them.
     """
-    deciding = _narrowest(f for f in relevant(findings, cell) if _speaks_of(f, flags))
+    deciding = _narrowest([f for f in relevant(findings, cell) if _speaks_of(f, flags)])
     if pruning := [finding for finding in deciding if finding.prunes]:
-        return Decision(skip=True, finding=pruning[0], reason=cite(pruning[0]))
+        return Decision(skip=True, finding=pruning[0])
     stale = [finding for finding in deciding if finding.status is Standing.STALE]
     promising = [finding for finding in deciding if finding.promises]
     refuted = [finding for finding in deciding if finding.status is Standing.REFUTED]
-    first = next(iter(stale + promising + refuted + deciding), None)
     return Decision(
         try_first=bool(promising),
         lifts_analyzer=_cover(refuted, risky),
         retest=_cover(stale, risky),
-        finding=first,
-        reason=cite(first) if first else None,
+        finding=next(iter(stale + promising + refuted + deciding), None),
     )
 
 
@@ -134,19 +138,15 @@ def _rank(finding: Finding) -> tuple[int, bool, int]:
     return finding.scope.narrowness, finding.bound_to is not None, len(finding.flags)
 
 
-def _narrowest(findings: Iterable[Finding]) -> list[Finding]:
+def _narrowest(findings: Sequence[Finding]) -> list[Finding]:
     """Those that no narrower finding overrules, the narrowest first.
 
     A finding overrules only what it has tested: a gain from one flag says nothing about a
     hang from another. One that is merely observed may be an accident, and overrules nothing.
     """
-    by_flags: dict[frozenset[str], list[Finding]] = defaultdict(list)
-    observed = []
-    for finding in findings:
-        if finding.status is Standing.OBSERVED:
-            observed.append(finding)
-        else:
-            by_flags[frozenset(finding.flags)].append(finding)
+    observed = [finding for finding in findings if finding.status is Standing.OBSERVED]
+    tested = (finding for finding in findings if finding.status is not Standing.OBSERVED)
+    by_flags = grouped((frozenset(finding.flags), finding) for finding in tested)
     best = {flags: max(map(_rank, group)) for flags, group in by_flags.items()}
     standing = []
     for flags, group in by_flags.items():
@@ -159,8 +159,3 @@ def standing_text(finding: Finding) -> str:
     if finding.status is Standing.REPORTED:
         return "reported, not reproduced here"
     return f"{finding.status}, emulated" if finding.emulated else str(finding.status)
-
-
-def cite(finding: Finding) -> str:
-    claim = finding.summary or f"{finding.effect} on {finding.scope}."
-    return f"{finding.id} ({standing_text(finding)}): {claim}"

@@ -65,8 +65,10 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
             )
         else:
             observation = None
-        if observation:
-            yield _under_load(observation) if cell.disturbed else observation
+        if observation and cell.disturbed:
+            yield replace(observation, doubtful=True, rules_out=observation.rules_out - _LATENCY)
+        elif observation:
+            yield observation
 
 
 def _as_needed(trial: Trial, trials: Sequence[Trial]) -> Trial:
@@ -74,10 +76,6 @@ def _as_needed(trial: Trial, trials: Sequence[Trial]) -> Trial:
     twins = (t for t in trials if t.same_as == trial.hypothesis and set(t.flags) < set(trial.flags))
     shortest = min(twins, key=lambda twin: len(twin.flags), default=trial)
     return trial.replace(flags=shortest.flags) if trial.verdict is Verdict.FASTER else trial
-
-
-def _under_load(observation: Observation) -> Observation:
-    return replace(observation, doubtful=True, rules_out=observation.rules_out - _LATENCY)
 
 
 def reading(
@@ -152,15 +150,13 @@ def _timed(trial: Trial, comparable: bool, objective: Objective) -> Observation:
     effect = Effect(verdict.value)
     # Under a lower threshold, `confirmed` asks less of the fresh sessions than learning does.
     clear = all(is_beyond(end, THRESHOLD / 2) for end in trial.ratio_ci or ())
-    seen, others = f"is {_size(trial.ratio)}{effect}", (_BROKEN | _LATENCY) - {effect}
+    seen, others = f"is {_size(trial.ratio or 1)} {effect}", (_BROKEN | _LATENCY) - {effect}
     if objective is not Objective.LATENCY:
         seen = f"takes {trial.ratio or 1:.2f} times the {objective.noun}"
     return Observation(trial, seen, effect, others, reproduced=trial.confirmed and clear)
 
 
-def _size(ratio: float | None) -> str:
-    if ratio is None:
-        return ""
+def _size(ratio: float) -> str:
     if ratio <= 2 / 3:  # A third of the time would read as "67% faster".
-        return f"{1 / ratio:.1f}x "
-    return f"{ratio:.1f}x " if ratio >= 3 else f"{abs(ratio - 1):.1%} "
+        return f"{1 / ratio:.1f}x"
+    return f"{ratio:.1f}x" if ratio >= 3 else f"{abs(ratio - 1):.1%}"

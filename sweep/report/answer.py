@@ -1,11 +1,11 @@
 """What a run comes to, in the words that the report, the summary and JUnit share."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
+from sweep.explanation.grouping import grouped
 from sweep.results.cells import NOT_RUN, CellResult
 from sweep.results.records import Alarm, Interval, Run, Trial
 from sweep.results.wording.gain import short_flags
@@ -76,17 +76,12 @@ def headline(views: list[CellResult]) -> str:
 
 
 def devices(views: list[CellResult]) -> list[str]:
-    found = ((view.cell.target, view.cell.device) for view in views)
-    lines = (
-        ", ".join(
-            filter(
-                None,
-                (f"{target}: {d.state}", d.name, d.machine, *map(" ".join, d.versions.items())),
-            )
-        )
-        for target, d in found
-        if d
-    )
+    lines = []
+    for view in views:
+        if device := view.cell.device:
+            versions = map(" ".join, device.versions.items())
+            parts = f"{view.cell.target}: {device.state}", device.name, device.machine, *versions
+            lines.append(", ".join(filter(None, parts)))
     return list(dict.fromkeys(lines))
 
 
@@ -108,11 +103,7 @@ def concerns(views: list[CellResult]) -> list[Concern]:
 
 def warnings(views: list[CellResult]) -> dict[str, list[str]]:
     """Each warning, with the cells that gave it."""
-    cells = defaultdict(list)
-    for view in views:
-        for warning in view.cell.warnings:
-            cells[warning].append(view.title)
-    return cells
+    return grouped((warning, view.title) for view in views for warning in view.cell.warnings)
 
 
 def notes(trials: Iterable[Trial]) -> list[str]:
@@ -171,6 +162,13 @@ def bound(verdict: str | None, interval: Interval | None, voided: bool) -> str |
     return f"within ±{percent}%" if telling else None
 
 
+def is_unconfirmed(trial: Trial) -> bool:
+    return trial.verdict in DIFFERENT and not trial.confirmed
+
+
+def is_sure_gain(trial: Trial) -> bool:
+    return trial.verdict is Verdict.FASTER and trial.confirmed
+
+
 def outcome(trial: Trial) -> str:
-    unsure = trial.verdict in DIFFERENT and not trial.confirmed
-    return plain_word(trial) + (", not confirmed" if unsure else "")
+    return plain_word(trial) + (", not confirmed" if is_unconfirmed(trial) else "")

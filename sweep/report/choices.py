@@ -1,39 +1,28 @@
 """What a reader of the report chooses between: a model's targets, and speed against accuracy."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.status import CONTROL, Status
-from sweep.report.answer import is_raced, outcome, trial_name
+from sweep.explanation.grouping import grouped
+from sweep.report.answer import trial_name
 from sweep.results.cells import CellResult
-from sweep.results.records import Champion, Interval, Trial
+from sweep.results.records import Champion, Trial
 from sweep.transform.flags.parse import is_lossy
 
 _OWN_TIME = "The pipeline itself"
+_OF_A_CHAMPION = ("flags", "ratio", "ratio_ci", "median_ms", "accuracy", "size_mb", "emulated")
 
 
 @dataclass(frozen=True)
 class Choice:
     """A trial or a champion, by what it gains and costs."""
 
-    name: str
-    flags: tuple[str, ...]
-    ratio: float | None
-    ratio_ci: Interval | None
-    median_ms: float | None
-    """None on an emulator."""
-    accuracy: Accuracy | None
-    size_mb: float | None
-    memory_mb: float | None = None
+    trial: Trial
+    """With the figures to show: a champion's own, and no times from an emulator."""
     is_baseline: bool = False
     recommended: bool = False
-    raced: bool = False
-    outcome: str = ""
-    """Of a trial whose gain is not proven."""
-    cycle_ratio: float | None = None
-    estimated_ms: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +39,7 @@ def trade_off(view: CellResult, comparing: bool) -> CellChoices | None:
     found = {t.hypothesis: _of_trial(t, view) for t in ran if t.hypothesis != CONTROL}
     if comparing:
         return CellChoices(view, tuple(found.values()), ()) if found else None
-    found |= {best.name: best for best in _champions(view)}
+    found |= {best.trial.hypothesis: best for best in _champions(view)}
     if view.cell.frontier:
         listed = [found[name] for name in view.cell.frontier if name in found]
     else:
@@ -62,13 +51,13 @@ def trade_off(view: CellResult, comparing: bool) -> CellChoices | None:
 
 def across_targets(views: Sequence[CellResult]) -> dict[str, list[tuple[CellResult, Choice]]]:
     """Each model's baseline and champions by target. A lone search has its frontier instead."""
-    rows: dict[str, list[tuple[CellResult, Choice]]] = defaultdict(list)
     cells = Counter(view.cell.model for view in views if view.baseline)
-    for view in views:
-        if view.baseline and (cells[view.cell.model] > 1 or not view.cell.frontier):
-            given = _of_trial(view.baseline, view)
-            rows[view.cell.model] += [(view, choice) for choice in (given, *_champions(view))]
-    return rows
+    return grouped(
+        (view.cell.model, (view, choice))
+        for view in views
+        if view.baseline and (cells[view.cell.model] > 1 or not view.cell.frontier)
+        for choice in (_of_trial(view.baseline, view), *_champions(view))
+    )
 
 
 def parts_of(trial: Trial) -> dict[str, float]:
@@ -87,27 +76,17 @@ def job_bars(view: CellResult, comparing: bool) -> list[tuple[str, dict[str, flo
 
 
 def _is_lossy(choice: Choice) -> bool:
-    return choice.accuracy is not None and any(map(is_lossy, choice.flags))
+    return choice.trial.accuracy is not None and any(map(is_lossy, choice.trial.flags))
 
 
 def _of_trial(trial: Trial, view: CellResult) -> Choice:
     is_baseline = trial is view.baseline
-    return Choice(
-        trial.hypothesis,
-        trial.flags,
-        None if trial.emulated else trial.ratio,
-        trial.ratio_ci,
-        None if trial.emulated else trial.median_ms,
-        trial.accuracy,
-        trial.size_mb,
-        trial.peak_memory_mb,
-        is_baseline,
-        recommended=is_baseline and any(_keeps(c, view) for c in view.champions if c.recommended),
-        raced=is_raced(trial),
-        outcome="" if trial.confirmed else outcome(trial),
-        cycle_ratio=None if is_baseline else trial.cycle_ratio,
-        estimated_ms=trial.estimated_ms,
-    )
+    is_kept = any(best.recommended and _keeps(best, view) for best in view.champions)
+    return Choice(_as_shown(trial), is_baseline, recommended=is_baseline and is_kept)
+
+
+def _as_shown(trial: Trial) -> Trial:
+    return trial.replace(ratio=None, median_ms=None) if trial.emulated else trial
 
 
 def _keeps(best: Champion, view: CellResult) -> bool:
@@ -116,20 +95,13 @@ def _keeps(best: Champion, view: CellResult) -> bool:
 
 def _champions(view: CellResult) -> list[Choice]:
     """With their own figures, which come from sessions that took no part in choosing them."""
-    return [
-        Choice(
-            best.hypothesis or " ".join(best.flags),
-            best.flags,
-            None if best.emulated else best.ratio,
-            best.ratio_ci,
-            None if best.emulated else best.median_ms,
-            best.accuracy,
-            best.size_mb,
-            recommended=best.recommended,
-            cycle_ratio=trial.cycle_ratio if trial else None,
-            estimated_ms=trial.estimated_ms if trial else None,
+    found = []
+    for best in (best for best in view.champions if not _keeps(best, view)):
+        name = best.hypothesis or " ".join(best.flags)
+        trial = view.named(best.hypothesis) or Trial(
+            model=best.model, target=best.target, hypothesis=name, status=Status.TIMED
         )
-        for best in view.champions
-        if not _keeps(best, view)
-        for trial in [view.named(best.hypothesis)]
-    ]
+        figures = {field: getattr(best, field) for field in _OF_A_CHAMPION}
+        own = trial.replace(**figures, confirmed=True, search=None)
+        found.append(Choice(_as_shown(own), recommended=best.recommended))
+    return found

@@ -1,21 +1,20 @@
 """What the terminal ends with, and what the report and the summary open with."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 from sweep.evaluate.protocol import AUTO
 from sweep.evaluate.status import BASELINE, FAULTS, Status
-from sweep.report.answer import ASK_AGAIN, REFERENCES
+from sweep.explanation.grouping import grouped
+from sweep.report.answer import ASK_AGAIN, REFERENCES, is_sure_gain, ruin
 from sweep.report.shipping import GO_ON, NO_ANSWER_YET, Answer, Line, answers, unfinished
 from sweep.results.cells import CellResult, cell_results, threshold_of
 from sweep.results.champions import CHAMPIONS_FOLDER, is_pruned
 from sweep.results.records import Results, Trial
 from sweep.results.wording.accuracy import accuracy_text
-from sweep.results.wording.gain import size_text, speed_up
+from sweep.results.wording.gain import interval_text, size_text, speed_up
 from sweep.results.wording.text import duration
-from sweep.stats import Verdict
 
 
 def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
@@ -31,14 +30,12 @@ def conclusions(results: Results, run_folder: PurePath) -> list[Answer]:
         ]
     found = answers(views, run_folder, threshold_of(results), resume := results.run.resume)
     crowned = {view.cell.model for view in views if view.champions}
-    early = [view for view in views if view.cell.untried and view.cell.model not in crowned]
-    for model in dict.fromkeys(view.cell.model for view in early):
-        own = [view for view in early if view.cell.model == model]
+    early = (view for view in views if view.cell.untried and view.cell.model not in crowned)
+    for model, own in grouped((view.cell.model, view) for view in early).items():
         begun = [view.cell for view in own if not view.was_not_begun]
         left = [*unfinished(begun, resume)] or [(GO_ON, resume or ASK_AGAIN)]
-        found.append(
-            Answer(model, NO_ANSWER_YET, None, (*_undecided(model, own, results).lines, *left))
-        )
+        why = _undecided(model, own, results).lines
+        found.append(Answer(model, NO_ANSWER_YET, None, (*why, *left)))
     return found
 
 
@@ -49,13 +46,9 @@ def for_every_model(
     found, views = conclusions(results, run_folder), cell_results(results)
     found = [_as_stored(answer, stored) for answer in found] if stored else found
     answered = {answer.model for answer in found}
-    others = dict.fromkeys(
-        v.cell.model for v in views if not {v.cell.model, v.cell.family} & answered
-    )
-    return found + [
-        _undecided(model, [view for view in views if view.cell.model == model], results)
-        for model in others
-    ]
+    others = (view for view in views if not {view.cell.model, view.cell.family} & answered)
+    by_model = grouped((view.cell.model, view) for view in others)
+    return found + [_undecided(model, own, results) for model, own in by_model.items()]
 
 
 def _as_stored(answer: Answer, stored: Path) -> Answer:
@@ -66,9 +59,7 @@ def _as_stored(answer: Answer, stored: Path) -> Answer:
 
 def _undecided(model: str, views: Sequence[CellResult], results: Results) -> Answer:
     is_auto = results.run.protocol.get("iterations") == AUTO
-    targets = defaultdict(list)
-    for view in views:
-        targets[_obstacle(view, is_auto)].append(view.cell.target)
+    targets = grouped((_obstacle(view, is_auto), view.cell.target) for view in views)
     lines = tuple(("Why", f"On {', '.join(on)}, {why}.") for why, on in targets.items())
     return Answer(model, "no recommendation", None, lines)
 
@@ -107,11 +98,8 @@ def _comparison(view: CellResult, first: Trial, is_shortlist: bool) -> Answer:
 
 
 def _wins(trial: Trial, view: CellResult) -> bool:
-    accuracy = trial.accuracy
-    misses = (accuracy and accuracy.ruined) or (
-        view.cell.limits and not (accuracy and accuracy.meets)
-    )
-    return trial.verdict is Verdict.FASTER and trial.confirmed and not (misses or view.cell.void)
+    is_within = not view.cell.limits or bool(trial.accuracy and trial.accuracy.meets)
+    return is_sure_gain(trial) and is_within and not (ruin(trial) or view.cell.void)
 
 
 def _differences(trial: Trial, first: Trial, is_shortlist: bool) -> Iterator[Line]:
@@ -119,8 +107,7 @@ def _differences(trial: Trial, first: Trial, is_shortlist: bool) -> Iterator[Lin
         yield "Why", f"{trial.hypothesis} does not work here. {trial.reason}"
         return
     if trial.ratio and trial.ratio_ci and trial.median_ms and not trial.emulated:
-        low, high = map(speed_up, reversed(trial.ratio_ci))
-        gain = f"{speed_up(trial.ratio)} as fast (95% interval {low} to {high})"
+        gain = f"{speed_up(trial.ratio)} as fast {interval_text(trial.ratio_ci)}"
         yield "Speed", f"{trial.hypothesis} is {gain}, at {duration(trial.median_ms)}."
     reason = f" {trial.accuracy.reason}" if trial.accuracy and trial.accuracy.reason else ""
     if is_shortlist and not trial.accuracy:

@@ -10,7 +10,7 @@ from sweep.results.wording.text import duration, plural
 
 _write = partial(screen.write, log_width=120)
 _LONGEST_PATTERN = 9
-_SMALLEST_SHARE = 0.005
+_NOTABLE = 0.005
 _SOURCES = {
     "device": "The device computes it so; the same graph is right on the CPU.",
     "session": "The file is right, and no optimizer is to blame: look at the session's options.",
@@ -67,29 +67,20 @@ def _time(found: Explanation, time: Time, most: int | None) -> None:
         ("module", time.modules, most and most + 2),
         ("node", nodes, most and most - 1),
     ):
-        notable = [
-            s for s in shares if max(s.time_share, abs(s.delta_share or 0)) >= _SMALLEST_SHARE
-        ]
+        notable = [s for s in shares if max(s.time_share, abs(s.delta_share or 0)) >= _NOTABLE]
         for number, share in enumerate(notable[:count] if most else shares):
             name = share.name + f" ({share.nodes})" * (share.nodes > 1)
-            rows.append((kind * (not number), f"{share.time_share:.1%}", _delta(share), name))
+            added = "" if share.delta_share is None else f"{share.delta_share:+.1%}"
+            rows.append((kind * (not number), f"{share.time_share:.1%}", added, name))
     _table(rows, right=(1, 2))
 
 
-def _delta(share: Share | Change) -> str:
-    return "" if share.delta_share is None else f"{share.delta_share:+.1%}"
-
-
 def _placement(target: str, placing: Placing, most: int | None) -> None:
+    partitions = plural(placing.partitions, "partition")
     if not placing.fallback_nodes:
-        _heading(
-            "Placement", f"every node on {target}, in {plural(placing.partitions, 'partition')}"
-        )
+        _heading("Placement", f"every node on {target}, in {partitions}")
         return
-    summary = (
-        f"{plural(placing.partitions, 'partition')}, and {plural(placing.fallback_nodes, 'node')}"
-    )
-    _heading("Placement", f"{summary} on the CPU")
+    _heading("Placement", f"{partitions}, and {plural(placing.fallback_nodes, 'node')} on the CPU")
     rows = [("cuts", "nodes", "cause")]
     for cause in placing.causes[:most]:
         said = f'{counted(cause.operators, most and 3)}; first {cause.first}: "{cause.why}"'
@@ -161,17 +152,12 @@ def _changes(found: Explanation, changes: Sequence[Change], most: int | None) ->
     if whole.delta_share is not None:
         said.append(f"{whole.delta_share:+.1%} of profiled time")
     _heading("Change", "; ".join(said))
-    alike = kinds(changes)
-    totals = {key: delta(group) for key, group in alike.items()}
-    ranked = sorted(alike, key=lambda key: (-abs(totals[key]), -len(alike[key])))
-    rows = [
-        (
-            "" if whole.delta_share is None else f"{totals[key]:+.1%}",
-            f"{len(alike[key])}x",
-            f"{key}, as at {(alike[key][0].before or alike[key][0].after)[0]}",
-        )
-        for key in ranked[:most]
-    ]
+    ranked = sorted(kinds(changes).items(), key=lambda pair: (-abs(delta(pair[1])), -len(pair[1])))
+    rows = []
+    for kind, group in ranked[:most]:
+        added = "" if whole.delta_share is None else f"{delta(group):+.1%}"
+        first = (group[0].before or group[0].after)[0]
+        rows.append((added, f"{len(group)}x", f"{kind}, as at {first}"))
     _table(rows, right=(0, 1))
     _more(ranked, most, "kind")
     if changes and all(change.same_kernels for change in changes):

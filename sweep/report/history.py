@@ -6,6 +6,8 @@ from typing import Any
 from rich.table import Table
 
 from sweep.errors import printable
+from sweep.evaluate.status import BASELINE
+from sweep.explanation.grouping import grouped
 from sweep.report.screen import console, write_whole
 from sweep.results.digest import Overview
 from sweep.results.wording.text import change, duration
@@ -30,10 +32,9 @@ def print_runs(runs: Sequence[Overview]) -> None:
 def print_diff(before: str, after: str, rows: Sequence[Mapping[str, Any]], verbose: bool) -> None:
     out = console()
     out.print(printable(f"{before} -> {after}"), style="bold")
-    shown = [row for row in rows if verbose or row["changed"] or row["hypothesis"] == "baseline"]
-    for model, target in dict.fromkeys((row["model"], row["target"]) for row in shown):
-        out.print(printable(f"\n{model} on {target}"))
-        out.print(_table(row for row in shown if (row["model"], row["target"]) == (model, target)))
+    shown = [row for row in rows if verbose or row["changed"] or row["hypothesis"] == BASELINE]
+    for title, own in grouped((f"{row['model']} on {row['target']}", row) for row in shown).items():
+        out.print(printable(f"\n{title}"), _table(own))
     changed = sum(row["changed"] for row in rows)
     out.print(f"\n{changed} of {len(rows)} trials changed flags, status or verdict.")
     out.print("Two runs are not interleaved, so a shift in their medians is no verdict.")

@@ -73,6 +73,8 @@ def _template() -> jinja2.Template:
         "accuracy_figures": accuracy.main_figures,
         "basis": accuracy.basis,
     }
+    environment.globals["answer"] = answer
+    environment.tests["raced"] = answer.is_raced
     return environment.get_template("report.html.j2")
 
 
@@ -94,7 +96,6 @@ def _content(results: Results, folder: Path, workspace: Workspace | None) -> dic
     return {
         "results": results,
         "views": views,
-        "answer": answer,
         "answers": for_every_model(results, shown_folder, folder),
         "comparing": comparing,
         "trade_offs": [(trade, speed_against_accuracy(trade)) for trade in trades],

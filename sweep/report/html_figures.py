@@ -58,12 +58,8 @@ def _clipped(text: str, width: int) -> str:
 
 
 def _labelled(labels: Sequence[str]) -> dict[str, Any]:
-    return {
-        "tickvals": list(range(len(labels))),
-        "ticktext": labels,
-        "showgrid": False,
-        "ticks": "",
-    }
+    places = list(range(len(labels)))
+    return {"tickvals": places, "ticktext": labels, "showgrid": False, "ticks": ""}
 
 
 def heat_maps(views: Sequence[CellResult]) -> list[Figure]:
@@ -78,10 +74,7 @@ def _heat_map(views: Sequence[CellResult], names: Sequence[str]) -> Figure:
     tiles = [[_tile(own.get(name), view) for name in names] for view, own in shown]
     trace = {
         "type": "heatmap",
-        **{
-            key: [[tile[key] for tile in row] for row in tiles]
-            for key in ("z", "text", "hovertext")
-        },
+        **{key: [[t[key] for t in row] for row in tiles] for key in ("z", "text", "hovertext")},
         "zmin": 0,
         "zmax": len(_TINTS) - 1,
         "colorscale": [[i / (len(_TINTS) - 1), f"var(--{t})"] for i, t in enumerate(_TINTS)],
@@ -256,17 +249,13 @@ def trend(points: Sequence[Point], steps: Sequence[Step]) -> Figure:
         | {"name": name, "mode": mode, "marker": {"symbol": symbol}}
         for name, (values, colour, dash, symbol) in series.items()
     ]
+    ring = {"symbol": "circle-open", "size": 15, "color": "var(--bad)", "line": {"width": 2}}
     marks = {
         "name": "step",
         "x": [label(step.point.started) for step in steps],
         "y": [getattr(step.point, step.subject) for step in steps],
         "mode": "markers",
-        "marker": {
-            "symbol": "circle-open",
-            "size": 15,
-            "color": "var(--bad)",
-            "line": {"width": 2},
-        },
+        "marker": ring,
         "hovertext": [hover(step_text(step)) for step in steps],
         "hoverinfo": "text",
     }

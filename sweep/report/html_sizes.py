@@ -1,8 +1,8 @@
 """The report's plots of latency against size."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
+from sweep.explanation.grouping import grouped
 from sweep.report.families import size_of, tokens_text
 from sweep.report.html_figures import Figure, label, line, titled
 from sweep.results.cells import CellResult
@@ -10,10 +10,8 @@ from sweep.results.cells import CellResult
 
 def by_size(views: Sequence[CellResult]) -> list[tuple[CellResult, Figure]]:
     """For each model and target with real times at several sizes: its first cell, and the plot."""
-    families = defaultdict(list)
-    for view in views:
-        if view.cell.family and (base := view.baseline) and base.median_ms and not base.emulated:
-            families[view.cell.family, view.cell.target].append(view)
+    timed = (view for view in views if (t := view.baseline) and t.median_ms and not t.emulated)
+    families = grouped(((v.cell.family, v.cell.target), v) for v in timed if v.cell.family)
     return [(sizes[0], _figure(sizes)) for sizes in families.values() if len(sizes) > 1]
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from sweep.explanation.grouping import grouped
 from sweep.knowledge.matching import standing_text
 from sweep.knowledge.merging import Merged
 from sweep.knowledge.promotion import Proposal
 from sweep.knowledge.records import Binding, Evidence, Finding, Note
 from sweep.knowledge.why import Why
 from sweep.report.screen import write, write_whole
-from sweep.results.wording.text import change_text
+from sweep.results.wording.text import change_text, plural
 
 
 def headline(finding: Finding) -> str:
@@ -20,14 +21,12 @@ def headline(finding: Finding) -> str:
 def print_findings(findings: Sequence[tuple[str, Finding]], notes: Iterable[Note]) -> None:
     if not findings:
         write("No finding matches.")
-    for target in dict.fromkeys(target for target, _ in findings):
+    for target, own in grouped(findings).items():
         write(target, style="bold")
-        own = [finding for name, finding in findings if name == target]
         width = min(24, max(len(finding.id) for finding in own))
-        rows = (
-            f"  {f.id:<{width}}  {f.status:<9}  {_consequence(f)}\n    {headline(f)}" for f in own
-        )
-        write_whole(*rows)
+        for finding in own:
+            head = f"{finding.id:<{width}}  {finding.status:<9}  {_consequence(finding)}"
+            write_whole(f"  {head}", f"    {headline(finding)}")
     for note in notes:
         write(f"{note.id}: {note.summary}")
 
@@ -77,7 +76,7 @@ def _event(event: Evidence) -> str:
     figures = ""
     if event.ratio is not None and event.ratio_ci:
         sessions = len(event.session_medians_ms or ())
-        figures = f"{change_text(event.ratio, event.ratio_ci)} in {sessions} sessions"
+        figures = f"{change_text(event.ratio, event.ratio_ci)} in {plural(sessions, 'session')}"
     origin = f"run {event.run}" + (f" on {event.machine}" if event.machine else "")
     details = ", ".join(filter(None, (figures, event.run and origin)))
     return (f"{head}: {event.note}" if head else event.note) + f" ({details})" * bool(details)
@@ -97,8 +96,9 @@ def print_merged(outcomes: Sequence[Merged]) -> None:
     if not outcomes:
         write("There are no findings to merge.")
     for merged in outcomes:
-        notes = f"; {merged.notes} notes (`sweep knowledge list --notes`)" if merged.notes else ""
-        write(f"{merged.target}: {len(merged.changed)} findings added or changed{notes}.")
+        notes = f"; {plural(merged.notes, 'note')} (`sweep knowledge list --notes`)"
+        changed = f"{plural(len(merged.changed), 'finding')} added or changed"
+        write(f"{merged.target}: {changed}{notes if merged.notes else ''}.")
 
 
 def print_why(explanations: Iterable[Why]) -> None:

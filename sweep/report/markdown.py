@@ -7,21 +7,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sweep.errors import printable
-from sweep.report.answer import (
-    Concern,
-    bound,
-    concerns,
-    headline,
-    outcome,
-    regressions,
-    ruin,
-    trial_name,
-    warnings,
-)
+from sweep.report import answer
 from sweep.report.conclusion import for_every_model
 from sweep.report.shipping import Answer
 from sweep.results.cells import CellResult, cell_results
-from sweep.results.records import Results
+from sweep.results.records import Results, Trial
 from sweep.results.wording.text import change_text, duration
 
 _MAX_ITEMS = 15
@@ -49,7 +39,7 @@ def trial_rows(rows: Iterable[Mapping[str, Any]]) -> str:
             row["status"] + (" (emulated)" if row["emulated"] else ""),
             duration(row["median_ms"]) if row["median_ms"] else "",
             change_text(row["ratio"], row["ratio_ci"]),
-            bound(row["verdict"], row["ratio_ci"], row["voided"]) or row["verdict"] or "",
+            answer.bound(row["verdict"], row["ratio_ci"], row["voided"]) or row["verdict"] or "",
             row["reason"] or "",
         )
         for row in rows
@@ -60,35 +50,35 @@ def trial_rows(rows: Iterable[Mapping[str, Any]]) -> str:
 def summary(results: Results, stored: Path | None = None) -> str:
     """Short enough for the morning; `report.html` has the rest."""
     views, run = cell_results(results), results.run
-    urgent = concerns(views)
+    urgent, harms = answer.concerns(views), answer.regressions(views)
     state = "needs attention" if any(concern.severe for concern in urgent) else "no alarms"
     learned = [f"{news.finding} ({news.status}): {news.summary}" for news in results.learned]
-    cautions = [f"{text} ({'; '.join(where)})" for text, where in warnings(views).items()]
+    cautions = [f"{text} ({'; '.join(at)})" for text, at in answer.warnings(views).items()]
     lines = [
         f"# Sweep {escape(run.id)}: {state}",
         *_section("Attention", [_concern(concern) for concern in urgent if concern.leads]),
         *_answers(for_every_model(results, PurePosixPath("results", run.id), stored)),
         "",
-        escape(headline(views)) + ("" if run.complete else " **The run did not finish.**"),
+        escape(answer.headline(views)) + ("" if run.complete else " **The run did not finish.**"),
         *_section("Problems", [_concern(concern) for concern in urgent if not concern.leads]),
-        *_section("Configurations that did harm", _harms(views)),
+        *_section("Configurations that did harm", [_harm(*pair) for pair in harms]),
         *_section("Knowledge", list(map(escape, learned))),
         *_section("Warnings", list(map(escape, (*run.warnings, *cautions)))),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _concern(concern: Concern) -> str:
+def _concern(concern: answer.Concern) -> str:
     return f"**{concern.label}**, {escape(f'{concern.where}: {concern.text}')}"
 
 
 def _answers(answers: Sequence[Answer]) -> list[str]:
     """A list for each of a few models, and else a line."""
     lines = ["", "## The answer"] * bool(answers) + [""] * (len(answers) > _MAX_LISTED)
-    for answer in answers[:_MAX_ANSWERS]:
-        advice = f"**{escape(f'{answer.model}: {answer.advice}')}**"
-        head = f"{advice}, {escape(answer.folder)}" if answer.folder else advice
-        facts = [escape(f"{label}: {text}") for label, text in answer.lines]
+    for each in answers[:_MAX_ANSWERS]:
+        advice = f"**{escape(f'{each.model}: {each.advice}')}**"
+        head = f"{advice}, {escape(each.folder)}" if each.folder else advice
+        facts = [escape(f"{label}: {text}") for label, text in each.lines]
         if len(answers) <= _MAX_LISTED:
             lines += ["", head, "", *(f"- {fact}" for fact in facts)]
         else:
@@ -103,18 +93,8 @@ def _section(title: str, items: Sequence[str]) -> list[str]:
     return ["", f"## {title}", "", *bullets] if items else []
 
 
-def _item(view: CellResult, *parts: str) -> str:
+def _harm(view: CellResult, trial: Trial) -> str:
     marks = f" ({', '.join(view.marks)})" if view.marks else ""
+    detail = change_text(trial.ratio, trial.ratio_ci) or textwrap.shorten(trial.reason or "", 120)
+    parts = answer.trial_name(trial), answer.ruin(trial) or answer.outcome(trial), detail
     return f"**{escape(view.title)}**{marks}: {escape(', '.join(filter(None, parts)))}"
-
-
-def _harms(views: list[CellResult]) -> list[str]:
-    return [
-        _item(
-            view,
-            trial_name(trial),
-            ruin(trial) or outcome(trial),
-            change_text(trial.ratio, trial.ratio_ci) or textwrap.shorten(trial.reason or "", 120),
-        )
-        for view, trial in regressions(views)
-    ]

@@ -1,7 +1,7 @@
 """Paragraphs and tables for a terminal of 80 columns."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -10,19 +10,27 @@ from rich.text import Text
 
 from sweep.errors import printable
 
+Row = Mapping[str, str | Text]
 _WIDEST = 100
 _OF_WORDS = ("Verdict", "Status", "Flags", "Target")
 
 
-def new_table(first: str, *others: str) -> Table:
+def table_of(rows: Sequence[Row]) -> Table:
+    """The rows' keys are its titles. The first column and those of words keep to the left."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), safe_box=True)
-    table.add_column(first, overflow="fold")
-    for title in map(printable, others):
-        table.add_column(title, justify="left" if title in _OF_WORDS else "right", overflow="fold")
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    for title in titles:
+        is_left = title in (titles[0], *_OF_WORDS)
+        table.add_column(printable(title), justify="left" if is_left else "right", overflow="fold")
+    for row in rows:
+        cells = (row.get(title, "") for title in titles)
+        table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in cells))
     return table
 
 
-def say(out: Console, lines: Iterable[str], style: str = "", indent: int = 3) -> None:
+def say(lines: Iterable[str], style: str = "", indent: int = 3) -> None:
+    """Paragraphs that hang below a table."""
+    out = console()
     for line in lines:
         wrapped = textwrap.fill(
             printable(line),

@@ -4,15 +4,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath, PurePosixPath
+from pathlib import PurePath
 
 from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, TOP1, WER
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.objective import Objective
-from sweep.report.answer import ASK_AGAIN, REFERENCES
+from sweep.report.answer import ASK_AGAIN, REFERENCES, is_sure_gain
 from sweep.report.choices import parts_of
 from sweep.report.families import elsewhere, everywhere, size_of, tokens_text
 from sweep.results.cells import CellResult
+from sweep.results.champions import folder_of
 from sweep.results.records import Cell, Champion, Ending, Trial
 from sweep.results.store import SHORTLIST_FILE
 from sweep.results.wording.accuracy import accuracy_text, brief_accuracy
@@ -20,13 +21,14 @@ from sweep.results.wording.gain import (
     estimate_text,
     gain_text,
     generation_text,
+    interval_text,
     processor_price,
     short_flags,
     size_text,
     speed_up,
 )
 from sweep.results.wording.text import change, command_line, duration, plural
-from sweep.stats import DIFFERENT, Verdict
+from sweep.stats import DIFFERENT
 from sweep.study.across import Pick, Won, picks
 from sweep.transform.flags.parse import changes_graph
 
@@ -36,7 +38,7 @@ _ROUNDING = 1e-4
 _MOST_UNTRIED_NAMED = 6
 _OF_ONE_COMPONENT = re.compile(r"(?<!\S)([^\s:=]+):\S+(?: \+ \1:\S+)+")
 NO_ANSWER_YET, GO_ON, NEXT = "no answer yet", "Go on", "Next"
-_ENDINGS = {
+_ENDINGS: dict[Ending | None, str] = {
     Ending.INTERRUPTED: "The search was interrupted",
     Ending.DEVICE_FAILED: "The device stopped working, so check `sweep doctor`",
     Ending.ERROR: "An error ended the search",
@@ -63,39 +65,36 @@ def answers(
 
 def _packages(views: Sequence[CellResult], run_folder: PurePath) -> Iterator[Answer]:
     for package, view in {v.cell.package: v for v in views if v.cell.package}.items():
-        target, is_tried = view.cell.target, view.best and not view.best.emulated
-        advice = (
-            f"on {target}, ship this folder" if is_tried else f"try this folder on a real {target}"
-        )
+        target = view.cell.target
+        advice = f"try this folder on a real {target}"
+        if view.best and not view.best.emulated:
+            advice = f"on {target}, ship this folder"
         sizes = "; ".join(size_of(each.cell) for each in views if each.cell.package == package)
         apart = f"{size_text(package.size_mb)}, against {size_text(package.apart_mb)} apart"
         lines = (
             ("Sizes", f"{sizes}. One loader compiles them into one binary, on a real device."),
             ("Size", f"{apart}. Weights are shared where they are equal."),
         )
-        folder = str(run_folder.joinpath(*PurePosixPath(package.path).parts))
-        yield Answer(
-            view.cell.family or view.cell.model, f"{advice}, for every size", folder, lines
-        )
+        model, folder = view.cell.family or view.cell.model, str(run_folder / package.path)
+        yield Answer(model, f"{advice}, for every size", folder, lines)
 
 
 def _worded(
     pick: Pick, cells: Sequence[Cell], run_folder: PurePath, threshold: float, resume: str | None
 ) -> Answer:
-    answer, (view, _) = _answer(pick.targets, run_folder), pick.targets[0]
+    answer, (view, best) = _answer(pick.targets, run_folder), pick.targets[0]
     family = view.cell.family if pick.for_every_size else None
     cells = [c for c in cells if c.model == view.cell.model or (family and c.family == family)]
-    if pick.for_every_size:
+    if family:
         first = "Figures", f"at {size_of(view.cell)}, unless another size is named."
         lines = first, *answer.lines, *(("Sizes", text) for text in everywhere(pick))
-        advice = f"{answer.advice}, for every size"
-        answer = Answer(view.cell.family or answer.model, advice, answer.folder, lines)
+        answer = Answer(family, f"{answer.advice}, for every size", answer.folder, lines)
     else:
         lines = *answer.lines, *(("Sizes", text) for text in elsewhere(pick, threshold))
         answer = replace(answer, lines=lines)
     if not (left := list(unfinished(cells, resume))):
         return answer
-    has_gain = answer.folder and pick.targets[0][1].flags and pick.targets[0][1].recommended
+    has_gain = answer.folder and best.flags and best.recommended
     advice = f"{answer.advice}, the best so far" if has_gain else NO_ANSWER_YET
     return replace(answer, advice=advice, lines=(*answer.lines, *left))
 
@@ -104,7 +103,7 @@ def unfinished(cells: Sequence[Cell], resume: str | None) -> Iterator[Line]:
     """Nothing, unless one of these cells ended early."""
     early = [cell for cell in cells if cell.untried or cell.search not in (None, Ending.FINISHED)]
     for cell in early:
-        why = _ENDINGS.get(cell.search, "The budget ended") if cell.search else "The budget ended"
+        why = _ENDINGS.get(cell.search, "The budget ended")
         where = f" for {cell.model} on {cell.target}" * (len(cells) > 1)
         more = len(cell.untried) - _MOST_UNTRIED_NAMED
         left = "; ".join(cell.untried[:_MOST_UNTRIED_NAMED]) + f"; and {more} more" * (more > 0)
@@ -120,8 +119,8 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
     rest = [
         *([("Rate", f"{rate}.")] if rate else []),
         *_of_a_workload(view, best),
-        *(("Limit", text) for text in _missed(view, best)),
-        *(("More", text) for text in _looser(view, best)),
+        *_missed(view, best),
+        *_looser(view, best),
         *(("Also", _other_target(other, best, view.cell.objective)) for _, other in others),
     ]
     if (count := max(len(each.cell.shortlist) for each, _ in found)) > 1:
@@ -132,7 +131,7 @@ def _answer(found: Sequence[Won], run_folder: PurePath) -> Answer:
         advice = f"keep what you have, on {best.target}"
         advice = advice if best.recommended else f"nothing is accurate enough on {best.target}"
         return Answer(best.model, advice, None, (("Speed", _no_gain(view, best)), *rest))
-    folder = run_folder.joinpath(*PurePosixPath(best.path).parts[:2])
+    folder = folder_of(best, run_folder)
     advice = f"try this folder on a real {best.target}" if best.emulated else "ship this folder"
     if view.cell.seeded_weights and not best.emulated:
         advice = "use the flags of this folder"
@@ -203,12 +202,12 @@ def _speed(view: CellResult, best: Champion, baseline: Trial) -> Iterator[Line]:
         return
     objective, flags = view.cell.objective, (*view.cell.baseline_flags, *baseline.flags)
     other = f"the baseline with {short_flags(flags)}" if flags else "the original"
-    low, high = map(speed_up, reversed(best.ratio_ci))
-    gain, interval = gain_text(best.ratio, objective), f"(95% interval {low} to {high})"
+    gain, interval = gain_text(best.ratio, objective), interval_text(best.ratio_ci)
     if objective is Objective.LATENCY:
         before = duration(best.median_ms / best.ratio)
         yield "Speed", f"{gain} as {other} {interval}: {ours}, instead of {before}."
     else:
+        low, high = map(speed_up, best.ratio_ci)
         yield "Gain", f"{gain} than {other}{f' {interval}' * (low != high)}."
         yield "Speed", f"{ours}, beside about {duration(baseline.median_ms or 0)}."
 
@@ -226,14 +225,14 @@ def _preflight(best: Champion, trial: Trial | None, baseline: Trial) -> str:
     return " ".join(said)
 
 
-def _missed(view: CellResult, best: Champion) -> Iterator[str]:
+def _missed(view: CellResult, best: Champion) -> Iterator[Line]:
     if view.cell.limits and best.accuracy and not best.accuracy.meets:
-        yield f"It is not shown to be met. {best.accuracy.reason or ''}".strip()
+        yield "Limit", f"It is not shown to be met. {best.accuracy.reason or ''}".strip()
 
 
-def _looser(view: CellResult, best: Champion) -> Iterator[str]:
+def _looser(view: CellResult, best: Champion) -> Iterator[Line]:
     """What a limit, or a looser one, would buy."""
-    seen = (t for t in view.trials if t.hypothesis in view.cell.frontier or _is_sure_gain(t))
+    seen = (t for t in view.trials if t.hypothesis in view.cell.frontier or is_sure_gain(t))
     seen = (trial for trial in seen if set(trial.flags) != set(view.flags_of(best)))
     faster = [
         (trial.ratio, trial.accuracy)
@@ -249,7 +248,7 @@ def _looser(view: CellResult, best: Champion) -> Iterator[str]:
     real = "" if view.cell.inputs else ", and real inputs with --samples"
     if not view.cell.limits:
         how = f"Add --accuracy {_limit(accuracy)}"
-    elif _is_beyond(accuracy, view.cell.limits):
+    elif any(_is_beyond(accuracy, *limit) for limit in view.bounds.items()):
         how = "That takes a looser limit"
     elif view.cell.seeded_weights or not view.cell.inputs:
         how, real = "That takes trained weights and --samples, to show that it meets the limit", ""
@@ -261,23 +260,14 @@ def _looser(view: CellResult, best: Champion) -> Iterator[str]:
     objective = view.cell.objective
     verb = "is" if objective in (Objective.LATENCY, Objective.SIZE) else "takes"
     gain = f"{verb} {'perhaps ' * (not is_sure)}{gain_text(ratio, objective)}"
-    by_error = accuracy.error and any(limit.startswith(f"{ERROR}=") for limit in view.cell.limits)
+    by_error = accuracy.error and ERROR in view.bounds
     price = f"an error of {accuracy.error:.2g}" if by_error else brief_accuracy(accuracy)
-    yield f"Another choice {gain}, at {price}. {how}{real}."
+    yield "More", f"Another choice {gain}, at {price}. {how}{real}."
 
 
-def _is_beyond(accuracy: Accuracy, limits: Sequence[str]) -> bool:
-    for metric, _, bound in (limit.rpartition("=") for limit in limits):
-        mean = accuracy.mean(metric)
-        if mean is not None and (
-            mean > float(bound) if metric in CEILINGS else mean < float(bound)
-        ):
-            return True
-    return False
-
-
-def _is_sure_gain(trial: Trial) -> bool:
-    return trial.verdict is Verdict.FASTER and trial.confirmed
+def _is_beyond(accuracy: Accuracy, metric: str, bound: float) -> bool:
+    mean = accuracy.mean(metric)
+    return mean is not None and (mean > bound if metric in CEILINGS else mean < bound)
 
 
 def _limit(accuracy: Accuracy) -> str:
@@ -297,9 +287,8 @@ def _other_target(other: Champion, best: Champion, objective: Objective) -> str:
         return f"{other.target} is emulated here, so its speed is not known."
     if not (other.in_turns and best.in_turns):
         misses = ", but is not accurate enough" * (not other.recommended)
-        return (
-            f"{other.target} takes {duration(other.median_ms)}{misses}, timed apart from this one."
-        )
+        takes = f"{other.target} takes {duration(other.median_ms)}"
+        return f"{takes}{misses}, timed apart from this one."
     judged = (other if other.in_turns.verdict else best).in_turns
     if judged and judged.verdict not in DIFFERENT:
         return f"Timed in turns with this one, {other.target} is not shown to differ."

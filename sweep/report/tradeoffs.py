@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
-from sweep.errors import printable
 from sweep.evaluate.status import CONTROL, FAULTS, Status
 from sweep.objective import Objective
 from sweep.report.answer import flags_text
-from sweep.report.screen import new_table, span
+from sweep.report.screen import span, table_of
 from sweep.results.cells import CellResult
 from sweep.results.records import Trial
 from sweep.results.wording.accuracy import accuracy_columns, basis
@@ -26,26 +25,24 @@ OUTCOMES = {
 
 def frontier_table(view: CellResult) -> Table:
     """Without the columns that say nothing, to leave room for the flags."""
-    trials, metrics = view.frontier, _metrics(view.frontier)
+    metrics = {metric: "" for trial in view.frontier for metric in accuracy_columns(trial.accuracy)}
     recommended = {best.hypothesis for best in view.champions if best.recommended}
     rows = [
         {
             "": ">" * (t.hypothesis in recommended) + "~" * _is_rough(view, t),
             **_speed(view, t),
-            **{metric: accuracy_columns(t.accuracy).get(metric, "") for metric in metrics},
-            "Size": size_text(t.size_mb) if t.size_mb else "",
+            **metrics | accuracy_columns(t.accuracy),
+            "Size": _size(t.size_mb),
             "Flags": flags_text(t.flags),
         }
-        for t in trials
+        for t in view.frontier
     ]
-    titles = [title for title in rows[0] if not title or any(r[title] for r in rows)]
-    table = new_table(*titles)
+    titles = [title for title in rows[0] if not title or any(row[title] for row in rows)]
+    table = table_of([{title: row[title] for title in titles} for row in rows])
     for column in table.columns[:-1]:
         column.no_wrap = True
-    for row in rows:
-        table.add_row(
-            *(printable(row[t]) for t in titles), style="bold" if ">" in row[""] else None
-        )
+    for row, trial in zip(table.rows, view.frontier, strict=True):
+        row.style = "bold" if trial.hypothesis in recommended else None
     return table
 
 
@@ -81,15 +78,13 @@ def _speed(view: CellResult, trial: Trial) -> dict[str, str]:
 
 
 def costs_table(trials: Sequence[Trial]) -> Table:
-    files = [trial for trial in trials if trial.hypothesis != CONTROL]
-    metrics = _metrics(files)
-    table = new_table("Model", "Size", "Memory", *metrics)
-    for trial in files:
-        figures = accuracy_columns(trial.accuracy)
-        sizes = (size_text(mb) if mb else "" for mb in (trial.size_mb, trial.peak_memory_mb))
-        row = trial.hypothesis, *sizes, *(figures.get(metric, "") for metric in metrics)
-        table.add_row(*map(printable, row))
-    return table
+    rows = [
+        {"Model": t.hypothesis, "Size": _size(t.size_mb), "Memory": _size(t.peak_memory_mb)}
+        | accuracy_columns(t.accuracy)
+        for t in trials
+        if t.hypothesis != CONTROL
+    ]
+    return table_of(rows)
 
 
 def costs_legend(trials: Sequence[Trial]) -> Iterator[str]:
@@ -97,5 +92,5 @@ def costs_legend(trials: Sequence[Trial]) -> Iterator[str]:
         yield f"Accuracy is against the first model, {text}."
 
 
-def _metrics(trials: Sequence[Trial]) -> list[str]:
-    return list(dict.fromkeys(metric for t in trials for metric in accuracy_columns(t.accuracy)))
+def _size(size_mb: float | None) -> str:
+    return size_text(size_mb) if size_mb else ""

@@ -1,19 +1,17 @@
 """A run's results, cell by cell."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypeVar
 
 from sweep.documents import Record
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.protocol import Protocol
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, Status
+from sweep.explanation.grouping import grouped
 from sweep.objective import Objective
 from sweep.results.records import Alarm, Cell, Champion, Results, Trial
 from sweep.targets.device import State
 
 NOT_RUN = (Status.SKIPPED, Status.UNAVAILABLE)
-Row = TypeVar("Row", Trial, Champion, Alarm)
 
 
 class CellResult(Record):
@@ -34,7 +32,7 @@ class CellResult(Record):
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.cell.model, self.cell.target
+        return self.cell.key
 
     @property
     def title(self) -> str:
@@ -63,9 +61,13 @@ class CellResult(Record):
     @property
     def best(self) -> Champion | None:
         """The recommended champion; where none may ship, the one that trades no accuracy."""
-        return next((each for each in self.champions if each.recommended), None) or next(
-            iter(self.champions), None
-        )
+        return max(self.champions, key=lambda each: each.recommended, default=None)
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        """Its limits on accuracy, by metric."""
+        parts = (limit.rpartition("=") for limit in self.cell.limits)
+        return {metric: float(bound) for metric, _, bound in parts}
 
     @property
     def was_not_begun(self) -> bool:
@@ -74,8 +76,7 @@ class CellResult(Record):
 
     @property
     def frontier(self) -> list[Trial]:
-        named = {trial.hypothesis: trial for trial in self.trials}
-        return [named[name] for name in self.cell.frontier if name in named]
+        return [trial for name in self.cell.frontier if (trial := self.named(name))]
 
     @property
     def baseline_fault(self) -> Trial | None:
@@ -92,8 +93,8 @@ class CellResult(Record):
 
     def trial_of(self, flags: Iterable[str]) -> Trial | None:
         """The trial that tried these flags; for a no-op, the trial that it equals."""
-        wanted, untried = set(flags), (Status.SKIPPED, Status.UNAVAILABLE)
-        tried = (t for t in self.trials if t.status not in untried and t.hypothesis != CONTROL)
+        wanted = set(flags)
+        tried = (t for t in self.trials if t.status not in NOT_RUN and t.hypothesis != CONTROL)
         found = next((trial for trial in tried if set(trial.flags) == wanted), None)
         return next((t for t in self.trials if found and t.hypothesis == found.same_as), found)
 
@@ -112,18 +113,15 @@ class CellResult(Record):
     @property
     def skips(self) -> dict[str, list[str]]:
         """The hypotheses that did not run, by reason."""
-        names = defaultdict(list)
-        for trial in self.trials:
-            if trial.status in NOT_RUN:
-                names[trial.reason or ""].append(trial.hypothesis)
-        return names
+        return grouped((t.reason or "", t.hypothesis) for t in self.trials if t.status in NOT_RUN)
 
 
 def cell_results(results: Results) -> list[CellResult]:
     """One for each cell, also where a file has trials but no record of their cell."""
-    trials, champions = _by_cell(results.trials), _by_cell(results.champions)
-    alarms = _by_cell(results.alarms)
-    cells = {(cell.model, cell.target): cell for cell in results.cells}
+    trials = grouped((trial.key, trial) for trial in results.trials)
+    champions = grouped((best.key, best) for best in results.champions)
+    alarms = grouped((alarm.key, alarm) for alarm in results.alarms)
+    cells = {cell.key: cell for cell in results.cells}
     return [
         CellResult.model_construct(
             cell=cells.get(key) or Cell(model=key[0], target=key[1]),
@@ -139,10 +137,3 @@ def threshold_of(results: Results) -> float:
     """An imported run has no protocol."""
     stored = results.run.protocol.get("threshold")
     return stored if isinstance(stored, int | float) else Protocol().threshold
-
-
-def _by_cell(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.model, row.target].append(row)
-    return groups

@@ -6,7 +6,8 @@ import re
 import shutil
 import uuid
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
+from typing import TypeVar
 
 from sweep.destinations import sha256
 from sweep.documents import read_json
@@ -18,9 +19,10 @@ CHAMPIONS_FOLDER = "champions"
 MODEL_FOLDER = "model"
 SETTINGS_FILE = "settings.json"
 _CHECKSUMS_FILE = "checksums.json"
+P = TypeVar("P", bound=PurePath)
 
 
-def folder_of(champion: Champion, run_folder: Path) -> Path:
+def folder_of(champion: Champion, run_folder: P) -> P:
     return run_folder.joinpath(*PurePosixPath(champion.path or "").parts[:2])
 
 

@@ -38,8 +38,7 @@ def copy_run(workspace: Workspace, file: Path) -> tuple[Path, Results]:
 def _refuse_overlap(parts: Sequence[Results]) -> None:
     owners: dict[tuple[str, str], Results] = {}
     for part in parts:
-        cells = [(cell.model, cell.target) for cell in part.cells]
-        for model, target in cells + [(trial.model, trial.target) for trial in part.trials]:
+        for model, target in (row.key for row in (*part.cells, *part.trials)):
             if (owner := owners.setdefault((model, target), part)) is not part:
                 raise SweepError(
                     f"The runs {owner.run.id} and {part.run.id} both have {model} on "
@@ -102,11 +101,8 @@ def store_run(workspace: Workspace, results: Results, sources: Iterable[Path] = 
 def _belongings(source: Path, results: Results) -> list[tuple[Path, Path]]:
     """A run's samples, logs and champions, and nothing else that happens to lie beside it."""
     root = (source if source.is_dir() else source.parent).resolve()
-    champions = [
-        champion.path.replace("\\", "/").split("/")[0]
-        for champion in results.champions
-        if champion.path
-    ]
+    paths = (champion.path for champion in results.champions if champion.path)
+    champions = [path.replace("\\", "/").split("/")[0] for path in paths]
     wanted = (SAMPLES_FOLDER, LOGS_FOLDER, *champions)
     tops = [top for top in sorted(root.iterdir()) if top.name.removesuffix(".data") in wanted]
     files = [file for top in tops for file in (top, *sorted(top.rglob("*"))) if file.is_file()]

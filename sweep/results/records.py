@@ -22,6 +22,15 @@ TargetName = Annotated[str, AfterValidator(spelling)]
 Interval = tuple[float, float]
 
 
+class OfCell(Record):
+    model: str
+    target: TargetName
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.model, self.target
+
+
 class Searched(Record):
     """What is known, beyond its figures, of a trial that a strategy came up with."""
 
@@ -33,11 +42,9 @@ class Searched(Record):
     """The limits within which a search that ran to its end found nothing better."""
 
 
-class Trial(Record):
+class Trial(OfCell):
     """One hypothesis in one cell, and what became of it."""
 
-    model: str
-    target: TargetName
     hypothesis: str
     flags: tuple[str, ...] = ()
     """The hypothesis's own, on top of the cell's `baseline_flags`."""
@@ -165,11 +172,9 @@ class Component(Record):
     """Of a typical call."""
 
 
-class Cell(Record):
+class Cell(OfCell):
     """One model or workload on one target: what its trials have in common."""
 
-    model: str
-    target: TargetName
     source: str = ""
     content: str | None = None
     """A hash of the model's files, weights included."""
@@ -240,11 +245,9 @@ class InTurns(Record):
     """Null for the champion that the others were compared with."""
 
 
-class Champion(Record):
+class Champion(OfCell):
     """A cell's best configuration. No flags means that the baseline is the best."""
 
-    model: str
-    target: TargetName
     hypothesis: str | None = None
     """The name of its trial."""
     flags: tuple[str, ...] = ()
@@ -275,11 +278,9 @@ class KnowledgeChange(Record):
     summary: str
 
 
-class Alarm(Record):
+class Alarm(OfCell):
     """What a night found wrong with a cell's baseline or champion."""
 
-    model: str
-    target: TargetName
     subject: str
     """`baseline` or `champion`."""
     cause: str

@@ -51,8 +51,8 @@ def read_results(path: Path) -> Results:
     file = path / RESULTS_FILE if path.is_dir() else path
     pending = _pending(file.parent) if file.name == RESULTS_FILE else []
     results = _read(file)
-    done = {(cell.model, cell.target) for cell in results.cells}
-    later = [p for p in pending if not done & {(cell.model, cell.target) for cell in p.cells}]
+    done = {cell.key for cell in results.cells}
+    later = [p for p in pending if not done & {cell.key for cell in p.cells}]
     return joined(results, later) if later else results
 
 

@@ -17,21 +17,19 @@ _NAMED_BY_FILE = re.compile(r"((?:.*/)?model)(\[.*\])?", re.IGNORECASE)
 
 def upgraded(results: Results) -> Results:
     """The first release kept sizes by cell, one figure of accuracy, and no recommendation."""
-    cells = {(cell.model, cell.target): cell for cell in results.cells}
-    marked = {(best.model, best.target) for best in results.champions if best.recommended}
+    cells = {cell.key: cell for cell in results.cells}
+    marked = {best.key for best in results.champions if best.recommended}
     trials, champions = [], []
     for trial in results.trials:
-        cell = cells.get((trial.model, trial.target))
-        lacks_dims = cell and cell.dims and not trial.dims
-        sized = trial.replace(dims=cell.dims) if cell and lacks_dims else trial
+        if (cell := cells.get(trial.key)) and cell.dims and not trial.dims:
+            trial = trial.replace(dims=cell.dims)
         if VOID in (trial.reason or ""):  # Earlier releases said so in words alone.
-            sized = sized.replace(voided=True)
-        trials.append(sized if trial.search else _with_accuracy(sized, cell))
+            trial = trial.replace(voided=True)
+        trials.append(trial if trial.search else _with_accuracy(trial, cell))
     for best in results.champions:
-        key = best.model, best.target
-        was_advised = best.exact and best.hypothesis is None and key not in marked
-        champion = best.replace(recommended=True) if was_advised else best
-        champions.append(_with_accuracy(champion, cells.get(key)))
+        if best.exact and best.hypothesis is None and best.key not in marked:
+            best = best.replace(recommended=True)
+        champions.append(_with_accuracy(best, cells.get(best.key)))
     return results.model_copy(update={"trials": tuple(trials), "champions": tuple(champions)})
 
 

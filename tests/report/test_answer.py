@@ -107,7 +107,7 @@ def test_a_model_is_shown_across_its_targets():
     results, gpu = search(), cell(target="dml_gpu")
     both = results.replace(trials=(*results.trials, timed(gpu, "baseline", (), 1.0, ms=3)))
     rows = across_targets(cell_results(both))["net"]
-    found = [(view.cell.target, row.median_ms, row.recommended) for view, row in rows]
+    found = [(view.cell.target, row.trial.median_ms, row.recommended) for view, row in rows]
     assert found == [("cpu", 10, False), ("cpu", 5, True), ("dml_gpu", 3, False)]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, WER
 from sweep.evaluate.accuracy.record import Accuracy
+from sweep.explanation.grouping import grouped
+from sweep.results.wording.text import plural
 from sweep.workload.samples import Provenance
 
 _MOST_NAMED = 3
@@ -47,15 +49,14 @@ def taken_for(accuracies: Iterable[Accuracy | None]) -> Iterator[str]:
     """A line for each kind of output, so that a decoder's many caches share one."""
     fullest = max(filter(None, accuracies), key=lambda each: each.samples, default=None)
     outputs = fullest.outputs if fullest else {}
-    for text in dict.fromkeys(outputs.values()):
-        names = [f"'{name}'" for name in outputs if outputs[name] == text]
+    for text, names in grouped((text, f"'{name}'") for name, text in outputs.items()).items():
         more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         yield f"Output {', '.join(names[:_MOST_NAMED])}{more}: {text}."
 
 
 def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float], str]]]:
     figures: list[tuple[str, str, float | None, Callable[[float], str]]] = [
-        (COSINE, "cosine", accuracy.cosine, _cosine),
+        (COSINE, "cosine", accuracy.cosine, "{:.4f}".format),
         (TOP1, "top-1 agreement", accuracy.top1, _percent),
         (RANK, "rank agreement", accuracy.rank, _percent),
         (WER, "word error rate", accuracy.wer, "{:.3f}".format),
@@ -66,23 +67,18 @@ def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float]
 
 
 def basis(accuracy: Accuracy) -> str:
-    count, plural = accuracy.samples, "s" * (accuracy.samples != 1)
     if accuracy.origin is Provenance.GENERATED:
-        return f"on generated inputs ({count} set{plural})"
+        return f"on generated inputs ({plural(accuracy.samples, 'set')})"
     if accuracy.held_out:
         agreed = accuracy.emulated_samples
         simulated = f", simulated on the CPU and borne out by the emulator on {agreed}"
-        return f"on {count} held-out sample{plural}{simulated if agreed else ''}"
-    return f"on {count} sample{plural}, not held out"
+        return f"on {plural(accuracy.samples, 'held-out sample')}{simulated if agreed else ''}"
+    return f"on {plural(accuracy.samples, 'sample')}, not held out"
 
 
 def _interval(bounds: tuple[float, float] | None, show: Callable[[float], str]) -> str:
     low, high = map(show, bounds) if bounds else ("", "")
     return f" ({low} to {high})" if low != high else ""
-
-
-def _cosine(value: float) -> str:
-    return f"{value:.4f}"
 
 
 def _percent(share: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.objective import Objective
-from sweep.results.records import Trial
+from sweep.results.records import Interval, Trial
 from sweep.results.wording.accuracy import brief_accuracy
 from sweep.results.wording.text import duration
 from sweep.transform.flags.components import bare, component_of
@@ -20,6 +20,10 @@ def speed_up(ratio: float) -> str:
 def gain_text(ratio: float, objective: Objective) -> str:
     words = {Objective.LATENCY: "as fast", Objective.SIZE: "smaller"}
     return f"{speed_up(ratio)} {words.get(objective, f'less {objective.noun}')}"
+
+
+def interval_text(ratio_ci: Interval) -> str:
+    return f"(95% interval {speed_up(ratio_ci[1])} to {speed_up(ratio_ci[0])})"
 
 
 def amount(trial: Trial, objective: Objective) -> float | None:
@@ -46,7 +50,7 @@ def processor_price(trial: Trial, baseline: Trial) -> str | None:
     )
 
 
-def estimate_text(span_ms: tuple[float, float] | None) -> str:
+def estimate_text(span_ms: Interval | None) -> str:
     """Two digits are more than an estimate knows. Say beside it that it is one."""
     low, high = (f"{float(f'{ms:.2g}'):g}" for ms in span_ms) if span_ms else ("", "")
     return f"{low}-{high} ms" if span_ms else ""

@@ -1,5 +1,6 @@
 """All of a workspace's runs: finding one, and their trials as a table."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -36,7 +37,7 @@ def find_run(workspace: Workspace, name: str | None) -> Path:
     folders = {folder.name: folder for folder in run_folders(workspace)}
     if name in folders:
         return folders[name]
-    if name and (path := Path(name).expanduser()).is_file():
+    if name and (path := _expanded(name)).is_file():
         return path.parent if path.name == RESULTS_FILE else path
     if name and (path / RESULTS_FILE).is_file():
         return path
@@ -55,7 +56,7 @@ def find_run(workspace: Workspace, name: str | None) -> Path:
 
 def find_runs(workspace: Workspace, name: str) -> list[Path]:
     """As `find_run`, but a workspace or a folder of runs stands for all that it holds."""
-    return _runs_below(Path(name)) or [find_run(workspace, name)]
+    return _runs_below(_expanded(name)) or [find_run(workspace, name)]
 
 
 def find_pair(workspace: Workspace, before: str | None, after: str | None) -> tuple[Path, Path]:
@@ -92,7 +93,7 @@ def load_results(
     Among all the runs, a damaged one is left out with a warning.
     """
     space = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace)
-    folders = run_folders(space) if path is None else _runs_below(Path(path))
+    folders = run_folders(space) if path is None else _runs_below(_expanded(path))
     if path is not None and not folders:
         return trial_table([read_results(find_run(space, str(path)))])
     damaged: list[str] = []
@@ -100,6 +101,10 @@ def load_results(
     for problem in damaged:
         warnings.warn(problem, stacklevel=2)
     return table
+
+
+def _expanded(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
 
 
 def _runs_below(path: Path) -> list[Path]:
@@ -124,12 +129,7 @@ def trial_table(runs: Iterable[Results]) -> "pd.DataFrame":
 def _rows(results: Results) -> Iterator[tuple[object, ...]]:
     run = results.run
     cells = {
-        (cell.model, cell.target): (
-            cell.device and cell.device.name,
-            cell.seeded_weights,
-            cell.void,
-            cell.disturbed,
-        )
+        cell.key: (cell.device and cell.device.name, cell.seeded_weights, cell.void, cell.disturbed)
         for cell in results.cells
     }
     for trial in results.model_dump(mode="json", include={"trials"})["trials"]:

@@ -33,6 +33,14 @@ def test_load_results_gives_a_row_a_trial(tmp_path, folders):
     assert len(load_results(folders[0])) == len(load_results(folders[0] / "results.json")) == 6
 
 
+def test_a_tilde_is_the_home_folder_for_a_workspace_too(tmp_path, folders, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    assert len(load_results("~/results")) == 18
+    with pytest.raises(SweepError, match="Unknown run"):
+        find_run(Workspace.at(tmp_path), "~no-such-user")
+
+
 def test_no_runs_give_an_empty_table_with_its_columns(tmp_path):
     assert load_results(workspace=tmp_path).query("verdict == 'slower'").empty
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from sweep.analysis.patterns import HIGHDIM_RTR, find_candidates
 from sweep.analysis.records import Analysis, FusionCandidate, Risk
-from sweep.analysis.survey import Survey, survey
+from sweep.analysis.survey import Survey
 from sweep.errors import SweepError
 from sweep.graph.hashing import fingerprint
 from sweep.graph.load import read_graph
 from sweep.graph.operators import CONVOLUTIONS, Architecture
 from sweep.graph.shapes import Scope
+from sweep.graph.unfold import has_private_layout
 from sweep.targets import TARGETS, get_target, installed_targets
 from sweep.transform.flags.registry import GRAPH_FLAGS
 from sweep.workload import sources
@@ -65,7 +66,7 @@ def analyze_graph(
     names = _target_names(targets)
     model = read_graph(path)
     structure = fingerprint(model)
-    found = survey(model, dims or {}, runtime_version or _installed_runtime())
+    found = Survey(model, dims or {}, runtime_version or _installed_runtime())
     architecture = _classify(found)
     candidates = find_candidates(found, names)
     risks = [candidate.reason for candidate in candidates if candidate.risk is not Risk.LOW]
@@ -131,11 +132,11 @@ def _skip_set(candidates: Sequence[FusionCandidate], target: str) -> dict[str, s
 
 
 def _refused(found: Survey, target: str) -> dict[str, str]:
-    present = {node.op_type for scope in found.scopes for node in scope.nodes}
+    refuses, present = TARGETS[target].refuses, found.operators.keys()
     return {
         name: row.produces
         for name, row in GRAPH_FLAGS.items()
-        if row.produces in TARGETS[target].refuses and row.produces and row.may_match(present)
+        if row.produces and row.produces in refuses and row.may_match(present)
     }
 
 
@@ -150,7 +151,7 @@ def _doubts(found: Survey) -> Iterator[str]:
 
 
 def _why_shapes_are_unknown(found: Survey) -> str:
-    if found.has_private_layout:
+    if found.count(has_private_layout):
         return "it was saved in a runtime's NCHWc or NHWC layout. Analyze the original model."
     if found.open_axes:
         options = " ".join(f"--dim {name}=N" for name in found.open_axes)

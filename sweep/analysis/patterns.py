@@ -117,22 +117,18 @@ def find_candidates(survey: Survey, targets: Sequence[str]) -> tuple[FusionCandi
     skipped: set[tuple[str | None, str]] = set()
     for pattern in PATTERNS:
         named = [t for t in targets if t in pattern.targets and (pattern.flag, t) not in skipped]
-        if named and (count := pattern.count(survey)):
-            candidates.append(_candidate(pattern, named, count, survey))
-            if pattern.risk is Risk.HIGH:
-                skipped.update((pattern.flag, target) for target in named)
+        if not named or not (count := pattern.count(survey)):
+            continue
+        plural = "" if count == 1 else "s"
+        candidate = FusionCandidate(
+            flag=pattern.flag,
+            risk=pattern.risk,
+            tag=pattern.tag,
+            targets=tuple(named),
+            reason=pattern.reason.format(n=count, s=plural, runtime=survey.runtime_version),
+            count=count,
+        )
+        candidates.append(candidate)
+        if pattern.risk is Risk.HIGH:
+            skipped.update((pattern.flag, target) for target in named)
     return tuple(candidates)
-
-
-def _candidate(
-    pattern: Pattern, targets: Sequence[str], count: int, survey: Survey
-) -> FusionCandidate:
-    plural = "" if count == 1 else "s"
-    return FusionCandidate(
-        flag=pattern.flag,
-        risk=pattern.risk,
-        tag=pattern.tag,
-        targets=tuple(targets),
-        reason=pattern.reason.format(n=count, s=plural, runtime=survey.runtime_version),
-        count=count,
-    )

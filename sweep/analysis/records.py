@@ -6,8 +6,6 @@ from sweep.analysis.optimization import Optimization
 from sweep.documents import Record, Word
 from sweep.graph.operators import Architecture
 
-FORMAT = 1
-
 
 class Risk(Word):
     HIGH = "HIGH"
@@ -44,7 +42,7 @@ class GraphCounts(Record):
 
 
 class Analysis(Record):
-    format: int = FORMAT
+    format: int = 1
     architecture: Architecture
     unfold_blocks: int | None
     """None where it cannot be told; a warning then says why."""

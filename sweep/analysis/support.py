@@ -4,19 +4,19 @@ Compiling the model once for each flag would take minutes. So each distinct node
 with its shapes, weights and Q/DQ nodes, and all of them are compiled as one small model.
 """
 
-import copy
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
 from sweep import cache
 from sweep.analysis.optimization import Support
 from sweep.errors import ModelError
 from sweep.graph import walk
+from sweep.graph.align import rename
 from sweep.graph.diff import Diff
 from sweep.graph.index import Index
 from sweep.graph.operators import DQ, Q
@@ -32,7 +32,7 @@ class NodeSpecimens:
 
     def __init__(self) -> None:
         self._pieces: list[ModelProto] = []
-        self._operators: list[str] = []
+        self._by_operator: dict[str, list[int]] = defaultdict(list)
         self._numbers: dict[object, int] = {}
         self._produced: dict[str, dict[str, set[int | None]]] = {}
 
@@ -47,13 +47,11 @@ class NodeSpecimens:
 
     def ask(self, target: Target) -> dict[str, dict[str, Support]]:
         """For each flag, the level of each operator that it produces."""
-        numbers = range(len(self._pieces))
         try:
-            taken = self._compile(target, numbers)
+            taken = self._compile(target, range(len(self._pieces)))
         except ModelError:  # One node can fail the whole. Then ask for each operator alone.
             taken = {}
-            for operator in dict.fromkeys(self._operators):
-                alike = [number for number in numbers if self._operators[number] == operator]
+            for alike in self._by_operator.values():
                 try:
                     taken |= self._compile(target, alike)
                 except ModelError:
@@ -68,9 +66,9 @@ class NodeSpecimens:
         if (signature := source.signature(unit)) is None:
             return None
         if signature not in self._numbers:
-            self._numbers[signature] = len(self._pieces)
-            self._pieces.append(source.cut_out(node, unit, f"sample{len(self._pieces)}."))
-            self._operators.append(node.op_type)
+            number = self._numbers[signature] = len(self._pieces)
+            self._pieces.append(source.cut_out(node, unit, f"sample{number}."))
+            self._by_operator[node.op_type].append(number)
         return self._numbers[signature]
 
     def _compile(self, target: Target, numbers: Sequence[int]) -> dict[int | None, bool]:
@@ -139,30 +137,23 @@ class _Source:
         return None if name else ""
 
     def cut_out(self, node: NodeProto, unit: Sequence[NodeProto], prefix: str) -> ModelProto:
-        whole = self.draft.model
-        piece = ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
-        graph = piece.graph
-        graph.name = "samples"
+        graph = GraphProto(name="samples", node=unit)
+        for index, (each, copied) in enumerate(zip(unit, graph.node, strict=True)):
+            copied.name = prefix + ("node" if each is node else f"context{index}")
         read = dict.fromkeys(name for each in unit for name in each.input if name)
         made = dict.fromkeys(name for each in unit for name in each.output if name)
-        names = {name: f"{prefix}{index}" for index, name in enumerate(read | made)} | {"": ""}
-        for index, each in enumerate(unit):
-            added = graph.node.add(op_type=each.op_type, domain=each.domain)
-            added.name = prefix + ("node" if each is node else f"context{index}")
-            added.input.extend(names[name] for name in each.input)
-            added.output.extend(names[name] for name in each.output)
-            added.attribute.extend(each.attribute)
-        for name in (name for name in read if name not in made):
-            if name in self.constants:
-                tensor = copy.deepcopy(self.constants[name])
-                self.draft.embed(tensor)
-                tensor.name = names[name]
-                graph.initializer.append(tensor)
-            else:
-                graph.input.add(name=names[name], type=self.types[name])
-        for name in (name for name in made if name not in read):
-            graph.output.add(name=names[name], type=self.types.get(name))
-        return piece
+        for name in read | made:
+            if name not in read:
+                graph.output.add(name=name, type=self.types.get(name))
+            elif name not in made and name in self.constants:
+                graph.initializer.append(self.constants[name])
+                self.draft.embed(graph.initializer[-1])
+                graph.initializer[-1].name = name
+            elif name not in made:
+                graph.input.add(name=name, type=self.types[name])
+        rename(graph, {name: f"{prefix}{index}" for index, name in enumerate(read | made)})
+        whole = self.draft.model
+        return ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import, graph=graph)
 
 
 def _types(draft: Draft, scratch: Path) -> dict[str, TypeProto]:

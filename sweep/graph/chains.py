@@ -48,8 +48,7 @@ def _weighs_values(node: NodeProto, scope: Scope) -> bool:
 
 def gemm_reshape_transpose(scope: Scope) -> int:
     """Gemm or MatMul -> Reshape -> Transpose."""
-    sources = (_reshape_source(node, scope) for node in _nodes(scope, "Transpose"))
-    return sum(source is not None and source.op_type in MATRIX_PRODUCTS for source in sources)
+    return sum(source.op_type in MATRIX_PRODUCTS for source in _reshaped_and_transposed(scope))
 
 
 def conv_gemm_reshape_transpose(scope: Scope) -> int:
@@ -61,8 +60,8 @@ def conv_gemm_reshape_transpose(scope: Scope) -> int:
         for after in scope.after(node, through=TRANSPARENT | RESHAPES)
         if after.op_type in MATRIX_PRODUCTS
     }
-    sources = (_reshape_source(node, scope) for node in _nodes(scope, "Transpose"))
-    return len(fed & {_without_bias(source, scope).output[0] for source in sources if source})
+    sources = (_without_bias(source, scope) for source in _reshaped_and_transposed(scope))
+    return len(fed & {source.output[0] for source in sources})
 
 
 def high_rank(scope: Scope) -> int:
@@ -108,9 +107,12 @@ def _transposes(scope: Scope) -> Iterator[tuple[NodeProto, tuple[int, ...]]]:
             yield node, perm
 
 
-def _reshape_source(transpose: NodeProto, scope: Scope) -> NodeProto | None:
-    reshape = scope.before(transpose.input[0])
-    return scope.before(reshape.input[0]) if reshape and _is(reshape, "Reshape") else None
+def _reshaped_and_transposed(scope: Scope) -> Iterator[NodeProto]:
+    """The node before each Reshape -> Transpose."""
+    for transpose in _nodes(scope, "Transpose"):
+        reshape = scope.before(transpose.input[0])
+        if reshape and _is(reshape, "Reshape") and (source := scope.before(reshape.input[0])):
+            yield source
 
 
 def _without_bias(node: NodeProto, scope: Scope) -> NodeProto:

@@ -69,9 +69,8 @@ def _take_map_types(graph: onnx.GraphProto) -> dict[str, bytes]:
     """onnx-ir has no map type, which classifiers return. Set those aside for `to_proto`."""
     taken = {}
     for value in (*graph.input, *graph.output, *graph.value_info):
-        if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField(
-            "map_type"
-        ):
+        kinds = value.type, value.type.sequence_type.elem_type
+        if any(kind.HasField("map_type") for kind in kinds):
             taken[value.name] = value.type.SerializeToString()
             value.ClearField("type")
     return taken

@@ -113,21 +113,15 @@ def _infer_graph(graph: GraphProto, outer: ChainMap[str, Fact], opset: int, fed:
     scope = Scope(graph, outer.new_child(facts))
     declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
     for node in scope.nodes:
-        nests = _infer_subgraphs(node, scope, opset)
-        inferred = {} if nests else _infer_node(node, [scope[name] for name in node.input], opset)
+        bodies = [found for found in node.attribute if found.HasField("g")]
+        for body in bodies:
+            child = _infer_graph(body.g, scope.facts, opset, set())
+            scope.children[node.output[0], body.name] = child
+        inferred = {} if bodies else _infer_node(node, [scope[name] for name in node.input], opset)
         for name in filter(None, node.output):
             fallback = name not in inferred and name in declared
             facts[name] = _of_type(declared[name]) if fallback else inferred.get(name, UNKNOWN)
     return scope
-
-
-def _infer_subgraphs(node: NodeProto, scope: Scope, opset: int) -> bool:
-    graphs = [found for found in node.attribute if found.HasField("g")]
-    for found in graphs:
-        scope.children[node.output[0], found.name] = _infer_graph(
-            found.g, scope.facts, opset, set()
-        )
-    return bool(graphs)
 
 
 def _infer_node(node: NodeProto, inputs: list[Fact], opset: int) -> dict[str, Fact]:

@@ -44,9 +44,12 @@ def count_unfold_blocks(scope: Scope, attention: set[str]) -> int | None:
     return _Search(scope, attention).count() if attention else 0
 
 
-def has_private_layout(node: NodeProto) -> bool:
-    """Whether ONNX Runtime has moved it to NCHWc or NHWC, where the axes mean something else."""
-    return node.domain.endswith(("nchwc", "nhwc")) or bool(attribute(node, "channels_last"))
+def has_private_layout(scope: Scope) -> bool:
+    """Whether ONNX Runtime has moved nodes to NCHWc or NHWC, where the axes mean something else."""
+    return any(
+        node.domain.endswith(("nchwc", "nhwc")) or attribute(node, "channels_last")
+        for node in scope.nodes
+    )
 
 
 class _Search:
@@ -55,7 +58,7 @@ class _Search:
     def __init__(self, scope: Scope, attention: set[str]) -> None:
         self.scope = scope
         self.attention = attention
-        self.blind = any(map(has_private_layout, scope.nodes))
+        self.blind = has_private_layout(scope)
         self.maps: set[str] = set()
         self.views: dict[str, _View] = {}
         # The latest unfold that each tensor descends from, and the latest by way of attention.

@@ -85,7 +85,11 @@ def detect(
     found = []
     for place in filter(None, places):
         chosen = place.replace(ep_library=ep_library) if ep_library and not runtime else place
-        found.append(_connect(target, chosen, options or {}))
+        try:
+            found.append(_connect(target, chosen, options or {}))
+        except NoAnswer as error:
+            absent = _absent(target, chosen, f"{error} {target.how_to_get}")
+            found.append(replace(absent, stalled=True))
         if found[-1].device.state is State.REAL:
             break
     return min(found, key=lambda each: (list(State).index(each.device.state), not each.stalled))
@@ -116,20 +120,13 @@ def ask_runtime(runtime: Runtime, provider: str, plugin: str | None = None) -> O
             return why
 
 
-def _connect(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Connection:
-    try:
-        return _identify(target, runtime, options)
-    except NoAnswer as error:
-        return replace(_absent(target, runtime, f"{error} {target.how_to_get}"), stalled=True)
-
-
 def _absent(target: Target, runtime: Runtime, why: str) -> Connection:
     reason = f"Runtime '{runtime.name}': {why}"
     device = Device(state=State.ABSENT, runtime=runtime.name, reason=reason)
     return Connection(target, device, runtime)
 
 
-def _identify(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Connection:
+def _connect(target: Target, runtime: Runtime, options: Mapping[str, str]) -> Connection:
     offer = ask_runtime(runtime, target.provider, _plugin(target, runtime))
     if isinstance(offer, str):
         fix = _TRANSLATED if _is_translated(runtime) else target.how_to_get

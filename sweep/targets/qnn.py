@@ -2,18 +2,16 @@
 
 import csv
 import json
+from functools import partial
 from pathlib import Path
 
 from sweep.device import system
 from sweep.targets.device import Adapter, Offer, Sighting, State
-from sweep.targets.target import Futile, Tracer
+from sweep.targets.target import Futile, Target, Tracer
 
 PROVIDER = "QNNExecutionProvider"
-PACKAGE = "onnxruntime_qnn"
 INSTALL = "Install the plug-in with `pip install onnxruntime-qnn`"
-WHEELS = ("onnxruntime", "onnxruntime-qnn")
-NUGET_PACKAGES = ("Microsoft.ML.OnnxRuntime", "Qualcomm.ML.OnnxRuntime.QNN")
-REFUSES = frozenset(
+_REFUSES = frozenset(
     {
         *("Attention", "BiasGelu", "DynamicQuantizeMatMul", "EmbedLayerNormalization", "FastGelu"),
         *("FusedConv", "FusedGemm", "MatMulIntegerToFloat", "SkipLayerNormalization"),
@@ -22,9 +20,6 @@ REFUSES = frozenset(
 )
 """As of plug-in 2.7.0. Its Attention is ONNX's operator, not ONNX Runtime's of the same name."""
 SWITCH = ("0", "1")
-PRIORITIES = ("low", "normal", "normal_high", "high")
-NO_MAPPING = {"disable_file_mapped_weights": "1"}
-"""On one X1, a large context loaded reliably only so."""
 
 
 def hardware(offer: Offer, kind: str, backend: str) -> Sighting | None:
@@ -96,4 +91,23 @@ def _cycles(file: Path) -> list[list[tuple[str, int]]]:
     return blocks[:-1]
 
 
-TRACER = Tracer(_refusal_options, _refusals, _cycle_options, _cycles)
+target = partial(
+    Target,
+    ep="qnn",
+    provider=PROVIDER,
+    plugin_package="onnxruntime_qnn",
+    wheels=("onnxruntime", "onnxruntime-qnn"),
+    nuget_packages=("Microsoft.ML.OnnxRuntime", "Qualcomm.ML.OnnxRuntime.QNN"),
+    takes_ep_library=True,
+    runtimes=("default", "winml"),
+    # On one X1, a large context loaded reliably only so.
+    context_rescue={"disable_file_mapped_weights": "1"},
+    default_hypotheses={"h_opset21": ("opset=21",)},
+    refuses=_REFUSES,
+    bakes_fusions=True,
+    needs_static_shapes=True,
+    caches_context=True,
+    tolerance=0.02,
+    inexact=True,
+    tracer=Tracer(_refusal_options, _refusals, _cycle_options, _cycles),
+)

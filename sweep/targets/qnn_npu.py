@@ -8,7 +8,7 @@ from pathlib import Path
 from sweep.errors import SweepError, spelling
 from sweep.targets import qnn
 from sweep.targets.device import ARM, Adapter, Device, Offer, Sighting, State
-from sweep.targets.target import Arithmetic, CycleEstimator, Futile, Rates, Target
+from sweep.targets.target import Arithmetic, CycleEstimator, Futile, Rates
 
 _X_ELITE, _X2_ELITE = "60", "88"
 _CHIPS = {_X_ELITE: "X Elite", _X2_ELITE: "X2 Elite"}
@@ -121,19 +121,12 @@ _FUTILE = (
     qnn.needs_binding(_SHARED_MEMORY),
 )
 
-QNN_NPU = Target(
+QNN_NPU = qnn.target(
     name="qnn_npu",
-    ep="qnn",
-    provider=qnn.PROVIDER,
     device="npu",
     finding_prefix="npu",
     how_to_get=f"{qnn.INSTALL}.",
     identify=_identify,
-    plugin_package=qnn.PACKAGE,
-    wheels=qnn.WHEELS,
-    nuget_packages=qnn.NUGET_PACKAGES,
-    takes_ep_library=True,
-    runtimes=("default", "winml"),
     default_options={
         "htp_performance_mode": "burst",
         "htp_graph_finalization_optimization_mode": "3",
@@ -147,7 +140,7 @@ QNN_NPU = Target(
         "enable_block_quant_weight_optimization": qnn.SWITCH,
         "extended_udma": qnn.SWITCH,
         "offload_graph_io_quantization": qnn.SWITCH,
-        "qnn_context_priority": qnn.PRIORITIES,
+        "qnn_context_priority": ("low", "normal", "normal_high", "high"),
         "rpc_control_latency": None,
         "soc_model": None,
         "disable_file_mapped_weights": qnn.SWITCH,
@@ -183,7 +176,6 @@ QNN_NPU = Target(
     futile=_FUTILE,
     chip_option="soc_model",
     shared_memory_option=_SHARED_MEMORY,
-    context_rescue=qnn.NO_MAPPING,
     restart_sign=r"SSR (detected|recovery)",
     log_notes={
         "Unable to set HTP power configurations.": _POWER_REFUSED,
@@ -204,16 +196,8 @@ QNN_NPU = Target(
     ),
     # `pad_tokens` splits the heads anyway, but too late for `skip_unread_tokens`.
     sure_rewrites={name: name for name in _ONLY_SAVE_WORK} | {"split_heads": "pad_tokens"},
-    default_hypotheses={"h_opset21": ("opset=21",)},
     arithmetic=Arithmetic(("w8a16", "w4a16", "w8a8"), whole_graph=True),
-    refuses=qnn.REFUSES,
-    bakes_fusions=True,
-    needs_static_shapes=True,
-    caches_context=True,
     shares_weights=True,
-    tolerance=0.02,
-    inexact=True,
     recovery_s=60.0,
-    tracer=qnn.TRACER,
     cycles=CycleEstimator(_estimate_options, _read_cycles, RATES),
 )

@@ -14,7 +14,7 @@ from sweep.documents import Record
 from sweep.errors import SweepError, spelling
 from sweep.targets import installed_targets
 from sweep.targets.detect import NoAnswer, ask_runtime, detect
-from sweep.targets.device import Device
+from sweep.targets.device import ARM, Device, processor_here
 from sweep.workspace import Workspace
 
 
@@ -101,4 +101,4 @@ def _preset(name: str) -> tuple[str, ...]:
         raise SweepError(f"The runtime '{name}' exists on Windows alone. Run this command there.")
     if name == "winml":
         return ("windowsml[with-ort]", "numpy")
-    return ("onnxruntime-windowsml",) if "ARM64" in sys.version else ("onnxruntime-directml",)
+    return ("onnxruntime-windowsml",) if processor_here() == ARM else ("onnxruntime-directml",)

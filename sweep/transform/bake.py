@@ -11,7 +11,6 @@ from sweep.graph import walk
 from sweep.graph.traits import traits
 from sweep.transform import runtime
 from sweep.transform.draft import Draft
-from sweep.transform.flags.flag import Optimizer
 from sweep.transform.flags.optimizers import FOLD, OPTIMIZERS
 
 _ROWS = {row.name: row for row in OPTIMIZERS}
@@ -124,7 +123,7 @@ def _closure(flags: Sequence[str], held_off: Collection[str]) -> frozenset[str]:
 
 
 def _caveat(flag: str) -> str | None:
-    row: Optimizer = _ROWS[flag]
+    row = _ROWS[flag]
     if not row.portable:
         return f"With {flag} the model runs only on the CPU, and only on this kind of processor."
     return None if row.exact else f"{flag} may change the outputs by more than rounding."

@@ -7,7 +7,7 @@ A stage that changes nothing hands on its input, so the trials of a cell share w
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -72,16 +72,6 @@ class _Outcome(Record):
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Stage:
-    path: Path
-    key: str
-    op_libraries: tuple[str, ...]
-    notes: tuple[str, ...] = ()
-    matched: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-
 @functools.cache
 def builder_key(package: Path = PACKAGE) -> str:
     """A digest of the code that builds variants, so that a changed builder reuses nothing."""
@@ -107,21 +97,24 @@ def build_variant(
     `own_inputs`. Where nothing changes, the variant's path is the model's. Raises ModelError where
     a flag cannot be applied.
     """
-    stage = _Stage(model, cache.key(content, builder_key(), op_libraries), tuple(op_libraries))
+    build = _Build(model, content, op_libraries)
     if shapes:
         sizes = {name: [int(size) for size in shape] for name, shape in shapes.items()}
-        stage = _advance(stage, sizes, functools.partial(_pin, sizes))
-    if PINNED in flags and stage.matched:
-        stage = replace(stage, notes=(*stage.notes, _ONE_SIZE))
+        if build.advance(sizes, functools.partial(_pin, sizes)) and PINNED in flags:
+            build.notes.append(_ONE_SIZE)
     if exact := _exact_flags(flags):
-        stage = _advance(stage, exact, lambda draft, scratch: apply_flags(draft, exact, scratch))
-    exact_path = stage.path
+        build.advance(exact, lambda draft, scratch: apply_flags(draft, exact, scratch))
+    exact_path = build.path
     if recipe := recipe_of(flags, get_target(target) if target else None):
-        stage = _lower(stage, model, recipe, Calibration(tuple(calibration)), own_inputs)
+        samples = Calibration(tuple(calibration))
+        lower = functools.partial(_lower, model, recipe, samples)
+        lowered = build.advance((asdict(recipe), samples.key), lower)
+        if lowered and recipe.calibrates and not own_inputs:
+            build.notes.append(_GENERATED)
     idle = idle_options(flags)
-    acted = (flag for flag in flags if flag not in idle)
-    matched = tuple(flag for flag in acted if _step_of(flag) in stage.matched)
-    return Variant(stage.path, exact_path, (*stage.notes, *idle.values()), matched, stage.warnings)
+    notes = (*build.notes, *idle.values())
+    matched = (flag for flag in flags if flag not in idle and _step_of(flag) in build.matched)
+    return Variant(build.path, exact_path, notes, tuple(matched), tuple(build.warnings))
 
 
 def rank_layers(
@@ -175,17 +168,11 @@ def _pin(shapes: Mapping[str, Sequence[int]], draft: Draft, scratch: Path) -> Ed
 
 
 def _lower(
-    stage: _Stage, original: Path, recipe: Recipe, calibration: Calibration, own_inputs: bool
-) -> _Stage:
-    def work(draft: Draft, scratch: Path) -> Edit:
-        from sweep.transform.quantize.lower import lower_precision  # onnx-ir is slow to import.
+    original: Path, recipe: Recipe, samples: Calibration, draft: Draft, scratch: Path
+) -> Edit:
+    from sweep.transform.quantize.lower import lower_precision  # onnx-ir is slow to import.
 
-        return lower_precision(draft, recipe, calibration, scratch, read_graph(original))
-
-    lowered = _advance(stage, (asdict(recipe), calibration.key), work)
-    if recipe.calibrates and lowered.path != stage.path and not own_inputs:
-        return replace(lowered, notes=(*lowered.notes, _GENERATED))
-    return lowered
+    return lower_precision(draft, recipe, samples, scratch, read_graph(original))
 
 
 def _with_same_noise(source: Draft, derived: Draft) -> Draft:
@@ -196,23 +183,34 @@ def _with_same_noise(source: Draft, derived: Draft) -> Draft:
     return derived.with_model(noise.with_draws_of(source.model, derived.model))
 
 
-def _advance(stage: _Stage, recipe: object, work: Callable[[Draft, Path], Edit]) -> _Stage:
-    def make(folder: Path) -> None:
+class _Build:
+    """The file that the stages have made so far, and what they had to say."""
+
+    def __init__(self, model: Path, content: str, op_libraries: Sequence[str]) -> None:
+        self.path, self.op_libraries = model, op_libraries
+        self.key = cache.key(content, builder_key(), op_libraries)
+        self.matched: list[str] = []
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def advance(self, asked: object, stage: Callable[[Draft, Path], Edit]) -> bool:
+        """Whether the stage changed the model. `asked` is all else that its result depends on."""
+        key = cache.key(self.key, asked)
+        folder = cache.entry("variant", key, functools.partial(self._make, stage))
+        outcome = parse(_Outcome, read_json(folder / _OUTCOME), folder)
+        self.matched += outcome.matched
+        self.notes += outcome.notes
+        self.warnings += outcome.warnings
+        if outcome.matched:
+            self.path, self.key = folder / _MODEL, key
+        return bool(outcome.matched)
+
+    def _make(self, stage: Callable[[Draft, Path], Edit], folder: Path) -> None:
         with cache.scratch() as scratch:
-            step = work(source := Draft.read(stage.path, stage.op_libraries), scratch)
+            step = stage(source := Draft.read(self.path, self.op_libraries), scratch)
             if step.matched:
                 # Stored as the baseline is, so that a trial differs from it by its flags alone.
                 after = _with_same_noise(source, step.after)
-                after.save(folder / _MODEL, external_data=len(model_files(stage.path)) > 1)
+                after.save(folder / _MODEL, external_data=len(model_files(self.path)) > 1)
         outcome = _Outcome(matched=step.matched, notes=step.notes, warnings=step.warnings)
         write_json(folder / _OUTCOME, outcome)
-
-    key = cache.key(stage.key, recipe)
-    folder = cache.entry("variant", key, make)
-    outcome = parse(_Outcome, read_json(folder / _OUTCOME), folder)
-    notes, warnings = (*stage.notes, *outcome.notes), (*stage.warnings, *outcome.warnings)
-    stage = replace(stage, notes=notes, warnings=warnings)
-    if not outcome.matched:
-        return stage
-    matched = (*stage.matched, *outcome.matched)
-    return replace(stage, path=folder / _MODEL, key=key, matched=matched)

@@ -9,18 +9,18 @@ FUSED = frozenset(GRAPH_FLAGS["unfuse_operators"].operators.split("|"))
 SPELLED_OUT = {"Erf": "GELU", "ReduceMean": "layer norm", "Pow": "layer norm"}
 """Operators that are usually a part of something which providers take whole."""
 
-_SIZES = {"Shape", "ConstantOfShape", "Range", "Expand"}
 _LACKING = set(GRAPH_FLAGS["spell_out_operators"].operators.split("|"))
-_CURES: tuple[tuple[Set[str], tuple[str, ...]], ...] = (
-    (FUSED, ("unfuse_operators",)),
-    ({"Transpose"}, ("highdimRTR_lowdimRTR",)),
-    ({"Transpose"}, ("transpose_to_reshape",)),
-    ({"Reshape"}, ("lower_elementwise_rank",)),
-    (_LACKING, ("spell_out_operators",)),
-    (_SIZES, ("shape_folding",)),
-    ({"Erf"}, ("gelu_fusion",)),
-    ({"ReduceMean"}, ("layer_norm_fusion",)),
-)
+_CURES: dict[str, Set[str]] = {
+    "unfuse_operators": FUSED,
+    "highdimRTR_lowdimRTR": {"Transpose"},
+    "transpose_to_reshape": {"Transpose"},
+    "lower_elementwise_rank": {"Reshape"},
+    "spell_out_operators": _LACKING,
+    "shape_folding": {"Shape", "ConstantOfShape", "Range", "Expand"},
+    "gelu_fusion": {"Erf"},
+    "layer_norm_fusion": {"ReduceMean"},
+}
+"""Each flag, and the operators whose fallback it may cure."""
 
 
 def fixes_for(fallback_ops: Collection[str], operators: Set[str]) -> list[tuple[str, ...]]:
@@ -30,9 +30,5 @@ def fixes_for(fallback_ops: Collection[str], operators: Set[str]) -> list[tuple[
     provider can tell whether one helps.
     """
     present = {*operators, *fallback_ops}
-    return [
-        flags
-        for signs, flags in _CURES
-        if not signs.isdisjoint(fallback_ops)
-        and all(GRAPH_FLAGS[flag].may_match(present) for flag in flags)
-    ]
+    suspects = (flag for flag, cured in _CURES.items() if not cured.isdisjoint(fallback_ops))
+    return [(flag,) for flag in suspects if GRAPH_FLAGS[flag].may_match(present)]

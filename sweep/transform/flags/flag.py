@@ -43,6 +43,7 @@ class Optimizer(GraphFlag):
 class Rewrite(GraphFlag):
     """One of our rewrites."""
 
+    category: str = "rewrite"
     function: str
     """`module.function` in sweep.transform.rewrites, imported when it is used."""
     cures_fallback: bool = False

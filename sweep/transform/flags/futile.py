@@ -7,7 +7,7 @@ from sweep.targets.detect import Connection
 from sweep.targets.device import ARM, X86
 from sweep.targets.target import Futile
 from sweep.transform.flags.parse import THREAD_POOL_KEYS, is_raw
-from sweep.transform.flags.registry import SESSION_KEYS, session_flag_name
+from sweep.transform.flags.registry import SESSION_FLAGS
 
 _EVERYWHERE = (
     Futile(
@@ -16,11 +16,7 @@ _EVERYWHERE = (
         unless=lambda _flags, device: device.processor == ARM and not system.IS_WINDOWS,
     ),
     Futile(
-        tuple(
-            name
-            for name in map(session_flag_name, SESSION_KEYS)
-            if name.startswith(THREAD_POOL_KEYS)
-        ),
+        tuple(name for name in SESSION_FLAGS if name.startswith(THREAD_POOL_KEYS)),
         "one thread has no pool",
         unless=lambda flags, _device: "threads=1" not in flags,
     ),

@@ -5,13 +5,7 @@ from collections.abc import Iterable
 from sweep.documents import Record
 from sweep.targets import installed_targets
 from sweep.transform.flags.flag import GraphFlag, Optimizer, Rewrite
-from sweep.transform.flags.registry import (
-    GRAPH_FLAGS,
-    OPTIONS,
-    RUN_KEYS,
-    SESSION_KEYS,
-    session_flag_name,
-)
+from sweep.transform.flags.registry import GRAPH_FLAGS, OPTIONS, RUN_KEYS, SESSION_FLAGS
 
 
 class ListedFlag(Record):
@@ -33,7 +27,7 @@ class Listing(Record):
 
 def list_flags() -> Listing:
     targets = installed_targets().values()
-    session = [session_flag_name(key).removeprefix("session.") for key in SESSION_KEYS]
+    session = [name.removeprefix("session.") for name in SESSION_FLAGS]
     run = [*RUN_KEYS, *(key for target in targets for key in target.run_options)]
     unchecked = "Any key of the kind ep, session or run, passed on unchecked"
     flags = (

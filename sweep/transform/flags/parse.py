@@ -11,12 +11,13 @@ from sweep.transform.flags.flag import Rewrite
 from sweep.transform.flags.quant import PRECISION, PREFIX
 from sweep.transform.flags.registry import (
     GRAPH_FLAGS,
-    LOSSY_SESSION_KEYS,
+    LOSSY_SESSION_FLAGS,
     OFF,
     OPTIONS,
     ORDER,
     PINNED,
     RUN_KEYS,
+    SESSION_FLAGS,
     SESSION_KEYS,
     session_flag_name,
 )
@@ -25,11 +26,9 @@ from sweep.transform.flags.values import Speller, free_text, one_of, positive_nu
 Keys = Mapping[str, tuple[str, ...] | None]
 _SWITCHES = {"__enable_": "", "__disable_": OFF, "enable_": "", "disable_": OFF}
 _NAMES = {spelling(name): name for row in GRAPH_FLAGS for name in (row, OFF + row)}
-_SESSION_FLAGS = {session_flag_name(key): spell for key, spell in SESSION_KEYS.items()}
 THREAD_POOL_KEYS = tuple(
     f"session.{key}" for key in ("intra_op", "inter_op", "force_spinning", "dynamic_block")
 )
-_LOSSY_SESSION_FLAGS = frozenset(map(session_flag_name, LOSSY_SESSION_KEYS))
 RAW = "raw."
 """Of `raw.ep.KEY`, `raw.session.KEY` and `raw.run.KEY`: keys that sweep does not know yet."""
 _RAW_NAME = re.compile(r"raw\.(ep|session|run)\.([A-Za-z0-9_.]{1,200})", re.IGNORECASE | re.ASCII)
@@ -112,7 +111,7 @@ def is_lossy(flag: str) -> bool:
     name, _, value = bare(flag).partition("=")
     if name in GRAPH_FLAGS:
         return not GRAPH_FLAGS[name].exact
-    return is_precision(flag) or (name in _LOSSY_SESSION_FLAGS and value != "0")
+    return is_precision(flag) or (name in LOSSY_SESSION_FLAGS and value != "0")
 
 
 def concerns_threads(flag: str) -> bool:
@@ -214,7 +213,7 @@ def _keyed(name: str, target: Target | None) -> tuple[str, Speller]:
         what = target.name if target else "provider"
         known = _spellers([each.known_options for each in targets])
     else:
-        what, known = "session", _SESSION_FLAGS
+        what, known = "session", {flag: SESSION_KEYS[key] for flag, key in SESSION_FLAGS.items()}
         key = session_flag_name(name.removeprefix("session."))
     try:
         key = choose(f"{what} option", key, known)

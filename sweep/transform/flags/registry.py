@@ -4,13 +4,7 @@ from sweep.errors import choose
 from sweep.transform.flags.flag import GraphFlag, Option, Rewrite, SettingToTry
 from sweep.transform.flags.optimizers import OPTIMIZER_NAMES, OPTIMIZERS
 from sweep.transform.flags.quant import PRECISION, QUANT_OPTIONS
-from sweep.transform.flags.values import (
-    Speller,
-    matching,
-    on_or_off,
-    one_of,
-    whole_number,
-)
+from sweep.transform.flags.values import Speller, matching, on_or_off, one_of, whole_number
 
 OFF = "no_"
 NPU = "npu"
@@ -22,7 +16,6 @@ RECIPES_VERSION = 6
 # After folding, like most: exporters compute shapes with floats, which must not be clamped.
 CLAMP = Rewrite(
     "clamp_constant_values",
-    "rewrite",
     f"Clamp float constants, such as masks, to +/-LIMIT ({DEFAULT_CLAMP_LIMIT})",
     function="clamp.clamp_constants",
     takes_limit=True,
@@ -30,7 +23,6 @@ CLAMP = Rewrite(
 REWRITES = (
     Rewrite(
         "unfuse_operators",
-        "rewrite",
         "FusedConv, FusedGemm, BiasGelu, FastGelu and SkipLayerNormalization to their parts",
         operators="FusedConv|FusedGemm|BiasGelu|FastGelu|SkipLayerNormalization",
         needs=(),
@@ -39,7 +31,6 @@ REWRITES = (
     ),
     Rewrite(
         "shape_folding",
-        "rewrite",
         "Make constants of the fixed sizes of a dynamic shape",
         operators="Shape",
         function="shape_folding.fold_shapes",
@@ -47,7 +38,6 @@ REWRITES = (
     ),
     Rewrite(
         "spell_out_operators",
-        "rewrite",
         "Trilu, Softsign, ReduceL1 and others that the NPU lacks to ones that it has",
         operators="Equal|GatherND|GreaterOrEqual|LessOrEqual|Neg|ReduceL1|ReduceSumSquare|Softsign"
         "|Trilu",
@@ -56,7 +46,6 @@ REWRITES = (
     ),
     Rewrite(
         "lower_elementwise_rank",
-        "rewrite",
         "Move elementwise operators before a Reshape to rank 6 or more",
         operators="Reshape",
         function="elementwise_rank.lower_elementwise_rank",
@@ -64,14 +53,12 @@ REWRITES = (
     ),
     Rewrite(
         "highdimRTR_lowdimRTR",
-        "rewrite",
         "Lower Reshape-Transpose-Reshape chains of rank 6 or more",
         operators="Reshape Transpose",
         function="highdim_rtr.lower_high_rank_chains",
     ),
     Rewrite(
         "gemm_transpose_fusion",
-        "rewrite",
         "Fold a Transpose into Gemm, minding its perm",
         ort_names=("GemmTransposeFusion",),
         operators="Gemm Transpose",
@@ -80,7 +67,6 @@ REWRITES = (
     ),
     Rewrite(
         "transpose_to_reshape",
-        "rewrite",
         "A Transpose that moves no data to Reshape, or to nothing",
         operators="Transpose",
         needs=(),
@@ -88,7 +74,6 @@ REWRITES = (
     ),
     Rewrite(
         "self_attention_fusion",
-        "rewrite",
         "Self-attention with its three projections to one Attention node",
         operators="Softmax MatMul Transpose Reshape",
         function="self_attention.fuse_self_attention",
@@ -96,7 +81,6 @@ REWRITES = (
     ),
     Rewrite(
         "flash_attention_fusion",
-        "rewrite",
         "Long attention without a mask to MultiHeadAttention, which works in tiles",
         operators="Softmax MatMul Transpose",
         needs=(),
@@ -105,7 +89,6 @@ REWRITES = (
     ),
     Rewrite(
         "step_fusion",
-        "rewrite",
         "A decoder's step in fewer nodes: sizes computed once, rotations fused, no head repeated",
         operators="Softmax MatMul Shape Concat",
         needs=(),
@@ -114,71 +97,71 @@ REWRITES = (
     ),
     Rewrite(
         "fold_scales",
-        NPU,
         "Fold a constant Mul or Div into the weights before it",
+        category=NPU,
         operators="MatMul|Gemm Mul|Div",
         function="linear.fold_scales",
     ),
     Rewrite(
         "additive_masks",
-        NPU,
         "Add an attention mask that Where applies, and drop SDPA's guard against NaN",
+        category=NPU,
         operators="Softmax Where MatMul",
         function="masks.additive_masks",
     ),
     Rewrite(
         "expand_masks",
-        NPU,
         "Give an attention mask a row for each query, or drop one of zeros",
+        category=NPU,
         operators="Softmax Add MatMul",
         function="masks.expand_masks",
     ),
     Rewrite(
         "split_heads",
-        NPU,
         "Attention as single heads, sliced from the projections",
+        category=NPU,
         operators="Softmax MatMul Transpose",
         function="heads.split_heads",
     ),
     Rewrite(
         "skip_unread_tokens",
-        NPU,
         "Compute only the tokens that the outputs read, as in a classifier's last layer",
+        category=NPU,
         operators="MatMul|Gemm Gather|Slice",
         function="tokens.skip_unread_tokens",
     ),
     Rewrite(
         "pad_tokens",
-        NPU,
         "Split the heads, and fill the tokens up to a multiple of 8",
+        category=NPU,
         operators="Softmax MatMul Transpose",
         function="tokens.pad_tokens",
     ),
     Rewrite(
         "matmul_to_gemm",
-        NPU,
         "Every MatMul + bias to Gemm, in attention too",
+        category=NPU,
         operators="MatMul Add",
         function="linear.matmul_to_gemm",
     ),
     Rewrite(
         "conv1d_to_gemm",
-        NPU,
         "A convolution along one axis to Gemm",
+        category=NPU,
         operators="Conv",
         function="conv1d.conv1d_to_gemm",
     ),
     Rewrite(
         "tile_tables",
-        NPU,
         "Store the rows of a large embedding table as small matrices",
+        category=NPU,
         operators="Gather",
         function="tables.tile_tables",
     ),
     Rewrite(
         "multiply_out_powers",
-        NPU,
         "A third or fourth power, as in the Tanh form of GELU, to products",
+        category=NPU,
         operators="Pow",
         function="spell_out.multiply_out_powers",
     ),
@@ -269,12 +252,12 @@ RUN_KEYS: dict[str, Speller] = {
         r"(cpu|gpu):[0-9]+(;(cpu|gpu):[0-9]+)*", "the arenas to shrink, as in cpu:0;gpu:0"
     ),
 }
-LOSSY_SESSION_KEYS = (
+LOSSY_SESSION_FLAGS = (
     "session.qdq_matmulnbits_accuracy_level",
-    "mlas.enable_gemm_fastmath_arm64_bfloat16",
-    "mlas.use_lut_gemm",
-    "optimization.enable_cast_chain_elimination",
-    "optimization.enable_gelu_approximation",
+    "session.mlas.enable_gemm_fastmath_arm64_bfloat16",
+    "session.mlas.use_lut_gemm",
+    "session.optimization.enable_cast_chain_elimination",
+    "session.optimization.enable_gelu_approximation",
 )
 
 _PRODUCTS = "MatMul|Gemm|Conv|Attention"
@@ -316,3 +299,6 @@ ORDER = tuple(dict.fromkeys((PIN_SHAPES.name, OPSET.name, *GRAPH_FLAGS, *OPTIONS
 def session_flag_name(key: str) -> str:
     """The flag that sets a key: `session.` and the key, without saying `session.` twice."""
     return f"session.{key.removeprefix('session.')}"
+
+
+SESSION_FLAGS = {session_flag_name(key): key for key in SESSION_KEYS}

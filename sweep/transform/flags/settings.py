@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from sweep.device.job import Job
 from sweep.targets import Target
 from sweep.transform.flags.parse import RAW
-from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, SESSION_KEYS, session_flag_name
+from sweep.transform.flags.registry import GRAPH_FLAGS, OFF, SESSION_FLAGS
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ def session_settings(flags: Iterable[str]) -> Settings:
     """The settings of parsed flags."""
     pairs = [(name, value) for name, _, value in (flag.partition("=") for flag in flags)]
     values = dict(pairs)
+    known = {key: values[name] for name, key in SESSION_FLAGS.items() if name in values}
 
     def under(*prefixes: str) -> dict[str, str]:
         return {n.removeprefix(p): v for p in prefixes for n, v in pairs if n.startswith(p)}
@@ -36,10 +37,7 @@ def session_settings(flags: Iterable[str]) -> Settings:
         opt_level=values.get("opt_level", "all"),
         threads=int(values["threads"]) if "threads" in values else None,
         disabled=tuple(sorted({name for pair in pairs for name in _held_off(*pair)})),
-        config={
-            key: values[name] for key in SESSION_KEYS if (name := session_flag_name(key)) in values
-        }
-        | under(f"{RAW}session."),
+        config=known | under(f"{RAW}session."),
         provider_options=under("ep.", f"{RAW}ep."),
         runtime=values.get("runtime"),
         run_options=under("run.", f"{RAW}run."),

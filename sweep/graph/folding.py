@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from sweep.graph.operators import RESHAPES
+from sweep.graph.operators import RESHAPES, Q
 from sweep.graph.walk import attribute
 
 Array = NDArray[Any]
@@ -112,6 +112,8 @@ def _compute(
     given = [value for value in inputs if value]
     if node.op_type.endswith("izeLinear") and given[1].values.size > 1:
         return None  # Per axis, which does not broadcast as numpy does.
+    if node.op_type == Q and len(given) == 2 and (kind := attribute(node, "output_dtype")):
+        given.append(Partial.of(np.zeros((), onnx.helper.tensor_dtype_to_np_dtype(kind))))
     if operation := _ELEMENTWISE.get(node.op_type):
         operation = np.fmod if attribute(node, "fmod") else operation
         known = reduce(np.logical_and, (value.known for value in given))
@@ -152,7 +154,9 @@ def sliced(data: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = N
     window = [slice(None)] * data.ndim
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
         step = 1 if steps is None else int(steps[index])
-        window[index if axes is None else axes[index]] = slice(int(start), int(end), step)
+        axis = index if axes is None else axes[index]
+        # Stepping back from before the first element, ONNX takes that one, and Python none.
+        window[axis] = slice(max(int(start), -data.shape[axis]), int(end), step)
     return data[tuple(window)]
 
 

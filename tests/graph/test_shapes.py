@@ -28,10 +28,12 @@ def test_every_shape_and_value_agrees_with_the_runtime():
         "y = Mod(a, b)",
         "y = Mod<fmod=1>(a, b)",
         "y = Slice(a, last, far, zero, last)",
+        "y = Slice(a, far, far, zero, last)",
         "c = Less(a, b) y = Where(c, a, b)",
         "y = ReduceProd<keepdims=0>(a)",
         "f = Cast<to=1>(a) q = QuantizeLinear(f, s, z) "
         "d = DequantizeLinear(q, s, z) y = Cast<to=7>(d)",
+        "f = Cast<to=1>(a) q = QuantizeLinear<output_dtype=3>(f, s) y = Cast<to=7>(q)",
     ],
 )
 def test_folding_agrees_with_the_runtime(body):
@@ -43,7 +45,7 @@ def test_folding_agrees_with_the_runtime(body):
         "zero": [0],
     }
     model = parse(
-        f"g () => (int64[] y) {{ {body} }}", s=np.float32(0.3), z=np.uint8(9), **constants
+        f"g () => (int64[] y) {{ {body} }}", 21, 10, s=np.float32(0.3), z=np.uint8(9), **constants
     )
     assert infer(model)["y"].array().tolist() == run(model)[0].tolist()
 

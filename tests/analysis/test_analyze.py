@@ -12,6 +12,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import sweep
 from sweep.analysis.analyze import analyze_graph
 from sweep.graph.load import read_graph
+from sweep.graph.shapes import infer
 from sweep.workload.sources import fetch
 from tests.graph.build import mobilevit, parse, run, save, scrambled, weightless
 
@@ -137,24 +138,37 @@ def quantized(source, out, **options):
     quantization.quantize_static(source, out, Reader(), **options)
 
 
+def first_block(model):
+    """The quantizers' time grows with the square of the number of nodes."""
+    scope, nodes = infer(model), list(model.graph.node)
+    softmax = [node.op_type for node in nodes].index("Softmax")
+    first = next(node.input[0] for node in nodes[softmax::-1] if node.op_type == "Conv")
+    last = next(node.output[0] for node in nodes[softmax:] if node.op_type == "Conv")
+    for name in (first, last):
+        model.graph.value_info.append(
+            onnx.helper.make_tensor_value_info(name, 1, scope[name].shape)
+        )
+    return onnx.utils.Extractor(model).extract_model([first], [last])
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "convert",
+    ("convert", "blocks"),
     [
-        lambda source, out: optimized(source, out, LEVELS.ORT_ENABLE_BASIC),
-        lambda source, out: optimized(source, out, LEVELS.ORT_ENABLE_EXTENDED),
-        lambda source, out: quantized(source, out),
-        lambda source, out: quantization.quantize_dynamic(source, out),
-        lambda source, out: save(convert_float_to_float16(onnx.load(source)), out),
+        (lambda source, out: optimized(source, out, LEVELS.ORT_ENABLE_BASIC), 3),
+        (lambda source, out: optimized(source, out, LEVELS.ORT_ENABLE_EXTENDED), 3),
+        (quantized, 1),
+        (quantization.quantize_dynamic, 1),
+        (lambda source, out: save(convert_float_to_float16(onnx.load(source)), out), 3),
     ],
     ids=["basic", "extended", "qdq", "dynamic", "fp16"],
 )
-def test_mobilevit_after_conversion(tmp_path, convert):
-    # A copy, because the quantizer writes beside its input.
-    source = save(onnx.load(fetch("zoo:mobilevit-demo").path), tmp_path / "in.onnx")
+def test_mobilevit_after_conversion(tmp_path, convert, blocks):
+    model = onnx.load(fetch("zoo:mobilevit-demo").path)
+    source = save(first_block(model) if blocks == 1 else model, tmp_path / "in.onnx")
     convert(source, tmp_path / "out.onnx")
     found = analyze_graph(tmp_path / "out.onnx")
-    assert (found.architecture, found.unfold_blocks) == ("hybrid", 3)
+    assert (found.architecture, found.unfold_blocks) == ("hybrid", blocks)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
@@ -22,6 +24,16 @@ def hashes(tmp_path):
         return computation_hash(path), fingerprint(read_graph(path))
 
     return of
+
+
+def test_the_hashes_that_stored_files_hold_never_change(hashes, tmp_path):
+    assert hashes(model(w=np.ones((32, 32), np.float32))) == (
+        "fb389203e6426611406535fcca0cf932",
+        "ac54384bbef0845fc86455bfe93d9752",
+    )
+    digest = hashlib.sha256((tmp_path / "m.onnx").read_bytes()).hexdigest()
+    expected = hashlib.sha256(f"('{digest}',)".encode()).hexdigest()[:32]
+    assert content_hash(tmp_path / "m.onnx") == expected
 
 
 def test_blind_to_how_a_model_is_written(hashes):

@@ -4,11 +4,11 @@ It holds users' samples, so only its owner can read it. Its folder may be one th
 files too: an entry is known by its manifest, and a scratch folder by its name.
 """
 
+import functools
 import hashlib
 import json
 import math
 import os
-import re
 import shutil
 import time
 import uuid
@@ -21,13 +21,13 @@ import platformdirs
 from filelock import FileLock
 
 from sweep.errors import MachineError, SweepError
-from sweep.files import replace, writing
+from sweep.files import replace, stamp, writing
 
 DEFAULT_LIMIT_GB = 20.0
 _MANIFEST = ".manifest.json"
 _IN_USE = "in-use.lock"
+_SCRATCHES = "scratch/sweep-" + "[0-9a-f]" * 12
 _ABANDONED_AFTER_S = 24 * 3600
-_verified: dict[Path, tuple[int, int, int]] = {}
 
 
 class CacheLost(MachineError):
@@ -91,6 +91,7 @@ def entry(kind: str, name: str, make: Callable[[Path], object]) -> Path:
             (draft / _MANIFEST).write_text(json.dumps(_checksums(draft)), encoding="utf-8")
             for file in _files(draft):
                 file.chmod(0o600)
+        with _exclusively():
             folder.parent.mkdir(exist_ok=True)
             if not lookup(kind, name):  # Another process may have been faster.
                 shutil.rmtree(folder, ignore_errors=True)
@@ -143,13 +144,6 @@ def _new_scratch() -> Path:
     return root() / "scratch" / f"sweep-{uuid.uuid4().hex[:12]}"
 
 
-def _is_scratch(folder: Path) -> bool:
-    """Digits alone could be anyone's name, so such a folder must hold what only sweep's do."""
-    if re.fullmatch("[0-9a-f]{12}", folder.name):
-        return [each.name for each in folder.glob("*")] in ([_IN_USE], ["entry"])
-    return re.fullmatch("sweep-[0-9a-f]{12}", folder.name) is not None
-
-
 def _private_mode() -> int:
     """A Windows profile is private as it is, and the mode would shut out a user's own plain
     sessions from what an elevated one has made."""
@@ -173,7 +167,7 @@ def in_use() -> Iterator[None]:
     """Until this ends, no process prunes an entry that is made or looked up from now on."""
     with scratch() as folder:
         lock = FileLock(folder / _IN_USE)
-        with _pruning():
+        with _exclusively():
             lock.acquire()
         try:
             yield
@@ -184,8 +178,8 @@ def in_use() -> Iterator[None]:
 def prune() -> int:
     """Drop the least recently used entries beyond the cap. Returns the bytes freed."""
     room, freed = limit_bytes(), 0
-    with _pruning():
-        scratches = list(filter(_is_scratch, root().glob("scratch/*")))
+    with _exclusively():
+        scratches = list(root().glob(_SCRATCHES))
         needed_since = min(map(_in_use_since, scratches), default=math.inf)
         for folder in scratches:
             if _used_at(folder) < min(needed_since, time.time() - _ABANDONED_AFTER_S):
@@ -205,7 +199,7 @@ def prune() -> int:
 
 
 @contextmanager
-def _pruning() -> Iterator[None]:
+def _exclusively() -> Iterator[None]:
     with writing(root()):
         root().mkdir(parents=True, exist_ok=True)
         with FileLock(root() / "prune.lock"):
@@ -242,18 +236,14 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _checksums(folder: Path) -> dict[str, int]:
-    return {file.relative_to(folder).as_posix(): _checksum(file) for file in _files(folder)}
+    return {f.relative_to(folder).as_posix(): _checksum(f, stamp(f)) for f in _files(folder)}
 
 
-def _checksum(file: Path) -> int:
+@functools.cache
+def _checksum(file: Path, _version: object) -> int:
     """CRC-32, read once a process for a file that has not changed."""
-    status = file.stat()
-    stamp = (status.st_size, status.st_mtime_ns)
-    if (known := _verified.get(file)) and known[:2] == stamp:
-        return known[2]
     crc = 0
     with file.open("rb") as stream:
         while chunk := stream.read(2**20):
             crc = zlib.crc32(chunk, crc)
-    _verified[file] = (*stamp, crc)
     return crc

@@ -62,6 +62,16 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"{problem} Did you mean '{nearest}'?{choices}"
 
 
+def listed(items: Iterable[str], most: int = 6) -> str:
+    """The first few, and how many more there are."""
+    every = list(items)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
+
+
+def quoted(names: Iterable[str]) -> str:
+    return listed(f"'{name}'" for name in names)
+
+
 def is_typo(name: str, known: str) -> bool:
     """Whether `name` is a slip of the finger for `known`, and not some other word."""
     name, known = spelling(name), spelling(known)

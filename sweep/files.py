@@ -21,12 +21,10 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORE
 
 def read_text(path: Path, limit_bytes: int = MAX_TEXT_BYTES) -> str:
     """Read UTF-8, or the UTF-16 that PowerShell writes, with any line ending."""
-    try:
+    with reading(path):
         if path.stat().st_size > limit_bytes:
             raise SweepError(f"{path} is over the limit of {limit_bytes >> 20} MiB. Split it.")
         raw = path.read_bytes()
-    except OSError as error:
-        raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
@@ -39,6 +37,16 @@ def read_text(path: Path, limit_bytes: int = MAX_TEXT_BYTES) -> str:
 def encodable(text: str) -> str:
     """Spell out what UTF-8 cannot hold, such as the bytes of a file name that is not UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read at `path`, or below it, into one line that names the file."""
+    try:
+        yield
+    except OSError as error:
+        place = error.filename or path
+        raise SweepError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class Workspace:
 
     @classmethod
     def at(cls, folder: PathLike | None = None) -> "Workspace":
-        return cls(Path(folder or ".").expanduser().resolve())
+        return cls(Path(os.path.expanduser(folder or ".")).resolve())  # noqa: PTH111 (never raises)
 
     @property
     def catalogs(self) -> Path:

@@ -1,5 +1,7 @@
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
@@ -7,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweep import cache
-from sweep.errors import MachineError
+from sweep.errors import MachineError, SweepError
 from sweep.files import require_space, safe_name, write_atomic
+from sweep.workload.usercode import UserFunction
+from sweep.workspace import Workspace
 
 
 @given(st.one_of(st.text(), st.sampled_from(["..", "a/../b", "C:\\x", "NUL", "con.txt", "a."])))
@@ -58,3 +62,24 @@ def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
     assert cache.lookup("kind", "a")
     assert cache.prune() == 1000
     assert [name for name in "abc" if cache.lookup("kind", name)] == ["a", "c"]
+
+
+def test_two_who_make_one_entry_at_once_both_get_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SWEEP_CACHE_DIR", str(tmp_path))
+    together, replace = threading.Barrier(2, timeout=0.3), cache.replace
+
+    def replace_together(*paths):
+        with suppress(threading.BrokenBarrierError):
+            together.wait()
+        replace(*paths)
+
+    monkeypatch.setattr(cache, "replace", replace_together)
+    with ThreadPoolExecutor(2) as pool:
+        made = [pool.submit(cache.entry, "kind", "a", lambda to: (to / "f").touch()) for _ in "12"]
+    assert [each.result() for each in made] == [cache.lookup("kind", "a")] * 2
+
+
+def test_a_tilde_that_names_no_user_is_no_crash():
+    assert Workspace.at("~no such user/work").root.name == "work"
+    with pytest.raises(SweepError, match="Cannot read"):
+        UserFunction.read("~no such user/f.py:f")

@@ -43,7 +43,7 @@ def test_pruning_leaves_a_users_files_in_the_caches_folder(own_cache, monkeypatc
     mine = [aged(own_cache / name, '{"name": "mine"}') for name in names]
     ours = [
         cache.entry("kind", "a", lambda folder: aged(folder / "f")),
-        aged(own_cache / "scratch/ba9876543210/in-use.lock", ""),
+        aged(own_cache / "scratch/sweep-0123456789ab/in-use.lock", ""),
         aged(own_cache / "scratch/sweep-ba9876543210/outputs.npz"),
     ]
     cache.discard(mine[2])
@@ -71,17 +71,18 @@ def test_others_can_read_no_sample_in_the_cache(own_cache, tmp_path):
     assert (tmp_path / "m_opt.onnx").stat().st_mode == samples.stat().st_mode
 
 
-@pytest.mark.parametrize("keep", [os.rename, shutil.copyfile])
-def test_an_earlier_output_keeps_its_weights(tmp_path, keep):
+def test_an_earlier_output_keeps_its_weights(tmp_path):
     path = save(tmp_path, CONV_RELU, save_as_external_data=True, location="w")
-    first = sweep.optimize(path)
-    keep(first.output, kept := tmp_path / "kept.onnx")
-    expected = run(kept)[0]
-    (tmp_path / "w").write_bytes(bytes((tmp_path / "w").stat().st_size))
-    second = sweep.optimize(path)
-    np.testing.assert_array_equal(run(kept)[0], expected)
-    np.testing.assert_array_equal(run(second.output)[0], run(path)[0])
-    assert any("m_opt.onnx.data" in note for note in first.notes)
+    weights, latest = np.fromfile(tmp_path / "w", np.float32), sweep.optimize(path)
+    assert any("m_opt.onnx.data" in note for note in latest.notes)
+    for factor, keep in [(2, shutil.copyfile), (3, os.rename)]:
+        keep(latest.output, kept := tmp_path / f"kept{factor}.onnx")
+        expected = run(kept)[0]
+        (weights * factor).tofile(tmp_path / "w")
+        latest = sweep.optimize(path)
+        np.testing.assert_array_equal(run(kept)[0], expected)
+        np.testing.assert_array_equal(run(latest.output)[0], run(path)[0])
+        assert not np.array_equal(run(path)[0], expected)
 
 
 def test_the_default_output_replaces_only_an_earlier_one(cli, tmp_path):

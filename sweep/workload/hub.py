@@ -5,17 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib.util import find_spec
 from logging import CRITICAL
 from pathlib import Path, PurePosixPath
 
 from sweep.documents import read_json
-from sweep.errors import MachineError, ModelError, unknown
+from sweep.errors import MachineError, ModelError, listed, unknown
 from sweep.graph.load import data_locations
 
 _TIMEOUT_S = 15
-_MOST_NAMED = 5
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _VARIANT = re.compile(r"[._-](quant\w*|q?u?int\d+\w*|q\d\w*|b?fp?16|bnb4|o[1-4])$", re.IGNORECASE)
 
@@ -58,8 +56,7 @@ def parse(text: str) -> Address:
 
 def download(address: Address) -> tuple[Path, Address]:
     """The model's file, and the address that will always give this very file."""
-    if find_spec("huggingface_hub") is None:
-        raise ModelError("hf: needs another package here. Run `pip install huggingface_hub`.")
+    _require_client()
     file = address.file or _choose(address)
     path = _download_file(address, file)
     commit = path.parents[file.count("/")].name  # .../snapshots/COMMIT/FILE
@@ -71,13 +68,6 @@ def download(address: Address) -> tuple[Path, Address]:
     for name in locations:
         _download_file(pinned, str(PurePosixPath(file).parent / name))
     return path, pinned
-
-
-def companions(address: Address, mains: Sequence[str], others: Sequence[str]) -> dict[str, Path]:
-    """The first of `mains` that the repository has, and the `others` that it has."""
-    get = partial(companion, address)
-    main = next(filter(None, map(get, mains)), None)
-    return {file.name: file for file in (main, *map(get, others)) if file} if main else {}
 
 
 def companion(address: Address, name: str) -> Path | None:
@@ -102,12 +92,16 @@ def companion(address: Address, name: str) -> Path | None:
 
 def onnx_files(address: Address) -> list[str]:
     """Without a connection, those in the cache."""
-    if find_spec("huggingface_hub") is None:
-        raise ModelError("hf: needs another package here. Run `pip install huggingface_hub`.")
+    _require_client()
     try:
         return _listing(address)
     except _Unreachable:
         return _cached_listing(address)
+
+
+def _require_client() -> None:
+    if find_spec("huggingface_hub") is None:
+        raise ModelError("hf: needs another package here. Run `pip install huggingface_hub`.")
 
 
 def _choose(address: Address) -> str:
@@ -121,9 +115,8 @@ def _choose(address: Address) -> str:
         return candidates[0]
     if not files:
         raise ModelError(f"hf:{address} has no ONNX file. {_how_to_export(address)}")
-    more = ", ..." if len(candidates) > _MOST_NAMED else ""
     raise ModelError(
-        f"hf:{address} has several models ({', '.join(candidates[:_MOST_NAMED])}{more}). "
+        f"hf:{address} has several models ({listed(candidates)}). "
         f"Name one, as in hf:{replace(address, file=candidates[0])}."
     )
 

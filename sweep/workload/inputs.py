@@ -1,7 +1,7 @@
 """One set of inputs for a model: the user's, completed with seeded ones that suit it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -9,11 +9,10 @@ from types import MappingProxyType
 import numpy as np
 import onnx
 
-from sweep.errors import ModelError, unknown
+from sweep.errors import ModelError, listed, quoted, unknown
 from sweep.workload import npz
 from sweep.workload.axes import axes_of, needed_inputs
 from sweep.workload.lengths import fitting_sizes
-from sweep.workload.npz import MAX_INPUT_BYTES
 from sweep.workload.shapes import Sizes, open_axes
 from sweep.workload.signature import Port, Ports, ports_of
 from sweep.workload.uses import Uses
@@ -47,16 +46,11 @@ class Inputs:
 
     def advice(self) -> str | None:
         """What to ask the user for when the model fails on these inputs."""
-        axes = [name for name in self.guessed if name in self.dims][:_MOST_NAMED]
-        made_up = [name for name in self.guessed if name not in self.dims][:_MOST_NAMED]
         asks = []
-        if axes:
-            options = " ".join(map(_dim_option, axes))
-            asks.append(
-                f"The sizes {_listed(self.dims, axes)} were guessed: set them with {options}."
-            )
-        if made_up:
-            names = ", ".join(f"'{name}'" for name in made_up)
+        if axes := [name for name in self.guessed if name in self.dims][:_MOST_NAMED]:
+            sizes, options = _sizes_text(self.dims, axes), " ".join(map(_dim_option, axes))
+            asks.append(f"The sizes {sizes} were guessed: set them with {options}.")
+        if names := quoted(name for name in self.guessed if name not in self.dims):
             asks.append(f"The values of {names} were made up: give them with --inputs FILE.npz.")
         return " ".join(asks) or None
 
@@ -75,7 +69,7 @@ def make_inputs(
     given = {name: ports[name].fitted(array, f"'{name}'") for name, array in given.items()}
     axes = open_axes(model, uses)
     given_dims = {a.name: given[a.input].shape[a.index] for a in axes.axes if a.input in given}
-    _require_agreement(axes.sizes(dims), given_dims)
+    _require_agreement(axes.sizes(dims).chosen, given_dims)
     sizes = axes.sizes({**dims, **given_dims})
     slots = [_slot(port, sizes, uses) for name, port in ports.items() if name not in given]
     _require_sized(slots, ports, sizes)
@@ -89,7 +83,7 @@ def make_inputs(
     return Inputs(
         arrays={name: arrays[name] for name in ports},
         dims=sizes.dims,
-        notes=_notes(sizes, slots if given else []) + _setting_notes(slots),
+        notes=tuple(_notes(sizes, slots, is_partly_given=bool(given))),
         guessed=(*(sizes.guessed or sizes.defaulted), *made_up),
         must_pin=any(axis.stated == 0 and sizes.dims[axis.name] > 0 for axis in axes.axes),
         tokens=sizes.tokens,
@@ -113,17 +107,17 @@ def _with_lengths(
         return slots
     # Where the graph tells no size, a length is that of the data's open axis, or of its longest.
     axes = [axis for value in needed_inputs(model) for axis in axes_of(value) or ()]
-    open_axes = [axis for axis in axes if axis.is_open and axis.index]
-    usual = max((shapes[axis.input][axis.index] for axis in open_axes[:1] or axes), default=1)
+    dynamic = [axis for axis in axes if axis.is_open and axis.index]
+    usual = max((shapes[axis.input][axis.index] for axis in dynamic[:1] or axes), default=1)
     lengths = fitting_sizes(model, names, shapes, usual)
     return [replace(slot, fitting=lengths.get(slot.name)) for slot in slots]
 
 
-def _require_agreement(chosen: Sizes, from_file: Mapping[str, int]) -> None:
+def _require_agreement(chosen: Mapping[str, int], from_file: Mapping[str, int]) -> None:
     for name, size in from_file.items():
-        if chosen.chosen.get(name, size) != size:
+        if chosen.get(name, size) != size:
             raise ModelError(
-                f"--dim makes '{name}' {chosen.chosen[name]}, and --inputs makes it {size}. "
+                f"--dim makes '{name}' {chosen[name]}, and --inputs makes it {size}. "
                 "Leave out the --dim."
             )
 
@@ -150,53 +144,32 @@ def _require_small(slots: list[Slot]) -> None:
                 f"The input '{slot.name}' cannot have the shape {list(slot.shape[:_MAX_RANK])}: "
                 f"sizes are positive, and there are at most {_MAX_RANK}."
             )
-    if sum(map(size_bytes, slots)) > MAX_INPUT_BYTES:
+    if sum(map(size_bytes, slots)) > npz.MAX_INPUT_BYTES:
         largest = max(slots, key=size_bytes)
         raise ModelError(
-            f"The inputs are over the limit of {MAX_INPUT_BYTES >> 30} GiB: '{largest.name}' has "
-            f"the shape {list(largest.shape)}. Choose smaller sizes with --dim."
+            f"The inputs are over the limit of {npz.MAX_INPUT_BYTES >> 30} GiB: '{largest.name}' "
+            f"has the shape {list(largest.shape)}. Choose smaller sizes with --dim."
         )
 
 
-def _notes(sizes: Sizes, completed: list[Slot]) -> tuple[str, ...]:
-    notes = []
-    if sizes.defaulted:
-        listed = _listed(sizes.dims, list(sizes.defaulted))
-        notes.append(f"Dynamic axes default to {listed}; --dim NAME=N sets them.")
-    for name in sizes.unused if sizes.dims else ():
-        notes.append(f"--dim is ignored: {unknown('axis', name, sizes.dims)}")
-    if sizes.unused and not sizes.dims:
-        notes.append(f"--dim {', '.join(sizes.unused)} is ignored: the shapes are fixed.")
-    if completed:
-        names = quoted([slot.name for slot in completed])
-        notes.append(f"Generated, since --inputs lacks them: {names}.")
-    return tuple(notes)
+def _notes(sizes: Sizes, slots: list[Slot], is_partly_given: bool) -> Iterator[str]:
+    if defaults := _sizes_text(sizes.dims, sizes.defaulted):
+        yield f"Dynamic axes default to {defaults}; --dim NAME=N sets them."
+    if sizes.dims:
+        yield from (f"--dim is ignored: {unknown('axis', n, sizes.dims)}" for n in sizes.unused)
+    elif sizes.unused:
+        yield f"--dim {', '.join(sizes.unused)} is ignored: the shapes are fixed."
+    if slots and is_partly_given:
+        yield f"Generated, since --inputs lacks them: {quoted(slot.name for slot in slots)}."
+    # The work that a model does may depend on these, and so may its time.
+    if chosen := [f"{slot.name}={slot.setting}" for slot in slots if slot.setting is not None]:
+        yield f"Chosen by how the model uses them: {listed(chosen)}; --inputs sets them."
+    if guessed := [s.name for s in slots if s.setting is None and s.use.steers and s.is_setting]:
+        yield f"Guessed, though they steer the model: {quoted(guessed)}; --inputs sets them."
 
 
-def _setting_notes(slots: list[Slot]) -> tuple[str, ...]:
-    """The work that a model does may depend on these, and so may its time."""
-    chosen = [f"{slot.name}={slot.setting}" for slot in slots if slot.setting is not None]
-    guessed = [f"'{s.name}'" for s in slots if s.setting is None and s.use.steers and s.is_setting]
-    return tuple(
-        f"{what}: {', '.join(names[:_MOST_NAMED])}{_more(len(names))}; --inputs sets them."
-        for what, names in (
-            ("Chosen by how the model uses them", chosen),
-            ("Guessed, though they steer the model", guessed),
-        )
-        if names
-    )
-
-
-def quoted(names: Sequence[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMED]) + _more(len(names))
-
-
-def _listed(dims: Mapping[str, int], names: list[str]) -> str:
-    return ", ".join(f"{name}={dims[name]}" for name in names[:_MOST_NAMED]) + _more(len(names))
-
-
-def _more(count: int) -> str:
-    return f" and {count - _MOST_NAMED} more" if count > _MOST_NAMED else ""
+def _sizes_text(dims: Mapping[str, int], names: Sequence[str]) -> str:
+    return listed(f"{name}={dims[name]}" for name in names)
 
 
 def _dim_option(name: str) -> str:

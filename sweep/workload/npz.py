@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from sweep.errors import SweepError
-from sweep.files import writing
+from sweep.files import reading, writing
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def digest(arrays: Mapping[str, np.ndarray]) -> str:
 
 def load_saved(path: Path) -> dict[str, np.ndarray]:
     """The arrays by input name, from a file of `save` or of `numpy.savez`."""
-    with reading(path), path.open("rb") as file:
+    with reading(path), path.open("rb") as file, decoding(path):
         arrays = dict(np.load(file))
     return named(arrays, arrays["names"]) if "names" in arrays else arrays
 
@@ -57,7 +57,7 @@ def named(arrays: dict[str, T], names: np.ndarray) -> dict[str, T]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def decoding(path: Path) -> Iterator[None]:
     """Turn any failure to decode an array file into one line that names the file."""
     try:
         yield
@@ -66,8 +66,6 @@ def reading(path: Path) -> Iterator[None]:
     except (ValueError, MemoryError, OverflowError) as error:
         raise unloadable(path, "something other than arrays") from error
     except Exception as error:  # Each decompressor, and NumPy's header parser, has its own errors.
-        if isinstance(error, OSError) and error.filename:
-            raise SweepError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         kind = ".npy" if path.suffix == ".npy" else ".npz"
         raise SweepError(f"{path} is not a whole {kind} file. {_HOW}") from error
 

@@ -33,6 +33,10 @@ class Port:
         return tuple(axis.stated or None for axis in self.axes or ())
 
     @property
+    def least_shape(self) -> tuple[int, ...]:
+        return tuple(size or 1 for size in self.sizes)
+
+    @property
     def wanted(self) -> str:
         return f"[{', '.join(str(axis.stated or axis.label or 'any') for axis in self.axes or ())}]"
 

@@ -7,6 +7,7 @@ and death are not ours. Only plain values come back from there.
 import atexit
 import gc
 import io
+import os
 import pickle
 import re
 import sys
@@ -29,6 +30,7 @@ from sweep.errors import MachineError, UserCodeError, printable, unknown
 from sweep.files import read_text
 
 PICKLED = "sweep.pickled"
+HOW_TO_YIELD = "Yield a dict of arrays by input name for each sample."
 _ADDRESS = re.compile(r"(.+\.py)\s*:\s*(\w+)", re.IGNORECASE)
 _STUCK_AFTER_S, _STUCK_FACTOR = 3.0, 10
 """The end of the budget is blamed on a call this long, and this much longer than any before."""
@@ -49,7 +51,8 @@ class UserFunction:
         """None if the address is not of the form `FILE.py:FUNCTION`."""
         if not (match := _ADDRESS.fullmatch(address.strip())):
             return None
-        file = (base or Path()).absolute() / Path(match[1].replace("\\", "/")).expanduser()
+        name = os.path.expanduser(match[1].replace("\\", "/"))  # noqa: PTH111 (never raises)
+        file = (base or Path()).absolute() / name
         return cls(str(file), match[2], read_text(file))
 
     def __str__(self) -> str:
@@ -82,15 +85,22 @@ class UserFunction:
         return self.blamed(how, ", or raise --budget")
 
 
+def series(samples: object, origin: str) -> Iterator[object]:
+    """A lone sample is iterable too, by its names or its letters."""
+    if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
+        kind = type(samples).__name__
+        raise UserCodeError(f"{origin} gave a {kind}, not a series of samples. {HOW_TO_YIELD}")
+    return iter(samples)
+
+
 def packed(sample: object) -> dict[str, Any]:
     """A sample for the user's own pipeline, as arrays. Only that pipeline's worker unpacks it."""
     import numpy as np
 
-    is_arrays = isinstance(sample, dict) and all(
+    if isinstance(sample, dict) and all(
         type(name) is str and type(array) is np.ndarray and not array.dtype.hasobject
         for name, array in sample.items()
-    )
-    if is_arrays and isinstance(sample, dict):
+    ):
         return sample
     try:
         _Pickler(stream := io.BytesIO()).dump(sample)
@@ -205,13 +215,7 @@ class _Guest:
     def next_item(self, function: UserFunction, pack: bool) -> list[object]:
         """Empty at the end."""
         if self.items is None:
-            series = getattr(self.module, function.name)()
-            if isinstance(series, Mapping | str) or not isinstance(series, Iterable):
-                raise UserCodeError(
-                    f"{function} gave a {type(series).__name__}, not a series of samples. "
-                    "Yield a dict of arrays by input name for each sample."
-                )
-            self.items = iter(series)
+            self.items = series(getattr(self.module, function.name)(), str(function))
         return [packed(item) if pack else _plain(item) for item in islice(self.items, 1)]
 
     def unload(self, function: UserFunction) -> None:

@@ -20,6 +20,8 @@ from sweep.workload.pipelines import generation
 from sweep.workload.pipelines.layout import Kind, Layout, Pipeline
 from sweep.workload.pipelines.recognize import is_workload, layout_of
 from sweep.workload.pipelines.samples import load_samples, vocabulary_of
+from sweep.workload.samples import prepare
+from sweep.workload.samples.feeds import spool
 from sweep.workload.samples.store import place_of
 from sweep.workload.usercode import UserFunction, packed
 from tests.lab import jobs
@@ -84,13 +86,77 @@ def test_the_users_files_are_those_of_the_commonest_kind_and_of_their_present_co
         (tmp_path / name).write_text("x", encoding="utf-8")
     own = Layout(Kind.OWN, {}, UserFunction.read(f"{tmp_path / 'f.py'}:f"))
     samples = load_samples(own, tmp_path, None)
-    assert {place_of(f)[-5:] for f in (*samples.calibration, *samples.held_out)} == {
-        "a.pdf",
-        "b.pdf",
-    }
+    assert {place_of(f)[-5:] for f in samples.files} == {"a.pdf", "b.pdf"}
     assert "other kinds are left out: 2" in samples.notes[0]
     (tmp_path / "a.pdf").write_text("longer", encoding="utf-8")
     assert load_samples(own, tmp_path, None).key != samples.key
+
+
+def test_the_users_pipeline_gets_each_line_row_or_item(tmp_path):
+    def read(samples):
+        stored = load_samples(Layout(Kind.OWN, {}, UserFunction("f.py", "f", "")), samples, None)
+        return [npz.load_saved(file) for file in sorted(stored.files)]
+
+    lines = [packed("a b"), packed("c")]
+    (tmp_path / "s.txt").write_text("a b\nc", encoding="utf-8")
+    np.testing.assert_equal(read(tmp_path / "s.txt"), lines)
+    np.testing.assert_equal(read(spool(lines)), lines)
+    np.savez(tmp_path / "s.npz", x=np.eye(2))
+    assert [row["x"].tolist() for row in read(tmp_path / "s.npz")] == [[[1, 0]], [[0, 1]]]
+    np.savez(tmp_path / "s.npz", x=np.eye(2), y=np.eye(3))
+    with pytest.raises(SweepError, match="differ in their first axis"):
+        read(tmp_path / "s.npz")
+
+
+def test_the_users_files_are_not_read_to_tell_their_kind(tmp_path):
+    for name in ("a.jpg", "b.PNG", "labels.txt", "Thumbs.db"):
+        (tmp_path / name).write_bytes("café".encode("cp1252"))
+    own = Layout(Kind.OWN, {}, UserFunction("f.py", "f", ""))
+    assert {place_of(f)[-5:] for f in load_samples(own, tmp_path, None).files} == {"a.jpg", "b.PNG"}
+    with pytest.raises(SweepError, match=r"^`samples` holds no samples"):
+        load_samples(own, spool([]), None)
+
+
+@pytest.mark.parametrize(
+    ("content", "is_shipped"),
+    [
+        ('{"model_type": "t5"}'.encode("utf-16"), True),
+        (b'{"key": "secret", "ocr": {"model_type": "small"}}', False),
+        (b"\xe9", False),
+    ],
+    ids=["model", "application", "unreadable"],
+)
+def test_only_a_models_configuration_comes_with_it(tmp_path, prompts, content, is_shipped):
+    (tmp_path / "config.json").write_bytes(content)
+    own = Pipeline(UserFunction("f.py", "f", ""), (str(dense(tmp_path / "m.onnx")),))
+    assert bool(layout_of("", own, prompts, {}).companions) is is_shipped
+
+
+@pytest.mark.parametrize("name", ["lm", "me@work/lm"])
+def test_models_in_a_subfolder_have_the_files_above_it(tmp_path, prompts, name):
+    source = jobs.language_model(tmp_path / name, "onnx")
+    for named, subfolder in [(source, "onnx"), (source / "onnx", "")]:
+        found = layout(named, prompts)
+        assert (found.subfolder, found.settings["ends"]) == (subfolder, [1])
+
+
+def test_a_translator_with_sentencepiece_files_alone_is_read(tmp_path, prompts):
+    source = jobs.translator(tmp_path / "marian")
+    (source / "tokenizer.json").unlink()
+    jobs.write_json(source / "tokenizer_config.json", tokenizer_class="MarianTokenizer")
+    pieces = [*jobs.WORDS[:3], *(f"▁{word}" for word in jobs.WORDS[3:])]
+    jobs.write_json(source / "vocab.json", **{piece: n for n, piece in enumerate(pieces)})
+    trainer = pytest.importorskip("sentencepiece").SentencePieceTrainer
+    for name in ("source.spm", "target.spm"):
+        with (source / name).open("wb") as file:
+            options = {"model_type": "word", "use_all_vocab": True, "minloglevel": 2}
+            trainer.train(sentence_iterator=iter(jobs.WORDS[3:]), model_writer=file, **options)
+    prompts.write_text("w0 w5", encoding="utf-8")
+    found = layout(source, prompts)
+    ids = npz.load_saved(load_samples(found, prompts, None).typical)["input_ids"]
+    assert ids.tolist() == [[3, 8, 1]]
+    workload = Workload(found, {}, tmp_path, vocabulary_of(found, None))
+    assert with_text(workload, {"tokens": ids[0]})["text"] == "w0 w5"
 
 
 def test_a_sample_that_cannot_travel_is_refused():
@@ -127,7 +193,7 @@ def test_a_silent_clip_is_left_out_and_a_corrupt_one_is_named(tmp_path):
     soundfile.write(clips / "quiet.wav", np.zeros(8000), 16_000)
     samples = load_samples(found, clips, None)
     assert samples.notes == ("Left out, since they are silent: quiet.wav.",)
-    assert len((*samples.calibration, *samples.search, *samples.held_out)) == 4
+    assert len(samples.files) == 4
     with pytest.raises(SweepError, match="is silent"):
         load_samples(found, clips / "quiet.wav", None)
     (clips / "cut.wav").write_bytes(b"RIFF0000")
@@ -144,6 +210,13 @@ def test_the_end_of_a_stream_is_held_out_with_the_chunks_that_lead_to_it(tmp_pat
     last = npz.load_saved(samples.held_out[-1])
     assert np.array_equal(last["x"][:, 0], given) and last["lead_in"] == 190
     assert max(len(npz.load_saved(file)["x"]) for file in samples.calibration) == 120
+
+
+def test_a_stream_from_an_iterable_says_that_it_was_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare, "MAX_SAMPLES", 30)
+    model, chunks = jobs.stream(tmp_path)
+    kept = spool({"x": chunk} for chunk in np.load(chunks)["x"])
+    assert "first 30" in load_samples(layout(model, kept), kept, None).notes[0]
 
 
 def test_given_states_and_a_missing_second_image_are_no_stream(tmp_path):

@@ -56,20 +56,18 @@ def test_a_rude_function_moves_nothing_and_spoils_nothing(tmp_path):
     assert (tmp_path / "loads").read_text() == "xx"  # Once for each function, not for each sample.
 
 
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("sys.exit(0)", "failed, line 3: SystemExit"),
-        ("os._exit(3)", "crashed: its process ended with status 3"),
-        ("os.abort()", "crashed"),
-        ("input()", "EOFError"),
-        ("time.sleep(600)", "did not return within 1 s"),
-    ],
-)
-def test_the_function_is_blamed(tmp_path, body, message):
-    mine = function(tmp_path, f"import os, sys, time\ndef f():\n    {body}")
-    with user_workers(timeout_s=1), pytest.raises(UserCodeError, match=f"mine.py:f.*{message}"):
-        mine()
+def test_the_function_is_blamed(tmp_path):
+    mine = function(tmp_path, "import os, sys, time\ndef f(code):\n    exec(code)")
+    with user_workers(timeout_s=1):
+        for code, message in [
+            ("sys.exit(0)", "failed, line 3: SystemExit"),
+            ("input()", "EOFError"),
+            ("os._exit(3)", "crashed: its process ended with status 3"),
+            ("os.abort()", "crashed"),
+            ("time.sleep(600)", "did not return within 1 s"),
+        ]:
+            with pytest.raises(UserCodeError, match=f"mine.py:f.*{message}"):
+                mine(code)
 
 
 def test_the_budget_blames_only_a_function_that_is_stuck(tmp_path, monkeypatch):

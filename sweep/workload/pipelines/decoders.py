@@ -6,10 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sweep.errors import ModelError
+from sweep.errors import ModelError, quoted
 from sweep.graph.load import read_graph
 from sweep.workload.caches import head_size
-from sweep.workload.inputs import quoted
 from sweep.workload.pipelines.generation import decoder_inputs
 from sweep.workload.pipelines.layout import NEW_TOKENS, OWN_PIPELINE, Kind, Layout
 from sweep.workload.samples.processors import read_settings, running
@@ -49,25 +48,19 @@ def with_generation(layout: Layout, has_encoder: bool, dims: Mapping[str, int]) 
     caches = {n: (port, d) for d in decoders for n, port in ports[d].items() if is_cache(n)}
     returned = {out: name for name in caches for out in _returns_of(name) if out in outputs}
     known = {*decoder_inputs([], 0), *returned.values(), *_FROM_THE_ENCODER * has_encoder}
+    sources = {name: file.source for name, file in layout.models.items()}
     for name in decoders:
-        _require_known([each for each in ports[name] if each not in known], layout, name)
+        _require_known([each for each in ports[name] if each not in known], sources[name])
     if layout.kind is Kind.SPEECH and not has_encoder:
-        raise _unknown(layout, decoders[0], "has no encoder_model.onnx beside it to take audio")
+        raise _unknown(sources[decoders[0]], "has no encoder_model.onnx beside it to take audio")
     uses = {name: Uses(graphs[name]) for name in decoders}
     try:
         start = list(_start(config)) if has_encoder else []
         context = next((int(config[key]) for key in _CONTEXTS if key in config), None)
-        banned = [words[0] for words in config.get("bad_words_ids", ()) if len(words) == 1]
-        tokens = {
-            "ends": _numbers(config.get("eos_token_id", ())),
-            "never": _numbers([*config.get("suppress_tokens", ()), *banned]),
-            "never_first": _numbers(config.get("begin_suppress_tokens", ())),
-        }
+        tokens = _special_tokens(config)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        why = (
-            f"has no usable {' or '.join(CONFIGS[::2])} beside it ({type(error).__name__}: {error})"
-        )
-        raise _unknown(layout, decoders[0], why) from error
+        why = f"has no usable {' or '.join(CONFIGS[::2])} beside it"
+        raise _unknown(sources[decoders[0]], f"{why} ({type(error).__name__}: {error})") from error
     usual = _AFTER_AN_ENCODER if has_encoder else _AFTER_A_PROMPT
     new_tokens = dims.get(NEW_TOKENS, _OF_A_CLIP if layout.kind is Kind.SPEECH else usual)
     new_tokens = max(1, min(new_tokens, context - (len(start) or 1) if context else new_tokens))
@@ -77,7 +70,7 @@ def with_generation(layout: Layout, has_encoder: bool, dims: Mapping[str, int]) 
         "start": start,
         NEW_TOKENS: new_tokens,
         "types": {c: {n: port.dtype.name for n, port in own.items()} for c, own in ports.items()},
-        "empty": {n: _empty(port, uses[d], config, layout, d) for n, (port, d) in caches.items()},
+        "empty": {n: _empty(port, uses[d], config, sources[d]) for n, (port, d) in caches.items()},
         "returned": returned,
     }
     longest = context and (context if has_encoder else context - new_tokens)
@@ -88,17 +81,25 @@ def _returns_of(cache: str) -> tuple[str, str]:
     return cache.replace("past_key_values", "present", 1), cache.replace("past", "present", 1)
 
 
-def _require_known(inputs: list[str], layout: Layout, decoder: str) -> None:
+def _require_known(inputs: list[str], source: str) -> None:
     if set(inputs) & set(_FROM_THE_ENCODER):
         why = "reads an encoder's output. Name the folder that has encoder_model.onnx too"
-        raise ModelError(f"{layout.models[decoder].source} {why}, or {OWN_PIPELINE}.")
+        raise ModelError(f"{source} {why}, or {OWN_PIPELINE}.")
     if inputs:
-        raise _unknown(layout, decoder, f"takes {quoted(inputs)}, which sweep cannot fill")
+        raise _unknown(source, f"takes {quoted(inputs)}, which sweep cannot fill")
 
 
-def _unknown(layout: Layout, component: str, why: str) -> ModelError:
-    source = layout.models[component].source
+def _unknown(source: str, why: str) -> ModelError:
     return ModelError(f"{source} {why}. Export it with Optimum, or {OWN_PIPELINE}.")
+
+
+def _special_tokens(config: Config) -> dict[str, list[int]]:
+    banned = [words[0] for words in config.get("bad_words_ids", ()) if len(words) == 1]
+    return {
+        "ends": _numbers(config.get("eos_token_id", ())),
+        "never": _numbers([*config.get("suppress_tokens", ()), *banned]),
+        "never_first": _numbers(config.get("begin_suppress_tokens", ())),
+    }
 
 
 def _numbers(given: Any) -> list[int]:
@@ -126,16 +127,16 @@ def _language_token(language: str) -> str:
     return f"<|{codes.get(code, code)}|>"
 
 
-def _empty(port: Port, uses: Uses, config: Config, layout: Layout, decoder: str) -> list[int]:
+def _empty(port: Port, uses: Uses, config: Config, source: str) -> list[int]:
     """A cache grows along its last axis but one."""
-    axes, sizes = port.axes or (), [size or 1 for size in port.sizes]
+    axes, sizes = port.axes or (), list(port.least_shape)
     if len(axes) > 3 and not axes[-2].is_open:
-        raise _unknown(layout, decoder, f"has a cache of fixed length, '{port.name}'")
+        raise _unknown(source, f"has a cache of fixed length, '{port.name}'")
     if len(axes) > 1 and axes[-2].is_open:
         sizes[-2] = 0
     if axes and axes[-1].is_open:
         stated = config.get("head_size") or config.get("head_dim") or head_size(axes[-1], uses)
         if not isinstance(stated, int):
-            raise _unknown(layout, decoder, f"does not state the size of a head in '{port.name}'")
+            raise _unknown(source, f"does not state the size of a head in '{port.name}'")
         sizes[-1] = stated
     return sizes

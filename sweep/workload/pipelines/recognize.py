@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 from sweep.errors import ModelError, SweepError
 from sweep.graph.load import read_graph
@@ -14,8 +14,8 @@ from sweep.workload.pipelines import decoders
 from sweep.workload.pipelines.layout import OWN_PIPELINE, Kind, Layout, Pipeline, built_in
 from sweep.workload.pipelines.states import stream_settings
 from sweep.workload.samples.consumer import beside
-from sweep.workload.samples.feeds import Spool
-from sweep.workload.samples.processors import CONFIGS
+from sweep.workload.samples.feeds import Spool, name_of
+from sweep.workload.samples.processors import CONFIGS, read_settings
 from sweep.workload.samples.readers import Medium, medium_of
 from sweep.workload.samples.text import VOCABULARIES, WITH_VOCABULARY
 from sweep.workload.sources import ModelFile, fetch, hub_address
@@ -25,7 +25,7 @@ _ENCODER, _MERGED, _FIRST, _LATER = _SEVERAL = (
 )
 _COMPANIONS = (
     *(*decoders.CONFIGS, *CONFIGS, *VOCABULARIES, *WITH_VOCABULARY, "normalizer.json"),
-    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "source.spm", "target.spm"),
+    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
     *("chat_template.jinja", "chat_template.json", "ort_config.json", "quantize_config.json"),
 )
 """By name, since the user's samples may lie in the same folder, and must not be shipped."""
@@ -40,7 +40,7 @@ def is_workload(source: str, samples: Path | Spool | None) -> bool:
             return False
         if (medium := medium_of(samples)) is None:
             return stream_settings(fetch(source), samples, {}) is not None
-        models = _models_in(source)
+        _, models = _models_in(source)
         if not models.keys().isdisjoint(_SEVERAL):
             return True
         return medium is not Medium.IMAGES and _writes_text(_only(source, models), bool(models))
@@ -58,48 +58,49 @@ def layout_of(
         return Layout(Kind.OWN, _by_stem(files), pipeline.function, companions=found)
     if (medium := medium_of(samples)) is None:
         if (settings := stream_settings(file := fetch(source), samples, dims)) is None:
-            raise ModelError(f"{samples} is no stream of chunks for {source} at these sizes.")
+            what = name_of(samples)
+            raise ModelError(f"{what} is no stream of chunks for {source} at these sizes.")
         return Layout(Kind.STREAM, _by_stem([file]), built_in("stream"), settings, dims=dims)
-    models = _models_in(source)
-    several = not models.keys().isdisjoint(_SEVERAL)
-    names = _roles(source, models) if several else []
+    subfolder, models = _models_in(source)
+    names = _roles(source, models)
     files = [fetch(models[name]) for name in names] or [_only(source, models)]
-    place = Path(next(iter(models.values()), source).partition("@")[0]).parent
-    nested = bool(models) and place.name == _SUBFOLDER and place != Path(source)
+    is_nested = Path(files[0].source).parent.name == _SUBFOLDER
     used = {Path(file.source) for file in files}
     layout = Layout(
         Kind.SPEECH if medium is Medium.AUDIO else Kind.GENERATION,
         _by_stem(files),
         built_in("ctc"),
-        subfolder=_SUBFOLDER * nested,
-        companions=beside(files[0], _COMPANIONS, levels=1 + (place.name == _SUBFOLDER)),
+        subfolder=subfolder,
+        companions=beside(files[0], _COMPANIONS, levels=2 if is_nested else 1),
         unused=tuple(p for p in map(Path, models.values()) if p.is_absolute() and p not in used),
     )
-    if medium is Medium.AUDIO and len(files) == 1 and not several:
+    if medium is Medium.AUDIO and not names:
         return layout
-    has_encoder = names[:1] == [_ENCODER]
-    return decoders.with_generation(
-        replace(layout, function=built_in("generation")), has_encoder, dims
-    )
+    generating = replace(layout, function=built_in("generation"))
+    return decoders.with_generation(generating, _ENCODER in names, dims)
 
 
 def _describes_a_model(config: Path) -> bool:
     """An application's own file has that name too, and may hold its secrets."""
-    return b'"model_type"' in config.read_bytes()
+    with suppress(SweepError):
+        return "model_type" in read_settings(config)
+    return False
 
 
-def _models_in(source: str) -> dict[str, str]:
-    """The sources of a folder's or a repository's models, by stem. None for a file."""
-    if address := hub_address(source):
-        listed = [] if address.file else map(PurePosixPath, hub.onnx_files(address))
-        found = [(f.parent.name, f.stem, f"hf:{replace(address, file=str(f))}") for f in listed]
+def _models_in(source: str) -> tuple[str, dict[str, str]]:
+    """Where a folder or a repository has its models, and their sources by stem. A file has none."""
+    found: dict[PurePath, str] = {}
+    if (address := hub_address(source)) and not address.file:
+        found = {PurePath(f): f"hf:{replace(address, file=f)}" for f in hub.onnx_files(address)}
     elif os.path.isdir(source):  # noqa: PTH112 (never raises)
         files = (*Path(source).glob("*.onnx"), *Path(source, _SUBFOLDER).glob("*.onnx"))
-        found = [(_SUBFOLDER * (f.parent != Path(source)), f.stem, str(f)) for f in sorted(files)]
-    else:
-        return {}
-    top = {stem: each for folder, stem, each in found if not folder}
-    return top or {stem: each for folder, stem, each in found if folder == _SUBFOLDER}
+        found = {file.relative_to(source): str(file) for file in sorted(files)}
+    for folder in ("", _SUBFOLDER):
+        if models := {
+            file.stem: each for file, each in found.items() if file.parent.name == folder
+        }:
+            return folder, models
+    return "", {}
 
 
 def _only(source: str, models: Mapping[str, str]) -> ModelFile:
@@ -119,7 +120,9 @@ def _writes_text(file: ModelFile, in_folder: bool) -> bool:
 
 
 def _roles(source: str, models: Mapping[str, str]) -> list[str]:
-    """As Optimum chooses: the merged decoder, where there is one."""
+    """As Optimum chooses: the merged decoder, where there is one. Empty for a single model."""
+    if models.keys().isdisjoint(_SEVERAL):
+        return []
     decoding = [_MERGED] if _MERGED in models else [n for n in (_FIRST, _LATER) if n in models]
     if not decoding or (decoding == [_LATER] and _ENCODER in models):
         raise ModelError(

@@ -1,40 +1,36 @@
 """A workload's samples, in the form that its pipeline takes."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from sweep import cache
-from sweep.errors import ModelError, SweepError
+from sweep.errors import ModelError, SweepError, listed
 from sweep.files import stamp
 from sweep.graph.load import read_graph
 from sweep.workload import npz
 from sweep.workload.pipelines.layout import NEW_TOKENS, Kind, Layout
-from sweep.workload.samples import Provenance, prepare, text
+from sweep.workload.samples import text
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.feeds import Spool
-from sweep.workload.samples.load import at_least_one, chosen, in_order, readers_key
-from sweep.workload.samples.readers import Medium, medium_of, reader_for, sample_files
-from sweep.workload.samples.source import Sample, Source, files_under, one_each
-from sweep.workload.samples.store import Samples, recall, store
-from sweep.workload.samples.tables import read_texts
+from sweep.workload.samples.feeds import Spool, from_program
+from sweep.workload.samples.load import from_files, in_order, store_given
+from sweep.workload.samples.readers import Medium, medium_of, own_files, sample_files
+from sweep.workload.samples.source import Sample, Source, chosen, one_each
+from sweep.workload.samples.store import Samples
+from sweep.workload.samples.tables import Text, read_texts
 from sweep.workload.samples.tokens import IDS, MASK
-from sweep.workload.signature import ports_of
-from sweep.workload.usercode import UserFunction, packed
+from sweep.workload.usercode import packed
 
 _STRETCHES, _LEAD_IN = 20, 256
 """A stream is scored in so many stretches, each after up to so many of the chunks before it."""
-_MOST_NAMED = 3
 
 
-def consumer_of(layout: Layout, preprocessor: Path | None) -> Consumer:
-    graph = read_graph((file := next(iter(layout.models.values()))).path)
-    return Consumer(graph, file, layout.dims, ports_of(graph, layout.dims), preprocessor, False)
+def _consumer(layout: Layout, preprocessor: Path | None) -> Consumer:
+    file = next(iter(layout.models.values()))
+    return Consumer(read_graph(file.path), file, layout.dims, preprocessor)
 
 
 def vocabulary_of(layout: Layout, preprocessor: Path | None) -> dict[str, Path]:
@@ -42,35 +38,27 @@ def vocabulary_of(layout: Layout, preprocessor: Path | None) -> dict[str, Path]:
     if layout.kind not in (Kind.SPEECH, Kind.GENERATION):
         return {}
     is_given = preprocessor and (preprocessor.is_dir() or preprocessor.name in text.VOCABULARIES)
-    model = consumer_of(layout, preprocessor if is_given else None)
+    model = _consumer(layout, preprocessor if is_given else None)
     return model.companions("text", text.VOCABULARIES, text.WITH_VOCABULARY)
 
 
 def load_samples(layout: Layout, given: Path | Spool, preprocessor: Path | None) -> Samples:
     notes: list[str] = []
-
-    def stored(samples: Iterable[Sample]) -> Samples:
-        few = prepare.within_limits(samples, notes)
-        return store(at_least_one(few, str(given)), None, Provenance.SAMPLES, notes)
-
+    stored = partial(store_given, given=given, graph=None, notes=notes)
     if layout.kind is Kind.OWN:
         return stored(_as_given(given, notes))
-    model = consumer_of(layout, preprocessor)
+    model = _consumer(layout, preprocessor)
     if layout.kind is Kind.STREAM:
         return _by_time(stored(_stretches(in_order(given, model, notes), layout)))
     assert isinstance(given, Path)
     if medium_of(given) is Medium.TEXT:
         files, vocabulary = sample_files(given), vocabulary_of(layout, preprocessor)
         return stored(chosen(_prompts(files, vocabulary, layout, model), notes))
-    reader = reader_for(given, model)
 
-    def decoded() -> Samples:
-        feeds = prepare.batched_and_fitted(chosen(reader.open(), notes), model.ports)
-        return stored(_not_blank(prepare.completed(feeds, model, notes), layout, given, notes))
+    def keep(feeds: Iterator[Sample]) -> Samples:
+        return stored(_not_silent(feeds, given, notes) if layout.kind is Kind.SPEECH else feeds)
 
-    notes += reader.notes
-    stamps = [stamp(file) for file in reader.files]
-    return recall(cache.key(readers_key(), stamps, notes, model.ports, layout.kind), decoded)
+    return from_files(given, model, notes, keep, purpose=layout.kind)
 
 
 def _prompts(
@@ -84,11 +72,9 @@ def _prompts(
     tokenizer, (texts, notes) = text.load_tokenizer(vocabulary), read_texts(files, pairs=False)
     longest = layout.longest_prompt or text.longest_text(tokenizer, model)
     answer = "" if layout.settings["encoder"] else f" beside {layout.settings[NEW_TOKENS]} new ones"
-
     fewer = f", or lower --dim {NEW_TOKENS}=N" if answer else ", or leave it out"
 
-    def read(position: int) -> Sample:
-        prompt = texts[position]
+    def read(prompt: Text) -> Sample:
         ids = np.array(text.encode(tokenizer, prompt, text.MAX_TOKENS)[IDS], np.int64)
         if not 0 < ids.size <= longest:
             raise SweepError(
@@ -97,29 +83,22 @@ def _prompts(
             )
         return Sample(prompt.where, {IDS: ids, MASK: np.ones_like(ids)})
 
-    return one_each(len(texts), read, notes)
+    return one_each(texts, read, notes)
 
 
-def _not_blank(
-    samples: Iterable[Sample], layout: Layout, given: Path, notes: list[str]
-) -> Iterator[Sample]:
+def _not_silent(clips: Iterable[Sample], given: Path, notes: list[str]) -> Iterator[Sample]:
     """A model makes words up for silence, and any change makes it make up others."""
-    silent, is_first = [], True
-    for sample in samples:
-        if layout.kind is Kind.SPEECH and not any(map(np.ptp, _floats(sample))):
-            silent.append(Path(sample.where).name)
+    silent, has_heard = [], False
+    for clip in clips:
+        if any(np.ptp(array) for array in clip.arrays.values() if array.dtype.kind == "f"):
+            has_heard = True
+            yield clip
         else:
-            is_first = False
-            yield sample
-    if silent and is_first:
+            silent.append(Path(clip.where).name)
+    if silent and not has_heard:
         raise SweepError(f"Every clip in {given} is silent. Give recordings of speech.")
     if silent:
-        more = f" and {len(silent) - _MOST_NAMED} more" * (len(silent) > _MOST_NAMED)
-        notes.append(f"Left out, since they are silent: {', '.join(silent[:_MOST_NAMED])}{more}.")
-
-
-def _floats(sample: Sample) -> list[np.ndarray]:
-    return [array for array in sample.arrays.values() if array.dtype.kind == "f"]
+        notes.append(f"Left out, since they are silent: {listed(silent, most=3)}.")
 
 
 def _stretches(chunks: Iterable[Sample], layout: Layout) -> Iterator[Sample]:
@@ -137,58 +116,42 @@ def _stretches(chunks: Iterable[Sample], layout: Layout) -> Iterator[Sample]:
 
 def _by_time(samples: Samples) -> Samples:
     """The end of the stream is held out, so that none of its chunks leads in to a choice."""
-    files = iter(sorted((*samples.calibration, *samples.search, *samples.held_out)))
-    parts = {"search": samples.search, "calibration": samples.calibration}
+    files = tuple(sorted(samples.files))
     # The first stretches have a state that is still nearly empty, so they do not calibrate.
-    taken = {part: tuple(islice(files, len(own))) for part, own in parts.items()}
+    start, end = len(samples.search), len(files) - len(samples.held_out)
     return replace(
-        samples, search=taken["search"], calibration=taken["calibration"], held_out=(*files,)
+        samples, search=files[:start], calibration=files[start:end], held_out=files[end:]
     )
 
 
 def _as_given(given: Path | Spool, notes: list[str]) -> Iterator[Sample]:
     """For the user's own function: what theirs yields, a line of text, arrays, or a file's path."""
-    if isinstance(given, Spool):
-        notes += given.notes
-        return (Sample(f"`samples`, index {n}", each) for n, each in enumerate(given))
-    if function := UserFunction.read(str(given)):
-        items = enumerate(function.items(pack=True))
-        return (Sample(f"{function}, index {n}", each) for n, each in items)
+    if samples := from_program(given, None, notes):
+        return samples
+    assert isinstance(given, Path)
     if given.is_file() and medium_of(given) is Medium.TEXT:
         texts, _ = read_texts([given], pairs=False)
-        lines = one_each(len(texts), lambda n: Sample(texts[n].where, packed(texts[n].parts[0])))
-        return chosen(lines, notes)
-    if given.suffix.lower() == ".npz":
-        arrays = npz.load_saved(given)
-        if len(counts := {array.shape[:1] for array in arrays.values()}) != 1 or () in counts:
-            raise SweepError(
-                f"The arrays of {given} differ in their first axis. Give one a sample."
-            )
-
-        def row(n: int) -> Sample:
-            return Sample(f"{given}, index {n}", {k: a[n : n + 1] for k, a in arrays.items()})
-
-        return chosen(one_each(counts.pop()[0], row), notes)
-
-    found = files_under(given) if given.is_dir() else [given]
-    kinds = Counter(map(_kind, found))
-    commonest = max(kinds, key=lambda kind: (kinds[kind], kind != ".txt"), default=None)
-    files = [file for file in found if _kind(file) == commonest]
-    if others := sorted(set(found) - set(files)):
-        notes.append(f"Files of other kinds are left out: {len(others)}, such as {others[0].name}.")
-
-    def of_file(n: int) -> Sample:
-        if (file := files[n]).suffix.lower() == ".npz":
-            return Sample(str(file), npz.load_saved(file))
-        # A file that has changed is another sample.
-        return Sample(str(file), packed(str(file)) | {"stamp": np.array(stamp(file)[1:3])})
-
-    return chosen(one_each(len(files), of_file), notes)
+        source = one_each(texts, lambda line: Sample(line.where, packed(line.parts[0])))
+    elif given.suffix.lower() == ".npz":
+        source = _rows(given)
+    else:
+        source = one_each(own_files(given, notes), _whole_file)
+    return chosen(source, notes)
 
 
-def _kind(file: Path) -> object:
-    return (
-        medium
-        if (medium := medium_of(file)) in (Medium.AUDIO, Medium.IMAGES)
-        else file.suffix.lower()
-    )
+def _rows(file: Path) -> Source:
+    arrays = npz.load_saved(file)
+    if len(counts := {array.shape[:1] for array in arrays.values()}) != 1 or () in counts:
+        raise SweepError(f"The arrays of {file} differ in their first axis. Give one a sample.")
+
+    def row(n: int) -> Sample:
+        return Sample(f"{file}, index {n}", {name: a[n : n + 1] for name, a in arrays.items()})
+
+    return one_each(range(counts.pop()[0]), row)
+
+
+def _whole_file(file: Path) -> Sample:
+    if file.suffix.lower() == ".npz":
+        return Sample(str(file), npz.load_saved(file))
+    # A file that has changed is another sample.
+    return Sample(str(file), packed(str(file)) | {"stamp": np.array(stamp(file)[1:3])})

@@ -3,18 +3,18 @@
 import math
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from sweep.errors import ModelError, SweepError
+from sweep.errors import ModelError, SweepError, quoted
+from sweep.files import reading
 from sweep.workload import npz
-from sweep.workload.inputs import quoted
 from sweep.workload.samples.consumer import Consumer
 from sweep.workload.samples.sequences import Shapes, sequence_inputs
 from sweep.workload.samples.source import Sample, Source, joined
@@ -57,7 +57,7 @@ class _Stored:
                 f"{self._path}: an array of the shape {list(shape)} is over the limit of "
                 f"{npz.MAX_INPUT_BYTES >> 30} GiB. Save smaller samples, in C order."
             )
-        with npz.reading(self._path):
+        with npz.decoding(self._path):
             self._stream.seek(self._start + first * self._dtype.itemsize)
             if len(raw := self._stream.read(size)) < size:
                 raise EOFError
@@ -90,16 +90,14 @@ def array_source(groups: Sequence[Sequence[Path]], model: Consumer) -> Source:
             shapes.append({name: stored.shape for name, stored in arrays.items()})
     whole = sequence_inputs(model.graph, shapes)
     sources = [_group(files, own, ports, whole) for files, own in zip(groups, shapes, strict=True)]
-    note = (
-        f"The first axis of {quoted(whole)} is taken for a sequence, and is not cut into samples."
-    )
-    return replace(joined(sources), notes=(note,) if whole else ())
+    note = "The first axis of {} is taken for a sequence, and is not cut into samples."
+    return joined(sources, [note.format(quoted(whole))] if whole else [])
 
 
 def _group(files: Sequence[Path], shapes: Shapes, ports: Ports, whole: Sequence[str]) -> Source:
     path = files[0] if len(files) == 1 else files[0].parent
     cuts = _cuts(shapes, ports, whole, path)
-    count = _count(cuts)
+    count = next((cut.count for cut in cuts.values() if cut.count != 1), 1)
 
     def read(positions: Sequence[int]) -> Iterator[Sample]:
         with _opened(files, ports) as arrays:
@@ -125,8 +123,10 @@ def _opened(files: Sequence[Path], ports: Ports) -> Iterator[dict[str, _Stored]]
     with ExitStack() as stack:
         arrays: dict[str, _Stored] = {}
         for path in files:
-            with npz.reading(path):
-                arrays |= _members(stack.enter_context(path.open("rb")), path, ports)
+            with reading(path):
+                file = stack.enter_context(path.open("rb"))
+            with npz.decoding(path):
+                arrays |= _members(file, path, ports)
         yield by_input(arrays, ports, files[0])
 
 
@@ -134,9 +134,8 @@ def _members(file: IO[bytes], path: Path, ports: Ports) -> dict[str, _Stored]:
     is_npy = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
     file.seek(0)
     if is_npy:
-        return {
-            path.stem if path.stem in ports else "arr_0": _Stored(file, path, path.stat().st_size)
-        }
+        name = path.stem if path.stem in ports else "arr_0"
+        return {name: _Stored(file, path, path.stat().st_size)}
     archive = zipfile.ZipFile(file)
     arrays = {
         m.filename.removesuffix(".npy"): _Stored(archive.open(m), path, m.file_size)
@@ -147,14 +146,13 @@ def _members(file: IO[bytes], path: Path, ports: Ports) -> dict[str, _Stored]:
 
 
 def _cuts(shapes: Shapes, ports: Ports, whole: Sequence[str], path: Path) -> dict[str, _Cut]:
-    fed = {name: shape for name, shape in shapes.items() if name in ports}
     has_batch = any(len(port.sizes) > 1 for port in ports.values())
     cuts = {}
-    for name, shape in fed.items():
-        port, what = ports[name], f"{path}: '{name}'"
-        cuts[name] = (
-            _sequences(shape, port, what) if name in whole else _cut(shape, port, has_batch, what)
-        )
+    for name in (name for name in shapes if name in ports):
+        shape, port = shapes[name], ports[name]
+        if not (cut := _sequences(shape, port) if name in whole else _cut(shape, port, has_batch)):
+            raise port.misfit(shape, f"{path}: '{name}'")
+        cuts[name] = cut
     if len({cut.count for cut in cuts.values()} - {1}) > 1:
         counts = ", ".join(f"{cut.count} of '{name}'" for name, cut in cuts.items())
         raise ModelError(
@@ -169,7 +167,7 @@ def _cuts(shapes: Shapes, ports: Ports, whole: Sequence[str], path: Path) -> dic
     return cuts
 
 
-def _cut(shape: tuple[int, ...], port: Port, has_batch: bool, what: str) -> _Cut:
+def _cut(shape: tuple[int, ...], port: Port, has_batch: bool) -> _Cut | None:
     rows = (port.sizes[0] if port.sizes else None) or 1
     is_signal = port.sizes == (None,) and port.dtype.kind != "U" and not has_batch
     if not shape or (is_signal and len(shape) == 1):
@@ -180,18 +178,10 @@ def _cut(shape: tuple[int, ...], port: Port, has_batch: bool, what: str) -> _Cut
         return _Cut(shape[0], 1, drops_axis=True)
     if port.takes((rows, *shape[1:])):  # Less than a batch, which other files may fill.
         return _Cut(shape[0], 1)
-    if port.takes((rows, *shape)):
-        return _Cut()
-    raise port.misfit(shape, what)
+    return _Cut() if port.takes((rows, *shape)) else None
 
 
-def _sequences(shape: tuple[int, ...], port: Port, what: str) -> _Cut:
+def _sequences(shape: tuple[int, ...], port: Port) -> _Cut | None:
     if port.takes(shape):
         return _Cut()
-    if shape and port.takes(shape[1:]):
-        return _Cut(shape[0], 1, drops_axis=True)
-    raise port.misfit(shape, what)
-
-
-def _count(cuts: Mapping[str, _Cut]) -> int:
-    return next((cut.count for cut in cuts.values() if cut.count != 1), 1)
+    return _Cut(shape[0], 1, drops_axis=True) if shape and port.takes(shape[1:]) else None

@@ -32,8 +32,8 @@ def audio_source(files: Sequence[Path], companions: Mapping[str, Path], ports: P
     if main == _WAVEFORM and extractor.feature_size == 1 and port.sizes and port.sizes[-1]:
         options |= {"padding": "max_length", "max_length": port.sizes[-1], "truncation": True}
 
-    def read(position: int) -> Sample:
-        file, rate = files[position], extractor.sampling_rate
+    def read(file: Path) -> Sample:
+        rate = extractor.sampling_rate
         with processors.running(f"Cannot read the clip {file}", "Remove or replace it"):
             clip = _decoded(file, rate)
         with processors.running(f"{config} cannot prepare {file}", f"Correct it, or {OWN_CODE}"):
@@ -43,7 +43,7 @@ def audio_source(files: Sequence[Path], companions: Mapping[str, Path], ports: P
             arrays[port.name] = arrays[port.name][np.newaxis]
         return Sample(str(file), arrays)
 
-    return one_each(len(files), read)
+    return one_each(files, read)
 
 
 def _extractor(file: Path, settings: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import onnx
 from sweep.errors import ModelError
 from sweep.workload import hub
 from sweep.workload.inputs import Inputs, make_inputs
-from sweep.workload.signature import Ports
+from sweep.workload.signature import Ports, ports_of
 from sweep.workload.sources import ModelFile, hub_address, is_zoo
 
 
@@ -19,9 +20,12 @@ class Consumer:
     graph: onnx.ModelProto
     file: ModelFile
     dims: Mapping[str, int]
-    ports: Ports
-    preprocessor: Path | None
-    one_size: bool
+    preprocessor: Path | None = None
+    one_size: bool = False
+
+    @cached_property
+    def ports(self) -> Ports:
+        return ports_of(self.graph, self.dims)
 
     def inputs(self, given: Mapping[str, np.ndarray]) -> Inputs:
         """With generated values for those that are not given."""
@@ -32,21 +36,19 @@ class Consumer:
 
         They are where `--preprocessor` says, or else with the model.
         """
-        given, (scheme, _, address) = self.preprocessor, self.file.source.partition(":")
-        if (
-            given
-            and not given.is_dir()
-            and not (given.name in (*mains, *others) and given.exists())
-        ):
+        given = self.preprocessor
+        if given and given.is_dir():
+            found, where = _in_folders([given], mains, others), f"in {given}"
+        elif given and given.name in (*mains, *others) and given.exists():
+            found, where = _in_folders([given.parent], mains, others), f"in {given.parent}"
+        elif given:
             return {mains[0]: given}
-        if given:
-            folder = given if given.is_dir() else given.parent
-            found, where = _in_folders([folder], mains, others), f"in {folder}"
-        elif scheme == "hf":
-            found, where = hub.companions(hub.parse(address), mains, others), "in its repository"
+        elif hub_address(self.file.source):
+            main = next(filter(None, (beside(self.file, [name]) for name in mains)), {})
+            found, where = main and main | beside(self.file, others), "in its repository"
         else:
-            folders = () if scheme == "zoo" else Path(self.file.source).parents[:2]
-            found, where = _in_folders(folders, mains, others), "beside it or one folder up"
+            found = _in_folders(_folders(self.file), mains, others)
+            where = "beside it or one folder up"
         if not found:
             raise ModelError(
                 f"It is not known how {self.file.source} takes {of}: there is no {mains[0]} "
@@ -61,8 +63,12 @@ def beside(file: ModelFile, names: Sequence[str], levels: int = 2) -> dict[str, 
     if address := hub_address(file.source):
         found = {name: hub.companion(address, name) for name in names}
         return {name: path for name, path in found.items() if path}
-    folders = () if is_zoo(file.source) else Path(file.source).parents[:levels][::-1]
+    folders = _folders(file)[:levels][::-1]
     return {n: folder / n for folder in folders for n in names if (folder / n).is_file()}
+
+
+def _folders(file: ModelFile) -> Sequence[Path]:
+    return () if is_zoo(file.source) else Path(file.source).parents[:2]
 
 
 def _in_folders(

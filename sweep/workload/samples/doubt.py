@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
+from sweep.errors import quoted
 from sweep.graph import walk
 from sweep.graph.operators import READS_SHAPE
 from sweep.workload.axes import axes_of, needed_inputs
-from sweep.workload.inputs import quoted
 
 
 def doubt_about(
@@ -37,16 +37,24 @@ def _is_state(model: onnx.ModelProto, name: str, constant: Mapping[str, np.ndarr
     array, inputs = constant[name], {value.name: value for value in needed_inputs(model)}
     if array.dtype.kind != "f" or not array.size or len(inputs) == 1:
         return False
-    kind, fed = inputs[name].type.tensor_type.elem_type, walk.downstream(model, [name], READS_SHAPE)
-    returned = [v for v in model.graph.output if v.name in fed and can_hold(v, kind, array.shape)]
+    kind = inputs[name].type.tensor_type.elem_type
+    returned = handed_back(model, name, kind, array.shape)
     if not array.any():
         return bool(returned)
     data = [value for other, value in inputs.items() if other not in constant]
-    alike = [value for value in data if can_hold(value, kind, array.shape)]
+    alike = [value for value in data if _can_hold(value, kind, array.shape)]
     return bool(data) and array.size > 1 and len(returned) > len(alike)
 
 
-def can_hold(value: onnx.ValueInfoProto, kind: int, shape: tuple[int, ...]) -> bool:
+def handed_back(
+    model: onnx.ModelProto, name: str, kind: int, shape: tuple[int, ...]
+) -> list[onnx.ValueInfoProto]:
+    """The outputs that follow from an input, and can have this element type and shape."""
+    fed = walk.downstream(model, [name], READS_SHAPE)
+    return [v for v in model.graph.output if v.name in fed and _can_hold(v, kind, shape)]
+
+
+def _can_hold(value: onnx.ValueInfoProto, kind: int, shape: tuple[int, ...]) -> bool:
     axes = axes_of(value)
     if axes is None or len(axes) != len(shape) or value.type.tensor_type.elem_type != kind:
         return False

@@ -13,8 +13,9 @@ from sweep.workload.samples.prepare import within_limits
 from sweep.workload.samples.source import Sample
 from sweep.workload.samples.store import as_entry
 from sweep.workload.signature import Ports, by_input
+from sweep.workload.usercode import HOW_TO_YIELD, UserFunction, series
 
-_HOW = "Yield a dict of arrays by input name for each sample."
+_ITERABLE = "`samples`"
 
 
 @dataclass(frozen=True)
@@ -33,22 +34,37 @@ class Spool:
 def spool(feeds: Iterable[object]) -> Spool:
     digests, notes = [], list[str]()
     with cache.scratch() as draft:
-        for index, sample in enumerate(within_limits(_samples(feeds, "`samples`"), notes)):
+        for index, sample in enumerate(within_limits(_samples(feeds, _ITERABLE), notes)):
             npz.save(sample.arrays, draft / f"{index}.npz")
             digests.append(npz.digest(sample.arrays))
         return Spool(as_entry(draft, "spool", cache.key(digests)), len(digests), tuple(notes))
 
 
-def from_feeds(feeds: object, ports: Ports, origin: str) -> Iterator[Sample]:
-    for sample in _samples(feeds, origin):
-        yield Sample(sample.where, by_input(sample.arrays, ports, sample.where))
+Given = Path | Iterable[object]
+"""Samples as the user gave them. A path may also be `FILE.py:FUNCTION`."""
+
+
+def name_of(given: Given) -> str:
+    return str(given) if isinstance(given, Path) else _ITERABLE
+
+
+def from_program(given: Given, ports: Ports | None, notes: list[str]) -> Iterator[Sample] | None:
+    """None where they are in files. Without ports, they are packed for the user's own pipeline."""
+    if not isinstance(given, Path):
+        notes += given.notes if isinstance(given, Spool) else ()
+        samples = _samples(given, _ITERABLE)
+    elif function := UserFunction.read(str(given)):
+        samples = _samples(function.items(pack=ports is None), str(function))
+    else:
+        return None
+    if ports is None:
+        return samples
+    return (Sample(each.where, by_input(each.arrays, ports, each.where)) for each in samples)
 
 
 def _samples(feeds: object, origin: str) -> Iterator[Sample]:
     """A feed may also be a tuple of arrays in the inputs' order, or one array."""
-    if isinstance(feeds, Mapping | str) or not isinstance(feeds, Iterable):
-        raise SweepError(f"{origin} gave a {type(feeds).__name__}, not a series of samples. {_HOW}")
-    for index, feed in enumerate(feeds):
+    for index, feed in enumerate(series(feeds, origin)):
         where = f"{origin}, index {index}"
         if not isinstance(feed, Mapping):
             values = feed if isinstance(feed, tuple) else (feed,)
@@ -61,7 +77,7 @@ def _array(value: object, what: str) -> np.ndarray:
     try:
         array = np.asarray(value).copy()
     except (ValueError, TypeError, RuntimeError) as error:
-        raise SweepError(f"{what} is no array ({error}). {_HOW}") from error
+        raise SweepError(f"{what} is no array ({error}). {HOW_TO_YIELD}") from error
     if array.dtype.hasobject and not all(isinstance(item, str) for item in array.flat):
-        raise SweepError(f"{what} holds neither numbers nor strings. {_HOW}")
+        raise SweepError(f"{what} holds neither numbers nor strings. {HOW_TO_YIELD}")
     return array.astype(np.str_) if array.dtype.hasobject else array

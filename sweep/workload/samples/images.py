@@ -56,15 +56,14 @@ def image_source(files: Sequence[Path], companions: Mapping[str, Path], ports: P
     has_one_mean = isinstance(processor.image_mean, tuple) and len(processor.image_mean) == 1
     channels = (last if channels_last else first) or (1 if has_one_mean else 3)
 
-    def read(position: int) -> Sample:
-        file = files[position]
+    def read(file: Path) -> Sample:
         with processors.running(f"{config} cannot prepare {file}", f"Correct it, or {OWN_CODE}"):
             made = _processed(file, channels, processor)
         pixels = np.asarray(made.pop(_PIXELS))[0]
         if not named and settings.get("do_flip_channel_order"):
             pixels = pixels[::-1]
         pixels = np.moveaxis(pixels, -3, -1) if channels_last else pixels
-        if not port.takes((*(size or 1 for size in port.sizes[: -pixels.ndim]), *pixels.shape)):
+        if not port.takes((*port.least_shape[: -pixels.ndim], *pixels.shape)):
             raise ModelError(
                 f"{config} gives {file} the shape {list(pixels.shape)}, and the model "
                 f"wants {port.wanted}. Give --preprocessor a file with that size."
@@ -72,7 +71,7 @@ def image_source(files: Sequence[Path], companions: Mapping[str, Path], ports: P
         others = {n: a for n, a in made.items() if n in ports and ports[n].takes(np.shape(a))}
         return Sample(str(file), {port.name: pixels, **others})
 
-    return one_each(len(files), read)
+    return one_each(files, read)
 
 
 def image_input(ports: Ports) -> Port:

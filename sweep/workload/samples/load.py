@@ -2,9 +2,10 @@
 
 import functools
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import distributions
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +13,19 @@ import onnx
 
 from sweep import cache
 from sweep.errors import SweepError
-from sweep.files import read_text, stamp
+from sweep.files import read_text, reading, stamp
 from sweep.workload import npz
 from sweep.workload.inputs import Inputs, make_inputs
 from sweep.workload.samples import Provenance, prepare
 from sweep.workload.samples.arrays import one_set
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.feeds import Spool, from_feeds
-from sweep.workload.samples.readers import Reader, is_array_file, reader_for
-from sweep.workload.samples.source import MAX_SAMPLES, Sample, Source, subset
+from sweep.workload.samples.feeds import Given, from_program, name_of
+from sweep.workload.samples.readers import is_array_file, reader_for
+from sweep.workload.samples.source import MAX_SAMPLES, Sample, chosen
 from sweep.workload.samples.store import INDEX, Samples, place_of, read_stored, recall, store
 from sweep.workload.samples.tokens import implied
 from sweep.workload.signature import ports_of
 from sweep.workload.sources import ModelFile
-from sweep.workload.usercode import UserFunction
 
 SamplesArgument = str | os.PathLike[str] | Iterable[Mapping[str, np.ndarray]]
 
@@ -48,16 +48,16 @@ def load_samples(
     The set is `inputs` if given, else a sample of median size, else generated. An iterator of
     samples is used up: pass `Samples.folder` to read them again.
     """
-    model = Consumer(graph, file, dims, ports_of(graph, dims), preprocessor, one_size)
+    model = Consumer(graph, file, dims, preprocessor, one_size)
     if samples is None:
         return _from_inputs(inputs, model) if inputs else _generated(model)
+    given = Path(samples) if isinstance(samples, str | os.PathLike) else samples
     if inputs is None:
-        stored = _read(samples, model)
-        return _timed(stored, model), stored
+        return _with_typical(given, model)
     timed = _from_inputs(inputs, model)[0]
     if one_size:  # The timed set decides the one size.
-        model = replace(model, dims=timed.dims, ports=ports_of(graph, timed.dims))
-    return timed, _read(samples, model)
+        model = replace(model, dims=timed.dims)
+    return timed, _read(given, model)
 
 
 def _generated(model: Consumer) -> tuple[Inputs, Samples]:
@@ -79,91 +79,69 @@ def _from_inputs(path: Path, model: Consumer) -> tuple[Inputs, Samples]:
         made_up = tuple(name for name in timed.made_up if name not in following)
         only = Sample(str(path), timed.arrays, made_up)
         return timed, store([only], model.graph, Provenance.INPUTS, ())
-    stored = _read(path, model)
-    return _timed(stored, model), stored
+    return _with_typical(path, model)
 
 
-def _timed(stored: Samples, model: Consumer) -> Inputs:
-    if stored.origin is Provenance.GENERATED:
-        return make_inputs(model.graph, model.dims)
-    return model.inputs(npz.load_saved(stored.typical))
+def _with_typical(given: Given, model: Consumer) -> tuple[Inputs, Samples]:
+    samples = _read(given, model)
+    is_real = samples.origin is not Provenance.GENERATED
+    return model.inputs(npz.load_saved(samples.typical) if is_real else {}), samples
 
 
-def _read(given: SamplesArgument, model: Consumer) -> Samples:
-    if not isinstance(given, str | os.PathLike):
-        notes = list(given.notes) if isinstance(given, Spool) else []
-        return _store(from_feeds(given, model.ports, "`samples`"), model, "`samples`", notes)
-    if function := UserFunction.read(os.fspath(given)):
-        return _store(
-            from_feeds(function.items(), model.ports, str(function)), model, str(function), []
-        )
-    path = Path(given).absolute()
-    try:
+def _read(given: Given, model: Consumer) -> Samples:
+    notes: list[str] = []
+    keep = functools.partial(store_given, given=given, graph=model.graph, notes=notes)
+    if samples := from_program(given, model.ports, notes):
+        return keep(prepare.whole_feeds(samples, model, notes))
+    assert isinstance(given, Path)
+    with reading(path := given.absolute()):
         if (path / INDEX).is_file():
             return _stored(path, model)
-        reader = reader_for(path, model)
-    except OSError as error:
-        place = error.filename or path
-        raise SweepError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
-    stamps = [stamp(file) for file in reader.files]
-    wanted = model.ports, model.dims, model.one_size, stamp(model.file.path)
-    key = cache.key(readers_key(), stamps, reader.notes, wanted)
-    return recall(key, lambda: _from_files(reader, model, str(path)))
+    return from_files(path, model, notes, keep, purpose="model")
+
+
+def from_files(
+    path: Path,
+    model: Consumer,
+    notes: list[str],
+    keep: Callable[[Iterator[Sample]], Samples],
+    purpose: str,
+) -> Samples:
+    """What `keep` makes of the feeds. Unchanged files are decoded once for each purpose."""
+    reader = reader_for(path, model, notes)
+    stamps = [stamp(file) for file in (*reader.files, model.file.path)]
+    key = cache.key(readers_key(), stamps, notes, model.ports, model.dims, model.one_size, purpose)
+    return recall(
+        key, lambda: keep(prepare.whole_feeds(chosen(reader.open(), notes), model, notes))
+    )
 
 
 def _stored(folder: Path, model: Consumer) -> Samples:
     stored = read_stored(folder)
     if model.one_size and not stored.alike:
-        files = (*stored.calibration, *stored.search, *stored.held_out)
-        for _ in prepare.of_one_size(
-            (Sample(place_of(f), npz.load_saved(f)) for f in files), model.ports
-        ):
+        samples = (Sample(place_of(file), npz.load_saved(file)) for file in stored.files)
+        for _ in prepare.of_one_size(samples, model.ports):
             pass  # It raises at the first that differs.
     return stored
 
 
-def _from_files(reader: Reader, model: Consumer, origin: str) -> Samples:
-    notes = list(reader.notes)
-    return _store(chosen(reader.open(), notes), model, origin, notes)
-
-
-def chosen(source: Source, notes: list[str]) -> Iterator[Sample]:
-    """All of its samples, or as many as the limits allow."""
-    notes += source.notes
-    if len(positions := subset(source)) < source.count:
-        notes.append(
-            f"A seeded choice of {len(positions)} of the {source.count} samples is used: "
-            f"{prepare.LIMITS}."
-        )
-    return source.read(positions)
-
-
-def in_order(given: Path | Spool, model: Consumer, notes: list[str]) -> Generator[Sample]:
+def in_order(given: Given, model: Consumer, notes: list[str]) -> Generator[Sample]:
     """The first samples as they come, with none left out and no input made up."""
-    if isinstance(given, Spool):
-        samples = from_feeds(given, model.ports, "`samples`")
-    elif function := UserFunction.read(str(given)):
-        samples = from_feeds(function.items(), model.ports, str(function))
-    else:
-        source = reader_for(given, model).open()
+    if (samples := from_program(given, model.ports, notes)) is None:
+        assert isinstance(given, Path)
+        source = reader_for(given, model, notes).open()
         samples = source.read(range(min(source.count, MAX_SAMPLES + 1)))
     yield from prepare.within_limits(prepare.batched_and_fitted(samples, model.ports), notes)
 
 
-def _store(samples: Iterable[Sample], model: Consumer, origin: str, notes: list[str]) -> Samples:
-    feeds = prepare.batched_and_fitted(samples, model.ports)
-    feeds = prepare.completed(feeds, model, notes)
-    if model.one_size:
-        feeds = prepare.of_one_size(feeds, model.ports)
-    feeds = at_least_one(prepare.within_limits(feeds, notes), origin)
-    return store(feeds, model.graph, Provenance.SAMPLES, notes)
-
-
-def at_least_one(samples: Iterator[Sample], origin: str) -> Iterator[Sample]:
-    if (first := next(samples, None)) is None:
-        raise SweepError(f"{origin} holds no samples. Give at least one.")
-    yield first
-    yield from samples
+def store_given(
+    feeds: Iterable[Sample], given: Given, graph: onnx.ModelProto | None, notes: list[str]
+) -> Samples:
+    """The user's samples: at least one, and no more than the limits allow."""
+    few = prepare.within_limits(feeds, notes)
+    if (first := next(few, None)) is None:
+        raise SweepError(f"{name_of(given)} holds no samples. Give at least one.")
+    return store(chain([first], few), graph, Provenance.SAMPLES, notes)
 
 
 @functools.cache

@@ -1,18 +1,20 @@
 """From samples as they were read to whole feeds: batched, typed, completed and of one size."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, cycle, islice
+from itertools import cycle, islice
 
 import numpy as np
 
-from sweep.errors import ModelError
-from sweep.workload.inputs import quoted
+from sweep.errors import ModelError, quoted
 from sweep.workload.samples.consumer import Consumer
-from sweep.workload.samples.source import MAX_SAMPLE_BYTES, MAX_SAMPLES, Sample
+from sweep.workload.samples.source import LIMITS, MAX_SAMPLE_BYTES, MAX_SAMPLES, Sample
 from sweep.workload.samples.tokens import implied
 from sweep.workload.signature import Ports
 
-LIMITS = f"the limit is {MAX_SAMPLES} samples or {MAX_SAMPLE_BYTES >> 30} GiB"
+
+def whole_feeds(samples: Iterable[Sample], model: Consumer, notes: list[str]) -> Iterator[Sample]:
+    feeds = _completed(batched_and_fitted(samples, model.ports), model, notes)
+    return of_one_size(feeds, model.ports) if model.one_size else feeds
 
 
 def _batch_size(sample: Sample, ports: Ports) -> int:
@@ -36,7 +38,7 @@ def batched_and_fitted(samples: Iterable[Sample], ports: Ports) -> Iterator[Samp
                     f"A batch of {size} samples is over the limit of {MAX_SAMPLE_BYTES >> 30} GiB. "
                     "Choose a smaller size with --dim."
                 )
-            group = list(chain([sample], islice(rest, size - 1)))
+            group = [sample, *islice(rest, size - 1)]
             if len(group) < size and not is_first:
                 return
             sample = _stacked(list(islice(cycle(group), size)), ports)
@@ -92,7 +94,7 @@ def _require_alike(sample: Sample, first: Sample, why: str) -> None:
             )
 
 
-def completed(samples: Iterable[Sample], model: Consumer, notes: list[str]) -> Iterator[Sample]:
+def _completed(samples: Iterable[Sample], model: Consumer, notes: list[str]) -> Iterator[Sample]:
     """With values for the inputs that a sample lacks. `notes` names those that are made up."""
     shapes, ports = None, model.ports
     lacking: dict[str, None] = {}
@@ -107,7 +109,7 @@ def completed(samples: Iterable[Sample], model: Consumer, notes: list[str]) -> I
             sample = Sample(sample.where, {**whole.arrays, **following, **sample.arrays}, made_up)
         yield sample
     if lacking:
-        notes.append(f"Generated, since the samples lack them: {quoted(list(lacking))}.")
+        notes.append(f"Generated, since the samples lack them: {quoted(lacking)}.")
 
 
 def within_limits(samples: Iterable[Sample], notes: list[str]) -> Iterator[Sample]:

@@ -22,15 +22,15 @@ _LONGEST_CAUSE = 200
 
 
 def load(auto_class: str, files: Mapping[str, object], problem: str, **options: str) -> Any:
-    """Build it from these texts or JSON documents alone.
+    """Build it from these files' contents or JSON documents alone.
 
     They go to a folder of their own, where the library finds no code and needs no network.
     """
     library = _library()
     with cache.scratch() as folder:
         for name, content in files.items():
-            text = content if isinstance(content, str) else json.dumps(content)
-            write_atomic(folder / name, text)
+            raw = content if isinstance(content, str | bytes) else json.dumps(content)
+            write_atomic(folder / name, raw)
         with running(problem, f"Give --preprocessor another file, or {OWN_CODE}"):
             return getattr(library, auto_class).from_pretrained(
                 str(folder), trust_remote_code=False, local_files_only=True, **options

@@ -1,21 +1,21 @@
 """Choosing the reader for a file or a folder of samples."""
 
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
 from pathlib import Path
 
 from sweep.errors import SweepError
+from sweep.files import reading
 from sweep.workload.samples import audio, processors, tables, tensors, text
 from sweep.workload.samples.arrays import array_source
 from sweep.workload.samples.consumer import Consumer
 from sweep.workload.samples.source import Source, files_under
 from sweep.workload.samples.tokens import token_inputs
 
-_ARRAYS = (".npz", ".npy")
 _IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
 _AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 _CLUTTER = ("thumbs.db", "desktop.ini")
@@ -31,7 +31,6 @@ class Reader:
     files: Sequence[Path]
     """All that the samples depend on."""
     open: Callable[[], Source]
-    notes: tuple[str, ...] = ()
 
 
 _Kind = Callable[[Sequence[Path], Consumer], Reader]
@@ -43,14 +42,15 @@ class Medium(Enum):
     IMAGES = auto()
 
 
-def reader_for(path: Path, model: Consumer) -> Reader:
-    if path.is_dir():
-        return _of_folder(path, model)
-    if not path.exists():
-        raise SweepError(f"Cannot read {path}: No such file or directory. Check the path.")
-    if not (kind := _arrays if is_array_file(path) else _kind(path)):
-        raise SweepError(f"{path} is not a kind of file that holds samples. {_FORMS}")
-    return kind([path], model)
+def reader_for(path: Path, model: Consumer, notes: list[str]) -> Reader:
+    with reading(path):
+        if path.is_dir():
+            return _of_folder(path, model, notes)
+        if not path.exists():
+            raise SweepError(f"Cannot read {path}: No such file or directory. Check the path.")
+        if not (kind := _arrays if is_array_file(path) else _kind(path)):
+            raise SweepError(f"{path} is not a kind of file that holds samples. {_FORMS}")
+        return kind([path], model)
 
 
 def medium_of(samples: object) -> Medium | None:
@@ -65,8 +65,25 @@ def medium_of(samples: object) -> Medium | None:
 
 
 def sample_files(path: Path) -> list[Path]:
-    """Those of the commonest kind that sweep knows, or else all."""
-    return _commonest(files := _files(path))[1] or files
+    """Those of the commonest kind that sweep knows."""
+    return _commonest(_files(path))[1]
+
+
+def own_files(path: Path, notes: list[str]) -> list[Path]:
+    """Those of the commonest kind, known or not, for the user's own pipeline."""
+    kinds = {
+        f: _kind(f) if _kind(f) in (_audio, _images) else f.suffix.lower() for f in _files(path)
+    }
+    counts = Counter(kinds.values())
+    commonest = max(counts, key=lambda kind: (counts[kind], kind != ".txt"), default=None)
+    files = [file for file, kind in kinds.items() if kind == commonest]
+    notes += _left_out(kinds, files)
+    return files
+
+
+def _left_out(found: Iterable[Path], used: Iterable[Path]) -> Iterator[str]:
+    if others := set(found) - set(used):
+        yield f"Files of other kinds are left out: {len(others)}, such as {min(others).name}."
 
 
 def _files(path: Path) -> list[Path]:
@@ -90,28 +107,18 @@ def _commonest(files: Sequence[Path]) -> tuple[_Kind | None, list[Path]]:
     return best, kinds[best] if best else []
 
 
-def _of_folder(folder: Path, model: Consumer) -> Reader:
+def _of_folder(folder: Path, model: Consumer, notes: list[str]) -> Reader:
     kind, chosen = _commonest(files := _files(folder))
     if kind is None:
         raise SweepError(f"The folder {folder} holds no samples. {_FORMS}")
     reader = kind(chosen, model)
-    if kind not in (_protos, _input_lists) and (others := sorted(set(files) - set(reader.files))):
-        note = f"Files of other kinds are left out: {len(others)}, such as {others[0].name}."
-        return replace(reader, notes=(note,))
+    if kind not in (_protos, _input_lists):
+        notes += _left_out(files, reader.files)
     return reader
 
 
 def _kind(file: Path) -> _Kind | None:
-    kinds = {
-        **dict.fromkeys(_ARRAYS, _arrays),
-        **dict.fromkeys(_IMAGES, _images),
-        **dict.fromkeys((".txt", ".text", ".lst", ".list"), _lines),
-        **dict.fromkeys(tables.TABLES, _texts),
-        **dict.fromkeys(_AUDIO, _audio),
-        ".raw": _raws,
-        ".pb": _protos,
-    }
-    return kinds.get(file.suffix.lower())
+    return _BY_SUFFIX.get(file.suffix.lower())
 
 
 def is_array_file(file: Path) -> bool:
@@ -172,3 +179,14 @@ def _images(files: Sequence[Path], model: Consumer) -> Reader:
 def _audio(files: Sequence[Path], model: Consumer) -> Reader:
     found = model.companions("audio", processors.CONFIGS, processors.CONFIGS)
     return Reader([*files, *found.values()], lambda: audio.audio_source(files, found, model.ports))
+
+
+_BY_SUFFIX: dict[str, _Kind] = {
+    **dict.fromkeys((".npz", ".npy"), _arrays),
+    **dict.fromkeys(_IMAGES, _images),
+    **dict.fromkeys((".txt", ".text", ".lst", ".list"), _lines),
+    **dict.fromkeys(tables.TABLES, _texts),
+    **dict.fromkeys(_AUDIO, _audio),
+    ".raw": _raws,
+    ".pb": _protos,
+}

@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from typing import TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 MAX_SAMPLES = 2000
 MAX_SAMPLE_BYTES = 2 * 2**30
 """Of all the samples together, as the model takes them."""
+LIMITS = f"the limit is {MAX_SAMPLES} samples or {MAX_SAMPLE_BYTES >> 30} GiB"
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,15 @@ class Source:
     count: int
     read: Callable[[Sequence[int]], Iterator[Sample]]
     """Decodes the samples at these positions, which ascend."""
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
 
-def one_each(count: int, read: Callable[[int], Sample], notes: tuple[str, ...] = ()) -> Source:
-    """A source whose samples can be read in any order."""
-    return Source(count, lambda positions: map(read, positions), notes)
+def one_each(items: Sequence[T], read: Callable[[T], Sample], notes: Sequence[str] = ()) -> Source:
+    """A source that makes a sample of each item, in any order."""
+    return Source(len(items), lambda positions: (read(items[n]) for n in positions), notes)
 
 
-def joined(sources: Sequence[Source]) -> Source:
+def joined(sources: Sequence[Source], notes: Sequence[str]) -> Source:
     def read(positions: Sequence[int]) -> Iterator[Sample]:
         starts = np.cumsum([0, *(source.count for source in sources)])
         cuts = np.searchsorted(positions, starts)
@@ -51,16 +55,17 @@ def joined(sources: Sequence[Source]) -> Source:
             if first < end:
                 yield from source.read([int(place - start) for place in positions[first:end]])
 
-    return Source(sum(source.count for source in sources), read)
+    return Source(sum(source.count for source in sources), read, notes)
 
 
-def subset(source: Source) -> list[int]:
-    """The positions to read: all, or as many as the limits allow, drawn with a fixed seed."""
-    if source.count <= 1:
-        return list(range(source.count))
-    first = next(source.read([0]))
-    room = min(MAX_SAMPLES, max(1, MAX_SAMPLE_BYTES // max(1, first.size_bytes)))
-    return sorted(Random(0).sample(range(source.count), min(room, source.count)))
+def chosen(source: Source, notes: list[str]) -> Iterator[Sample]:
+    """All of its samples, or as many as the limits allow, drawn with a fixed seed."""
+    notes += source.notes
+    size_bytes = next(source.read([0])).size_bytes if source.count > 1 else 0
+    room = min(MAX_SAMPLES, max(1, MAX_SAMPLE_BYTES // max(1, size_bytes)))
+    if room < source.count:
+        notes.append(f"A seeded choice of {room} of the {source.count} samples is used: {LIMITS}.")
+    return source.read(sorted(Random(0).sample(range(source.count), min(room, source.count))))
 
 
 def shuffled(count: int) -> list[int]:

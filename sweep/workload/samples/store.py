@@ -43,6 +43,10 @@ class Samples:
     """Why these samples cannot show that a limit is met, and what to give instead."""
 
     @property
+    def files(self) -> tuple[Path, ...]:
+        return (*self.calibration, *self.search, *self.held_out)
+
+    @property
     def reported(self) -> tuple[Path, ...]:
         """Those to report a figure on: the held-out ones, or else the only set."""
         return self.held_out or self.calibration

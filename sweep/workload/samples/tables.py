@@ -66,6 +66,11 @@ def read_lines(file: Path) -> list[str]:
                 f"{file}, line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters. "
                 "Put each sample on a line of its own."
             )
+        if "\0" in line:
+            raise SweepError(
+                f"{file}, line {number} holds zero bytes, as when PowerShell's >> adds UTF-16 to "
+                "a file in UTF-8. Save all of it as UTF-8."
+            )
     filled = [index for index, line in enumerate(lines) if line.strip()]
     if filled and all(_FENCE.fullmatch(lines[filled[end]]) for end in (0, -1)):
         lines[filled[0]] = lines[filled[-1]] = ""

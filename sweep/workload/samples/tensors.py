@@ -32,14 +32,12 @@ _AFTER_FILE = re.compile(
 
 def proto_source(files: Sequence[Path], ports: Ports) -> Source:
     """A sample for each folder of `input_N.pb` files."""
-    sets = [list(group) for _, group in groupby(files, key=lambda file: file.parent)]
 
-    def read(position: int) -> Sample:
-        where = sets[position][0].parent
-        arrays = dict(_read_proto(file, ports) for file in sets[position])
-        return Sample(str(where), by_input(arrays, ports, where))
+    def read(inputs: list[Path]) -> Sample:
+        arrays, folder = dict(_read_proto(file, ports) for file in inputs), inputs[0].parent
+        return Sample(str(folder), by_input(arrays, ports, folder))
 
-    return one_each(len(sets), read)
+    return one_each([list(group) for _, group in groupby(files, key=lambda f: f.parent)], read)
 
 
 def _read_proto(file: Path, ports: Ports) -> tuple[str, np.ndarray]:
@@ -109,7 +107,7 @@ def _entries(file: Path) -> list[tuple[str, str]]:
 
 def _beside(listing: Path, text: str) -> Path:
     """Relative to the list, or else to the current folder, as qnn-net-run reads it."""
-    path = Path(text.replace("\\", "/").replace("\0", ""))
+    path = Path(text.replace("\\", "/"))
     with suppress(OSError):  # A sentence can be too long for a name.
         if path.exists() and not (listing.parent / path).exists():
             return path.absolute()
@@ -130,15 +128,13 @@ def raw_source(listed: Sequence[Listed], model: Consumer) -> Source:
         if _are_channels_last(raw(line, name) for line in listed[:_LOOKED_AT] if name in line.files)
     ]
 
-    def read(position: int) -> Sample:
-        arrays = {name: raw(listed[position], name) for name in listed[position].files}
+    def read(line: Listed) -> Sample:
+        arrays = {name: raw(line, name) for name in line.files}
         arrays = {n: _from_channels_last(a) if n in turned else a for n, a in arrays.items()}
-        return Sample(listed[position].where, arrays)
+        return Sample(line.where, arrays)
 
-    notes = [
-        f"The .raw files of '{name}' hold the channels last, and are read so." for name in turned
-    ]
-    return one_each(len(listed), read, tuple(notes))
+    notes = [f"The .raw files of '{n}' hold the channels last, and are read so." for n in turned]
+    return one_each(listed, read, notes)
 
 
 def _has_channels_first(port: Port, uses: Uses) -> bool:

@@ -19,7 +19,11 @@ from sweep.workload.uses import Uses
 
 _TOKENIZER, _SETTINGS, _MODEL = "tokenizer.json", "tokenizer_config.json", "config.json"
 VOCABULARIES = (_TOKENIZER, "vocab.txt", "vocab.json")
-WITH_VOCABULARY = (_SETTINGS, _MODEL, "special_tokens_map.json", "added_tokens.json", "merges.txt")
+_SENTENCEPIECE = ("source.spm", "target.spm")
+WITH_VOCABULARY = (
+    *(_SETTINGS, _MODEL, "special_tokens_map.json", "added_tokens.json", "merges.txt"),
+    *_SENTENCEPIECE,
+)
 MAX_TOKENS = 2**20
 _USUAL_LONGEST = 512
 _STEP = 8  # So that most samples have some padding, which calibration must see.
@@ -35,11 +39,10 @@ def string_source(files: Sequence[Path], ports: Ports) -> Source:
     port = next(port for port in ports.values() if port.dtype.kind == "U")
     texts, notes = read_texts(files, pairs=False)
 
-    def read(position: int) -> Sample:
-        text = texts[position]
+    def read(text: Text) -> Sample:
         return Sample(text.where, {port.name: np.full((1,) * len(port.sizes), text.parts[0])})
 
-    return one_each(len(texts), read, notes)
+    return one_each(texts, read, notes)
 
 
 def text_source(files: Sequence[Path], companions: Mapping[str, Path], model: Consumer) -> Source:
@@ -76,7 +79,11 @@ def text_source(files: Sequence[Path], companions: Mapping[str, Path], model: Co
 
 
 def load_tokenizer(files: Mapping[str, Path]) -> Any:
-    contents: dict[str, object] = {n: read_text(file) for n, file in files.items() if n != _MODEL}
+    contents: dict[str, object] = {
+        name: file.read_bytes() if name in _SENTENCEPIECE else read_text(file)
+        for name, file in files.items()
+        if name != _MODEL
+    }
     settings = processors.read_settings(files[_SETTINGS]) if _SETTINGS in files else {}
     if settings:
         processors.refuse_remote_code(files[_SETTINGS], settings, settings.get("tokenizer_class"))

@@ -23,8 +23,7 @@ def load(folder, *inputs, dims=None, **options):
 
 def feeds(samples):
     """All of them, in the order in which they were given."""
-    files = sorted((*samples.calibration, *samples.search, *samples.held_out))
-    return [load_saved(file) for file in files]
+    return [load_saved(file) for file in sorted(samples.files)]
 
 
 def read(folder, *inputs, **options):

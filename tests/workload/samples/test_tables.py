@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweep.errors import SweepError
+from sweep.workload.samples.tables import read_texts
 from tests.workload.samples.reading import INT64, STRING, load, read, write_tokenizer
 
 TOKENS = [(name, INT64, [1, "t"]) for name in ("input_ids", "token_type_ids")]
@@ -96,7 +97,8 @@ def test_what_a_library_wrote_is_read_back(tmp_path_factory, wanted, delimiter):
     with (folder / "s.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(wanted)])
     lines = "\n".join(json.dumps({"text": text}) for text in wanted)
-    assert texts(folder / "s.csv") == texts(written(folder, "s.jsonl", lines)) == wanted
+    for file in (folder / "s.csv", written(folder, "s.jsonl", lines)):
+        assert [text.parts[0] for text in read_texts([file], pairs=False)[0]] == wanted
 
 
 @pytest.mark.parametrize(
@@ -135,3 +137,9 @@ def test_punctuation_in_every_line_makes_no_pair(line, tmp_path):
     file = written(tmp_path, "s.txt", "\n".join(line.format("b " * n) for n in range(6)))
     found = read(tmp_path, *TOKENS, samples=file)
     assert [feed["token_type_ids"].max() for feed in found] == [0] * 6
+
+
+def test_utf16_that_was_added_to_utf8_is_named(tmp_path):
+    (tmp_path / "s.txt").write_bytes(b"a b\r\nb a\r\n" + "c c\r\n".encode("utf-16-le"))
+    with pytest.raises(SweepError, match=r"line 3 .* UTF-16"):
+        texts(tmp_path / "s.txt")

@@ -249,7 +249,7 @@ def _models(tables: Sequence[_ModelTable], path: Path) -> tuple[ModelEntry, ...]
     found: list[ModelEntry] = []
     for index, table in enumerate(tables):
         with _at(path, f"models[{index}]"):
-            found += [_entry(table, each, path) for each in _named(table, path)]
+            found += _entries(table, path.parent)
     named = unique_names(ModelRef(entry.name, entry.source) for entry in found)
     return tuple(replace(entry, name=ref.name) for entry, ref in zip(found, named, strict=True))
 
@@ -280,34 +280,26 @@ def _contests(
             yield entry.name, Contest(target.name, parse_flags(table.flags, target), rivals)
 
 
-def _entry(table: _ModelTable, found: ModelEntry, path: Path) -> ModelEntry:
-    dims, size_lists = split_dims({name.strip(): sizes for name, sizes in table.dims.items()})
-    return ModelEntry(
-        found.name,
-        found.source,
-        dims,
-        _beside(path, table.inputs) if table.inputs else None,
-        {target: _one(source, path.parent) for target, source in _by_target(table.sources)},
-        tuple(str(_beside(path, library)) for library in table.op_libraries),
-        _beside(path, table.samples) if table.samples else None,
-        _beside(path, table.preprocessor) if table.preprocessor else None,
-        parse_limits(table.accuracy, path.parent),
-        size_lists=size_lists,
-        pipeline=found.pipeline,
-    )
-
-
-def _named(table: _ModelTable, path: Path) -> Sequence[ModelEntry]:
+def _entries(table: _ModelTable, base: Path) -> Iterator[ModelEntry]:
     if len(table.source) > 1 and not table.pipeline:
         raise SweepError("Several sources need a `pipeline`. Else give each its own [[models]].")
-    samples = _beside(path, table.samples) if table.samples else None
-    found = entries_of(
-        table.source, samples, read_pipeline(table.pipeline, path.parent), path.parent
-    )
-    if table.name is None:
-        return found
-    prefix = f"{table.name}/" * (len(found) > 1)
-    return [replace(e, name=prefix + e.name if prefix else table.name) for e in found]
+    samples = _beside(base, table.samples) if table.samples else None
+    found = entries_of(table.source, samples, read_pipeline(table.pipeline, base), base)
+    dims, size_lists = split_dims({name.strip(): sizes for name, sizes in table.dims.items()})
+    for each in found:
+        name = f"{table.name}/{each.name}" if table.name and len(found) > 1 else table.name
+        yield replace(
+            each,
+            name=name or each.name,
+            dims=dims,
+            size_lists=size_lists,
+            inputs=_beside(base, table.inputs) if table.inputs else None,
+            sources={target: _one(source, base) for target, source in _by_target(table.sources)},
+            op_libraries=tuple(str(_beside(base, library)) for library in table.op_libraries),
+            samples=samples,
+            preprocessor=_beside(base, table.preprocessor) if table.preprocessor else None,
+            limits=parse_limits(table.accuracy, base),
+        )
 
 
 def _one(source: str, base: Path) -> str:
@@ -317,5 +309,5 @@ def _one(source: str, base: Path) -> str:
     return refs[0].source
 
 
-def _beside(catalog: Path, text: str) -> Path:
-    return catalog.parent / text.replace("\\", "/")
+def _beside(base: Path, text: str) -> Path:
+    return base / text.replace("\\", "/")

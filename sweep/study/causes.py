@@ -34,56 +34,33 @@ _SHARE_OF_THE_CELL, _AT_LEAST_S = 0.15, 45.0
 _PROFILE_S = 0.3
 _FEWEST_NODES, _SHORTEST_MS = 8, 0.5
 """Below both, a map of the baseline's time is not worth its session."""
-_RAN = (Status.TIMED, Status.ESTIMATED)
 
 
 def with_causes(
     task: CellTask, setup: Setup, workers: Workers, result: CellResult, spent_s: float
 ) -> CellResult:
     """The worst trials first, for a small share of the cell's time. The rest get the command."""
-    if (
-        setup.model.traits.precompiled
-        or setup.components
-        or any(rival.target for rival in task.rivals)
-    ):
+    spans_targets, baseline = any(rival.target for rival in task.rivals), result.baseline
+    if setup.model.traits.precompiled or setup.components or spans_targets:
         return result
-    baseline = next((trial for trial in result.trials if trial.status in _RAN), None)
     troubled = sorted(
         (trial for trial in result.trials if _is_troubled(trial, baseline, result.cell)),
         key=lambda t: (t.status is not Status.WRONG_OUTPUT, t is not baseline, -(t.ratio or 1)),
     )
     troubled = [t.replace(explain=_command(task, setup, t, baseline)) for t in troubled]
     result = _with(result, *troubled)
-    failed = any(trial.origin is Origin.DEVICE for trial in result.trials)
-    if failed:
+    if any(trial.origin is Origin.DEVICE for trial in result.trials):
         return result
     allowed_s = min(max(_AT_LEAST_S, _SHARE_OF_THE_CELL * spent_s), task.budget.share_left_s())
     try:
         with suppress(OutOfTime), time_limit(allowed_s):
-            for found in _answers(task, setup, workers, baseline, result.cell, troubled):
+            for found in _Causes(task, setup, workers, baseline).answers(result.cell, troubled):
                 result = _with(result, found)
     except KeyboardInterrupt:
         if result.cell.search is None:
             raise
         result = _with(result, result.cell.replace(search=Ending.INTERRUPTED))
     return result
-
-
-def _answers(
-    task: CellTask,
-    setup: Setup,
-    workers: Workers,
-    baseline: Trial | None,
-    cell: Cell,
-    troubled: Sequence[Trial],
-) -> Iterator[Cell | Trial]:
-    """Each as soon as it is known. A session that fails costs a cause, and never the result."""
-    if baseline and task.aim not in (Aim.COMPARE, Aim.CHECK):
-        with cache.scratch() as folder, suppress(WorkerFault):
-            yield (cell := _Causes(task, setup, workers, baseline, folder).with_views(cell))
-    for trial in troubled:
-        with cache.scratch() as folder, suppress(WorkerFault, ModelError):
-            yield from _Causes(task, setup, workers, baseline, folder).steps(trial, cell)
 
 
 def _with(result: CellResult, *records: Cell | Trial) -> CellResult:
@@ -117,26 +94,33 @@ class _Causes:
     setup: Setup
     workers: Workers
     baseline: Trial | None
-    folder: Path
 
-    def with_views(self, cell: Cell) -> Cell:
-        trial, setup = self.baseline, self.setup
-        assert trial
+    def answers(self, cell: Cell, troubled: Sequence[Trial]) -> Iterator[Cell | Trial]:
+        """Each as soon as it is known. A session that fails costs a cause, and never the result."""
+        if self.baseline and self.task.aim not in (Aim.COMPARE, Aim.CHECK):
+            with cache.scratch() as folder, suppress(WorkerFault):
+                yield (cell := self._with_views(cell, self.baseline, folder))
+        for trial in troubled:
+            with cache.scratch() as folder, suppress(WorkerFault, ModelError):
+                yield from self._steps(trial, cell, folder)
+
+    def _with_views(self, cell: Cell, trial: Trial, folder: Path) -> Cell:
+        setup = self.setup
         if setup.target.accelerator and trial.placement and trial.placement.fallback_ops:
-            cell = cell.replace(placement=placing(self._placed(self._built(trial))))
+            cell = cell.replace(placement=placing(self._placed(self._built(trial, folder))))
         is_large = len(_given(setup).node) >= _FEWEST_NODES or (trial.median_ms or 0) > _SHORTEST_MS
         if is_large and not setup.emulated:
-            cell = cell.replace(time=summary(self._profiles([self._built(trial)])[0]))
+            cell = cell.replace(time=summary(self._profiles([self._built(trial, folder)])[0]))
         return cell
 
-    def steps(self, trial: Trial, cell: Cell) -> Iterator[Trial]:
+    def _steps(self, trial: Trial, cell: Cell, folder: Path) -> Iterator[Trial]:
         """The trial with more and more of what is found."""
-        own, lead = self._built(trial), self.baseline
+        own, lead = self._built(trial, folder), self.baseline
         if trial.status is Status.WRONG_OUTPUT:
             if self.setup.target.accelerator and trial.placement is None:
                 with suppress(WorkerFault):
                     yield (trial := trial.replace(placement=self._placed(own).placement))
-            if first := first_divergence(own, self.workers, _given(own.setup), self.folder):
+            if first := first_divergence(own, self.workers, _given(own.setup), folder):
                 yield trial.replace(cause=brief.of_a_divergence(first))
         elif _falls_back(trial, lead):
             is_lead = lead is not None and lead.hypothesis == trial.hypothesis
@@ -144,20 +128,20 @@ class _Causes:
             usual = lead.placement.fallback_ops if lead and lead.placement else {}
             yield trial.replace(cause=brief.of_a_fallback(found.causes, usual))
         elif lead and not self.setup.emulated:
-            pair = self._built(lead), own
+            pair = self._built(lead, folder), own
             profiles = self._profiles(pair)
             is_rival = own.setup is not self.setup
             changes = [] if is_rival else compare(_given(self.setup), pair, (), profiles)[0]
             before, after = map(summary, profiles)
             yield trial.replace(cause=brief.of_a_slowdown(before, after, changes, trial.ratio or 1))
 
-    def _built(self, trial: Trial) -> Configuration:
+    def _built(self, trial: Trial, folder: Path) -> Configuration:
         setup, held_off = self.setup, _held_off(trial, self.baseline)
         for rival in (r for r in self.task.rivals if r.name == trial.hypothesis):
             own = replace(set_up_rival(setup, rival), original=None)
             setup, held_off = with_reference(own, self.workers), rival.flags
         flags = combine(setup.baseline_flags, held_off, trial.flags)
-        return Configuration.build(setup, self.workers, flags, self.folder)
+        return Configuration.build(setup, self.workers, flags, folder)
 
     def _placed(self, built: Configuration) -> Placed:
         return place(self.workers.inspector, _given(built.setup), self.setup.target, built.copy)
@@ -194,7 +178,5 @@ def command_for(
         "--preprocessor": [entry.preprocessor] if entry.preprocessor else [],
         "--op-library": entry.op_libraries,
     }
-    words = (
-        word for option, values in options.items() for v in values for word in (option, str(v))
-    )
+    words = (w for option, values in options.items() for v in values for w in (option, str(v)))
     return command_line(("sweep", *head, *words))

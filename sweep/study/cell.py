@@ -59,9 +59,8 @@ def run_cell(task: CellTask, folder: Path, progress: Progress) -> CellResult:
 
 
 def _run(task: CellTask, folder: Path, progress: Progress) -> CellResult:
-    progress.stage(
-        f"{task.title}: {'recording its calls' if task.model.pipeline else 'reading the model'}"
-    )
+    first = "recording its calls" if task.model.pipeline else "reading the model"
+    progress.stage(f"{task.title}: {first}")
     start, setup = time.monotonic(), set_up(task, folder)
     with Workers(setup.logs, setup.protocol.timeout_s) as workers:
         plan = plan_cell(task, setup, workers)
@@ -83,9 +82,8 @@ def _run(task: CellTask, folder: Path, progress: Progress) -> CellResult:
                 raise
             stop = error  # What has been confirmed stands.
         workers.close()
-        conclude = partial(
-            result_of, task, setup, plan, choices, journal, strategy(journal), folder
-        )
+        left = strategy(journal)
+        conclude = partial(result_of, task, setup, plan, choices, journal, left, folder)
         try:
             result = conclude(stop)
         except KeyboardInterrupt as error:  # Copying a large model takes long enough for that.
@@ -108,7 +106,7 @@ def observed(
     task: CellTask, observer: Observer, strategy: Strategy, journal: Journal, progress: Progress
 ) -> Iterator[Journal]:
     """The loop, within the task's budget and with its progress told."""
-    budget, start = task.budget, time.monotonic()
+    budget, protocol, start = task.budget, task.options.protocol, time.monotonic()
     export_s = _CHAMPIONS * observer.setup.model.size_bytes / _EXPORTED_BYTES_A_SECOND
 
     def spare_s(owed: Sequence[Request], journal: Journal) -> float:
@@ -128,10 +126,10 @@ def observed(
         began, outcome = time.monotonic(), observer.observe(request, journal, tick)
         observation = Observation(request, outcome, round(time.monotonic() - began, 3))
         if isinstance(request, Confirm) and task.aim is Aim.SEARCH:
-            entry, objective = journal.then(observation).entries[request.name], task.options
+            entry, objective = journal.then(observation).entries[request.name], protocol.objective
             if entry.confirmed:
-                ratio = observation.outcome.readings[entry.name].figures.ratio
-                said = best_so_far(entry.flags, ratio, entry.accuracy, objective.protocol.objective)
+                ratio = outcome.readings[entry.name].figures.ratio
+                said = best_so_far(entry.flags, ratio, entry.accuracy, objective)
                 progress.say(f"{task.title}: confirmed, {said}")
         return observation
 

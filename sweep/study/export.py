@@ -12,22 +12,12 @@ from sweep.evaluate.setup import Setup, is_pinned
 from sweep.evaluate.timing.readings import rounded
 from sweep.files import write_atomic, writing
 from sweep.graph.load import read_graph
-from sweep.results.champions import (
-    CHAMPIONS_FOLDER,
-    MODEL_FOLDER,
-    SETTINGS_FILE,
-    write_checksums,
-)
+from sweep.results.champions import CHAMPIONS_FOLDER, MODEL_FOLDER, SETTINGS_FILE, write_checksums
 from sweep.results.records import Champion
-from sweep.study.export_workload import copy_workload, workload_settings, write_workload_code
+from sweep.study.export_workload import copy_workload, write_workload_code
 from sweep.study.journal import Entry
 from sweep.study.metadata import cut_folders
-from sweep.study.readme import (
-    facts,
-    rebuild_command,
-    unmet_limit,
-    without_folders,
-)
+from sweep.study.readme import readme_of, without_folders
 from sweep.study.sessions import SNIPPETS, for_snippets, library_places, render, session_of
 from sweep.study.task import CellTask
 from sweep.study.trials import Account
@@ -44,10 +34,8 @@ def export(
     """Write the folder of a champion, or of one that the device may yet make it."""
     candidate, ranking = entry.shipped, account.ranking
     folder = run_folder / CHAMPIONS_FOLDER / (task.file_name + suffix)
-    model = (copy_workload if setup.components else _copy_model)(
-        task, setup, candidate, folder / MODEL_FOLDER
-    )
-    parts = parts_of(setup, candidate)
+    copy = copy_workload if setup.components else _copy_model
+    model = copy(task, setup, candidate, folder / MODEL_FOLDER)
     timed = account.timed if entry is ranking.baseline else entry.confirmation or entry.timed
     assert timed
     figures = timed.readings[entry.name].figures
@@ -63,7 +51,7 @@ def export(
         exact=candidate.exact,
         pinned=any(
             is_pinned(s.model, (*s.baseline_flags, *c.hypothesis.flags), s.target)
-            for s, c in parts.values()
+            for s, c in parts_of(setup, candidate).values()
         ),
         recommended=entry is ranking.recommended,
         accuracy=entry.accuracy,
@@ -71,39 +59,28 @@ def export(
         precision_loss=entry.precision_loss,
         emulated=candidate.facts.emulated,
     )
-    device, place = candidate.connection.device, model.relative_to(folder).as_posix()
-    own = (
-        workload_settings(setup, candidate, champion)
-        if setup.components
-        else session_of(setup, candidate, champion.flags, place)
-    )
-    settings = {
-        "format": 1,
-        **own,
+    device, accuracy = candidate.connection.device, entry.accuracy
+    measured = {
         "device": device.name,
         "versions": without_folders(device.versions, task),
         "median_ms": None if champion.emulated else champion.median_ms,
         "processor_features": list(setup.connection.processor_features),
-        "accuracy": without_folders(
-            entry.accuracy and entry.accuracy.model_dump(mode="json"), task
-        ),
+        "accuracy": without_folders(accuracy and accuracy.model_dump(mode="json"), task),
         "emulated": champion.emulated,
         "seeded_weights": setup.model.seeded,
         "notes": without_folders(candidate.facts.notes, task),
     }
-    write_atomic(folder / SETTINGS_FILE, json.dumps(settings, indent=2) + "\n")
-    _copy_libraries(setup.model.op_libraries, folder)
-    about = settings | {
-        "facts": facts(task, setup, champion, figures),
-        "unmet": unmet_limit(task, setup, champion),
-        "rebuild": rebuild_command(task, setup, champion),
-    }
+    about = measured | readme_of(task, setup, champion, figures)
     if setup.components:
-        write_workload_code(task, setup, candidate, about, folder)
+        own = write_workload_code(task, setup, candidate, about, folder)
     else:
+        own = session_of(setup, candidate, champion.flags, model.relative_to(folder).as_posix())
         _write_inputs(setup, folder / "inputs.npz")
         for name in (*SNIPPETS, "README.md"):
-            render(name, about | for_snippets(setup, candidate), folder / name)
+            render(name, own | about | for_snippets(setup, candidate), folder / name)
+    settings = {"format": 1, **own, **measured}
+    write_atomic(folder / SETTINGS_FILE, json.dumps(settings, indent=2) + "\n")
+    _copy_libraries(setup.model.op_libraries, folder)
     write_checksums(folder)
     return champion
 

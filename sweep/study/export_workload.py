@@ -9,19 +9,16 @@ from sweep.evaluate.setup import Setup, Workload
 from sweep.files import safe_name, write_atomic, writing
 from sweep.graph.load import model_files
 from sweep.results.champions import MODEL_FOLDER
-from sweep.results.records import Champion
 from sweep.study.metadata import cut_folders, folders_of
 from sweep.study.readme import plain_flag
 from sweep.study.sessions import SNIPPETS, for_snippets, render, session_of
 from sweep.study.task import CellTask
-from sweep.study.workloads import parts_of
+from sweep.study.workloads import parts_of, spelled_out_in
 from sweep.transform.draft import Draft
 from sweep.transform.flags.parse import flags_for
 from sweep.workload.pipelines.layout import Kind
 from sweep.workload.samples.readers import medium_of
 from sweep.workload.snapshot import copy_model
-
-_SESSIONS = "sessions"
 
 
 def copy_workload(task: CellTask, setup: Setup, candidate: Candidate, folder: Path) -> Path:
@@ -36,12 +33,8 @@ def copy_workload(task: CellTask, setup: Setup, candidate: Candidate, folder: Pa
         file, source = models / original.path.name, Path(layout.models[name].source)
         _save(built.get(name, original.path), file, original.path, workload)
         cut_folders(file, source)
-    given = [file for file in [task.model.preprocessor] if file and file.is_file()]
-    for name, file in {
-        **layout.companions,
-        **workload.vocabulary,
-        **{f.name: f for f in given},
-    }.items():
+    given = {file.name: file for file in [task.model.preprocessor] if file and file.is_file()}
+    for name, file in {**layout.companions, **workload.vocabulary, **given}.items():
         with writing(folder / name):
             text = file.read_bytes().decode("utf-8", "surrogateescape")
         text = folders_of(file).sub("~", text) if name.endswith("config.json") else text
@@ -63,45 +56,39 @@ def _save(built: Path, file: Path, original: Path, workload: Workload) -> None:
     Draft.read(built).save(file, external_data=bool(data), data_name=name)
 
 
-def workload_settings(setup: Setup, candidate: Candidate, champion: Champion) -> dict[str, Any]:
+def write_workload_code(
+    task: CellTask, setup: Setup, candidate: Candidate, about: Mapping[str, Any], folder: Path
+) -> dict[str, Any]:
+    """Returns its settings. The user's own function stays theirs: it may hold or need anything."""
     workload = setup.model.workload
     assert workload
-    layout = workload.layout
-    places = {
-        name: Path(MODEL_FOLDER, layout.subfolder, file.path.name).as_posix()
+    layout, flags = workload.layout, spelled_out_in(setup, candidate.hypothesis.flags)
+    components: dict[str, Any] = {
+        name: {"model": Path(MODEL_FOLDER, layout.subfolder, file.path.name).as_posix()}
         for name, file in workload.files.items()
     }
-    components: dict[str, Any] = {name: {"model": place} for name, place in places.items()}
+    parts = {}
     for name, (own, part) in parts_of(setup, candidate).items():
-        flags = flags_for(name, champion.flags, setup.baseline_flags)
-        code = f"{_SESSIONS}/{safe_name(name)}"
-        components[name] = session_of(own, part, flags, places[name]) | {"code": code}
-    return {
+        place, code = components[name]["model"], f"sessions/{safe_name(name)}"
+        session = session_of(own, part, flags_for(name, flags, setup.baseline_flags), place)
+        components[name] = session | {"code": code}
+        parts[name] = components[name] | for_snippets(own, part) | {"component": name}
+        for snippet in SNIPPETS:
+            render(snippet, parts[name], folder / code / snippet)
+    settings = {
         "model": MODEL_FOLDER,
-        "target": champion.target,
-        "flags": list(map(plain_flag, champion.flags)),
+        "target": task.target,
+        "flags": list(map(plain_flag, flags)),
         "baseline_flags": list(map(plain_flag, setup.baseline_flags)),
         "pipeline": layout.label,
         "pipeline_settings": layout.settings,
         "components": components,
     }
-
-
-def write_workload_code(
-    task: CellTask, setup: Setup, candidate: Candidate, about: Mapping[str, Any], folder: Path
-) -> None:
-    """The user's own function stays theirs: it may hold anything, and need files beside it."""
-    workload = setup.model.workload
-    assert workload
-    parts = {}
-    for name, (own, part) in parts_of(setup, candidate).items():
-        parts[name] = values = about["components"][name] | for_snippets(own, part)
-        for snippet in SNIPPETS:
-            render(snippet, values | {"component": name}, folder / values["code"] / snippet)
-    is_own = workload.layout.kind is Kind.OWN
+    is_own = layout.kind is Kind.OWN
     if not is_own:
-        write_atomic(folder / "pipeline.py", workload.layout.function.text)
+        write_atomic(folder / "pipeline.py", layout.function.text)
     medium = None if is_own else medium_of(task.model.samples)
-    values = {**about, "parts": parts, "is_own": is_own, "medium": medium and medium.name.lower()}
-    render("workload.py", values, folder / "run.py")
-    render("workload.md", values, folder / "README.md")
+    job = {"parts": parts, "is_own": is_own, "medium": medium and medium.name.lower()}
+    render("workload.py", {**settings, **about, **job}, folder / "run.py")
+    render("workload.md", {**settings, **about, **job}, folder / "README.md")
+    return settings

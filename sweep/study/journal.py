@@ -8,9 +8,10 @@ from typing import Any
 
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.candidate import Candidate, Rejection
+from sweep.evaluate.placement import Placement
 from sweep.evaluate.scoring import Part, Scored
 from sweep.evaluate.status import SAFE_BASELINE, Origin, Status
-from sweep.evaluate.timing.readings import Cost, Measurement, Reading
+from sweep.evaluate.timing.readings import Cost, Measurement
 from sweep.study.observations import (
     Check,
     CheckOnDevice,
@@ -22,6 +23,7 @@ from sweep.study.observations import (
     Time,
 )
 from sweep.study.plan import Configuration, Flags
+from sweep.transform.flags.components import component_of
 from sweep.transform.flags.parse import concerns_threads
 
 DEVICE_FAULTS = (Status.CRASHED, Status.TIMEOUT)
@@ -72,6 +74,18 @@ class Entry:
         return self.shortest[1] if self.shortest else self.candidate
 
     @property
+    def components(self) -> set[str]:
+        return set(map(component_of, self.flags))
+
+    @property
+    def outcome(self) -> Candidate | Rejection | None:
+        return self.rejection or self.candidate
+
+    @property
+    def placement(self) -> Placement | None:
+        return self.candidate.facts.placement if self.candidate else None
+
+    @property
     def ran(self) -> bool:
         return self.cost is not None and self.rejection is None
 
@@ -90,12 +104,25 @@ class Entry:
         return scored.accuracy if scored else None
 
     @property
+    def error(self) -> float | None:
+        return self.accuracy.error if self.accuracy else None
+
+    @property
+    def meets(self) -> bool:
+        """The held-out samples have shown that it meets the limits."""
+        return bool(self.held_out and self.accuracy and self.accuracy.meets)
+
+    @property
+    def misses(self) -> bool:
+        """The held-out samples have refused it."""
+        return bool(self.held_out and self.held_out.misses)
+
+    @property
     def precision_loss(self) -> float | None:
         """On the inputs that calibrated it, a loss would be understated."""
-        outcome, accuracy = self.rejection or self.candidate, self.accuracy
-        checked = outcome.facts.precision_loss if outcome else None
-        is_better = checked is not None and accuracy and accuracy.held_out
-        return (accuracy.error if accuracy and is_better else None) or checked
+        checked = self.outcome.facts.precision_loss if self.outcome else None
+        is_better = checked is not None and self.accuracy and self.accuracy.held_out
+        return (self.error if is_better else None) or checked
 
 
 @dataclass(frozen=True)
@@ -192,11 +219,15 @@ def _measured(
 ) -> Iterator[Entry]:
     entries, baseline = journal.entries, journal.baseline
     assert baseline
-    names = (request.name,) if isinstance(request, Confirm) else request.names
-    against = entries[request.leader] if isinstance(request, Race) else baseline
-    against = entries[request.against] if isinstance(request, Time) and request.against else against
+    match request:
+        case Race(leader, names):
+            against = entries[leader]
+        case Time(names):
+            against = entries[request.against or baseline.name]
+        case Confirm(name):
+            names, against = (name,), baseline
     for name in (name for name in names if name in found.readings):
-        yield _with_reading(entries[name], against, request, found, found.readings[name])
+        yield _with_reading(entries[name], against, request, found)
     if baseline.name in found.readings and not baseline.timed:
         yield replace(baseline, timed=found)
     for name, failure in found.failures.items():
@@ -205,9 +236,8 @@ def _measured(
             yield replace(entries[name], rejection=failure)
 
 
-def _with_reading(
-    entry: Entry, against: Entry, request: Request, found: Measurement, reading: Reading
-) -> Entry:
+def _with_reading(entry: Entry, against: Entry, request: Request, found: Measurement) -> Entry:
+    reading = found.readings[entry.name]
     must_gain = request.must_gain if isinstance(request, Confirm) else isinstance(request, Time)
     new_flags = set(entry.flags) - set(against.flags)
     setback = None

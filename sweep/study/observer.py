@@ -90,15 +90,14 @@ class Observer:
         """About how long they take, which is the time to keep back for them."""
         if not (journal.baseline and (baseline := journal.baseline.candidate)):
             return 0.0
-        count, check_s = len(self.setup.model.samples.reported), baseline.check_s
+        count, run_s = len(self.setup.model.samples.reported), baseline.run_ms / 1000
+        check_s, sessions = baseline.check_s, self.setup.protocol.sessions
         # Each sample is run by the original too, with all optimization off.
-        scoring_s, loading_s = min(3 * count * baseline.run_ms / 1000, _BRIEF_SCORING_S), 0.0
-        if (
-            baseline.components
-        ):  # Nothing is confirmed before, so there is room for a second choice.
-            scoring_s = 2 * min(count, FEWEST_IN_A_CLOSE_CALL) * baseline.run_ms / 1000
+        scoring_s, loading_s = min(3 * count * run_s, _BRIEF_SCORING_S), 0.0
+        if baseline.components:  # Nothing is confirmed before, so a second choice has room.
+            scoring_s = 2 * min(count, FEWEST_IN_A_CLOSE_CALL) * run_s
             check_s = min(check_s, _BRIEF_SCORING_S / 3)
-            loading_s = check_s * self.setup.protocol.sessions
+            loading_s = check_s * sessions * self.meter.times
 
         def one(request: Request) -> float:
             match request:
@@ -107,11 +106,9 @@ class Observer:
                 case Time(names):
                     return self.meter.seconds(baseline, 2 + len(names))
                 case Confirm(_, rival):
-                    return (
-                        self.meter.seconds(baseline, 3 + bool(rival)) + loading_s * self.meter.times
-                    )
+                    return self.meter.seconds(baseline, 3 + bool(rival)) + loading_s
                 case Race():
-                    return self.meter.seconds(baseline, 1) / self.setup.protocol.sessions
+                    return self.meter.seconds(baseline, 1) / sessions
             return check_s
 
         return sum(map(one, requests))
@@ -171,13 +168,11 @@ class Observer:
             return Scored()
         setup, candidate = self._setup_of(request.name), self._candidate(request.name, journal)
         is_baseline = request.name == journal.baseline.name
+        asked = request.part, request.brief, request.refusals
 
         def attempt() -> Scored | Rejection:
-            inspector, part = self.workers.inspector, request.part
             try:
-                return score_candidate(
-                    setup, inspector, candidate, part, request.brief, request.refusals
-                )
+                return score_candidate(setup, self.workers.inspector, candidate, *asked)
             except WorkerFault as fault:
                 return faulted(fault, candidate.facts)
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +22,12 @@ from sweep.results.records import Champion, Package
 from sweep.results.store import file_name
 from sweep.results.wording.accuracy import accuracy_text
 from sweep.results.wording.gain import size_text
-from sweep.study.plan import Flags
 from sweep.study.sessions import render
 from sweep.targets import TARGETS
-from sweep.transform.flags.parse import combine, is_precision
+from sweep.transform.flags.parse import is_precision
 from sweep.workload.snapshot import model_bytes
 
 _INPUTS = "inputs.npz"
-_FEEDBACK = "quant.error_feedback="
-
-
-def alike_at_every_size(baseline: Flags, acting: Callable[[Flags], Flags], flags: Flags) -> Flags:
-    """Error feedback rounds each size's weights by its own samples. w8a16 seldom needs it."""
-    whole = combine(baseline, flags)
-    is_open = "precision=w8a16" in flags and not any(flag.startswith(_FEEDBACK) for flag in whole)
-    return acting(combine(flags, [f"{_FEEDBACK}0"]) if is_open else flags)
 
 
 def packaged(results: Iterable[CellResult], run_folder: Path) -> Iterator[CellResult]:
@@ -62,15 +53,13 @@ def packaged(results: Iterable[CellResult], run_folder: Path) -> Iterator[CellRe
 def member(size: CellResult, last: CellResult) -> Champion:
     """Its champion. Or, for the last size's precision, what the estimate cannot tell from that."""
     assert size.best and last.best
-    wanted = set(filter(is_precision, last.flags_of(last.best)))
-    close = (
-        each for each in size.cell.shortlist if each.hypothesis not in (BASELINE, SAFE_BASELINE)
-    )
+    close = (s for s in size.cell.shortlist if s.hypothesis not in (BASELINE, SAFE_BASELINE))
     others = (size.best.replace(hypothesis=each.hypothesis, path=each.path) for each in close)
-    alike = (
-        c for c in (size.best, *others) if set(filter(is_precision, size.flags_of(c))) == wanted
-    )
-    return next(alike, size.best)
+    wanted = set(filter(is_precision, last.flags_of(last.best)))
+    for each in (size.best, *others):
+        if set(filter(is_precision, size.flags_of(each))) == wanted:
+            return each
+    return size.best
 
 
 def _write(members: Sequence[Champion], run_folder: Path, folder: Path) -> Package | None:

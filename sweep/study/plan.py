@@ -1,8 +1,9 @@
 """Which hypotheses of a cell to try, in what order, and why not the others. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 
 from sweep.analysis.records import Analysis, Risk
 from sweep.graph.traits import Traits
@@ -12,7 +13,7 @@ from sweep.results.records import Cell
 from sweep.targets import TARGETS, Target
 from sweep.transform.flags.advice import recipes_for
 from sweep.transform.flags.components import foreign_component
-from sweep.transform.flags.parse import changes_graph, combine, suits
+from sweep.transform.flags.parse import changes_graph, combine, flags_for, suits, target_of
 from sweep.transform.flags.quant import PRECISION, PRECISIONS, STATIC
 from sweep.transform.flags.recipe import recipe_of
 from sweep.transform.flags.registry import CLAMP, GRAPH_FLAGS, NPU, OFF
@@ -96,6 +97,84 @@ class Configuration:
     """A strategy came up with it, where a hypothesis is one that was listed."""
 
 
+@dataclass(frozen=True)
+class Plan:
+    cell: Cell
+    """Its record, as far as that is known before anything runs."""
+    target: Target
+    hypotheses: Mapping[str, Flags]
+    analysis: Analysis
+    findings: Sequence[Finding]
+    force: bool | frozenset[str] = False
+    """For all hypotheses, or for the named ones."""
+    precompiled: bool = False
+    rivals: Sequence[Configuration] = ()
+    components: Mapping[str, "Plan"] = field(default_factory=dict)
+    """Of a workload, each with flags that do not name it."""
+
+    @cached_property
+    def configurations(self) -> tuple[Configuration, ...]:
+        """The most promising first."""
+        judged = (self._judged(*each) for each in _with_opsets_alone(self.hypotheses).items())
+        ordered = sorted(judged, key=lambda each: each.priority)
+        return (*map(self._by_components, ordered), *self.rivals)
+
+    def configure(self, name: str, flags: Flags) -> Configuration:
+        """What it would say of one more hypothesis."""
+        return self._by_components(self._judged(name, flags))
+
+    def _by_components(self, whole: Configuration) -> Configuration:
+        """The findings speak of the whole, and each component's analysis of its own flags."""
+        for name, own in self.components.items():
+            if whole.skip or target_of(name, whole.flags):  # Its plan is for another target.
+                continue
+            said = own.configure(whole.name, flags_for(name, whole.flags, self.cell.baseline_flags))
+            if said.flags and (said.skip or said.forced):
+                return replace(said, flags=whole.flags, skip=said.skip and f"{name}: {said.skip}")
+        return whole
+
+    @cached_property
+    def _known(self) -> Sequence[Finding]:
+        return relevant(self.findings, self.cell)
+
+    def _judged(self, name: str, flags: Flags) -> Configuration:
+        plain, analysis, target = Configuration(name, flags), self.analysis, self.cell.target
+        if reason := foreign_component(flags, self.components) or self._impossible(flags):
+            return replace(plain, skip=reason)
+        skip_set, refused = analysis.skip_sets.get(target, {}), analysis.refused.get(target, {})
+        risky = [flag for flag in flags if flag in skip_set]
+        falling = next((flag for flag in flags if flag in refused), None)
+        said = decide(self._known, self.cell, flags, risky)
+        if said.skip and said.finding:
+            return self._pruned(plain, said.reason, said.finding.id)
+        if risky and not said.lifts_analyzer and not said.retest:
+            tags = (c.tag for c in analysis.candidates if (c.flag, c.risk) == (risky[0], Risk.HIGH))
+            return self._pruned(plain, skip_set[risky[0]], next(tags))
+        if falling and not said.try_first:  # A forced trial may have gained on a newer provider.
+            reason = f"{falling} makes {refused[falling]}, which {target} leaves to the CPU."
+            return self._pruned(plain, reason, "refused_operator")
+        if said.retest or said.try_first:
+            priority = Priority.RETEST if said.retest else Priority.KNOWN_GAIN
+            return replace(plain, priority=priority, note=said.reason)
+        liked = (c.flag for c in analysis.candidates if c.risk is Risk.LOW and target in c.targets)
+        return replace(plain, priority=Priority.PROMISING) if {*flags} & {*liked} else plain
+
+    def _pruned(self, plain: Configuration, reason: str | None, by: str | None) -> Configuration:
+        if plain.name in self.force if isinstance(self.force, frozenset) else self.force:
+            return replace(plain, pruned_by=by, forced=True, priority=Priority.FORCED, note=reason)
+        return replace(plain, pruned_by=by, skip=reason)
+
+    def _impossible(self, flags: Flags) -> str | None:
+        for flag in flags:
+            if not suits(flag, self.target):
+                return f"{flag} is not an option of {self.target.name}."
+            key = flag.partition("=")[0]
+            compiled_in = key.startswith("ep.") and key[3:] not in self.target.load_time_options
+            if self.precompiled and (changes_graph(flag) or compiled_in):
+                return f"The model is precompiled, so {flag} cannot act on it. Sweep its source."
+        return None
+
+
 def default_hypotheses(
     target: Target,
     analysis: Analysis,
@@ -103,7 +182,7 @@ def default_hypotheses(
     traits: Traits,
     baseline: Sequence[str] = (),
     tokens: int | None = None,
-) -> dict[str, tuple[str, ...]]:
+) -> dict[str, Flags]:
     """The precision recipes, the flags that could make the model faster, and the target's own."""
     spoken_of = [
         found.flag
@@ -135,7 +214,7 @@ def can_matter(flag: str, target: Target) -> bool:
 
 def _recipes(
     target: Target, traits: Traits, baseline: Sequence[str], tokens: int | None
-) -> dict[str, tuple[str, ...]]:
+) -> dict[str, Flags]:
     if traits.quantized or traits.precompiled:
         return {}
     present = {recipe.precision} if (recipe := recipe_of(baseline)) else set()
@@ -148,93 +227,16 @@ def _recipes(
     return named
 
 
-def plan(
-    cell: Cell,
-    target: Target,
-    hypotheses: Mapping[str, tuple[str, ...]],
-    analysis: Analysis,
-    findings: Sequence[Finding],
-    *,
-    force: bool | frozenset[str] = False,
-    precompiled: bool = False,
-    components: Sequence[str] = (),
-) -> list[Configuration]:
-    """The most promising first. `force` is for all hypotheses, or for the named ones."""
-    known = relevant(findings, cell)
-    planned = []
-    for name, flags in _with_opsets_alone(hypotheses).items():
-        forced = name in force if isinstance(force, frozenset) else force
-        if reason := foreign_component(flags, components) or _impossible(
-            flags, target, precompiled
-        ):
-            planned.append(Configuration(name, flags, skip=reason))
-        else:
-            planned.append(_planned(name, flags, cell, analysis, known, forced))
-    return sorted(planned, key=lambda each: each.priority)
-
-
-def opset_alone(flags: Sequence[str]) -> tuple[str, ...] | None:
+def opset_alone(flags: Sequence[str]) -> Flags | None:
     """The opset flag of a hypothesis that has others too."""
     opsets = tuple(flag for flag in flags if flag.startswith("opset="))
     return opsets if opsets and len(flags) > 1 else None
 
 
-def _with_opsets_alone(hypotheses: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+def _with_opsets_alone(hypotheses: Mapping[str, Flags]) -> dict[str, Flags]:
     """A new opset changes a graph by itself, which must not be put down to the other flags."""
     complete, present = dict(hypotheses), set(hypotheses.values())
     for flags in hypotheses.values():
         if (alone := opset_alone(flags)) and alone not in present:
             complete.setdefault(f"h_{alone[0].replace('=', '')}_alone", alone)
     return complete
-
-
-def _impossible(flags: Sequence[str], target: Target, precompiled: bool) -> str | None:
-    for flag in flags:
-        if not suits(flag, target):
-            return f"{flag} is not an option of {target.name}."
-        key = flag.partition("=")[0]
-        compiled_in = key.startswith("ep.") and key[3:] not in target.load_time_options
-        if precompiled and (changes_graph(flag) or compiled_in):
-            return f"The model is precompiled, so {flag} cannot act on it. Sweep its source."
-    return None
-
-
-def _planned(
-    name: str,
-    flags: tuple[str, ...],
-    cell: Cell,
-    analysis: Analysis,
-    findings: Sequence[Finding],
-    force: bool,
-) -> Configuration:
-    skip_set = analysis.skip_sets.get(cell.target, {})
-    risky = [flag for flag in flags if flag in skip_set]
-    refused = analysis.refused.get(cell.target, {})
-    falling = next((flag for flag in flags if flag in refused), None)
-    said = decide(findings, cell, flags, risky)
-    if said.skip and said.finding:
-        reason, source = said.reason, said.finding.id
-    elif risky and not said.lifts_analyzer and not said.retest:
-        reason = skip_set[risky[0]]
-        source = next(
-            c.tag for c in analysis.candidates if c.flag == risky[0] and c.risk is Risk.HIGH
-        )
-    elif falling and not said.try_first:  # A forced trial may have shown a newer provider to gain.
-        reason = f"{falling} makes {refused[falling]}, which {cell.target} leaves to the CPU."
-        source = "refused_operator"
-    elif said.retest:
-        return Configuration(name, flags, priority=Priority.RETEST, note=said.reason)
-    elif said.try_first:
-        return Configuration(name, flags, priority=Priority.KNOWN_GAIN, note=said.reason)
-    else:
-        liked = {
-            c.flag for c in analysis.candidates if c.risk is Risk.LOW and cell.target in c.targets
-        }
-        return Configuration(
-            name, flags, priority=Priority.PROMISING if liked & {*flags} else Priority.ORDINARY
-        )
-    if force:
-        return Configuration(
-            name, flags, pruned_by=source, forced=True, priority=Priority.FORCED, note=reason
-        )
-    return Configuration(name, flags, skip=reason, pruned_by=source)

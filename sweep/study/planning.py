@@ -1,8 +1,8 @@
 """What a cell will try: its model's analysis and its knowledge, to its plan."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sweep import cache
@@ -15,7 +15,7 @@ from sweep.evaluate.setup import Setup, Workers, component_setup
 from sweep.files import write_atomic
 from sweep.graph.operators import Architecture
 from sweep.results.records import Cell, Component
-from sweep.study.plan import Configuration, Flags, default_hypotheses, plan
+from sweep.study.plan import Configuration, Flags, Plan, default_hypotheses
 from sweep.study.task import Aim, CellTask
 from sweep.targets import TARGETS
 from sweep.transform.flags.components import component_of, foreign_component, scoped
@@ -27,125 +27,90 @@ from sweep.workload.pipelines.layout import Kind
 _EVERY_FLAG = tuple(GRAPH_FLAGS)
 
 
-@dataclass(frozen=True)
-class Plan:
-    cell: Cell
-    """Its record, as far as that is known before anything runs."""
-    configurations: tuple[Configuration, ...]
-    prune: Callable[[Mapping[str, Flags]], list[Configuration]]
-    """Plans more hypotheses in the same way."""
-    components: Mapping[str, "Plan"] = field(default_factory=dict)
-    """Of a workload, each with flags that do not name it."""
-
-
 def plan_cell(task: CellTask, setup: Setup, workers: Workers) -> Plan:
-    if setup.components:
-        return _of_workload(task, setup, workers)
     model, target = setup.model, setup.target
-    version = setup.connection.device.versions.get("onnxruntime")
-    analysis = analyze_graph(model.path, [target.name], model.inputs.dims, version)
-    hypotheses, notes = _hypotheses(task, setup, workers, analysis)
-    cell = _described(task, setup, analysis, notes)
+    parts = {name: _of_component(task, setup, workers, name) for name in setup.components}
+    if parts:
+        analysis = Analysis(architecture=Architecture.OTHER, unfold_blocks=0)
+        cell, hypotheses = _workload_cell(task, setup, parts), _workload_hypotheses(task, parts)
+    else:
+        version = setup.connection.device.versions.get("onnxruntime")
+        analysis = analyze_graph(model.path, [target.name], model.inputs.dims, version)
+        hypotheses, notes = _hypotheses(task, setup, workers, analysis)
+        cell = _described(task, setup, notes).replace(
+            fingerprint=analysis.fingerprint,
+            architecture=str(analysis.architecture),
+            tags=analysis.tags,
+        )
+    rivals = [Configuration(rival.name, rival.flags) for rival in task.rivals]
+    known, precompiled = task.findings, model.traits.precompiled and not parts
+    return Plan(cell, target, hypotheses, analysis, known, task.force, precompiled, rivals, parts)
 
-    def prune(hypotheses: Mapping[str, Flags]) -> list[Configuration]:
-        known, force, precompiled = task.findings, task.force, model.traits.precompiled
-        return plan(cell, target, hypotheses, analysis, known, force=force, precompiled=precompiled)
 
-    rivals = (Configuration(rival.name, rival.flags) for rival in task.rivals)
-    return Plan(cell, (*prune(hypotheses), *rivals), prune)
-
-
-def _of_workload(task: CellTask, setup: Setup, workers: Workers) -> Plan:
-    """The findings speak of the whole, and each component's analysis of the flags that it gets."""
-    plans = {name: _of_component(task, setup, workers, name) for name in setup.components}
-    workload = setup.model.workload
-    assert workload and setup.recording
-    layout, graphs = workload.layout, {name: own.cell.fingerprint for name, own in plans.items()}
-    fingerprint = cache.key(graphs, layout.label, layout.kind is Kind.OWN and layout.function.text)
-    whole = Analysis(architecture=Architecture.OTHER, unfold_blocks=0, fingerprint=fingerprint)
-    idle = [name for name in workload.files if name not in plans]
+def _workload_cell(task: CellTask, setup: Setup, parts: Mapping[str, Plan]) -> Cell:
+    workload, recording = setup.model.workload, setup.recording
+    assert workload and recording
+    layout, graphs = workload.layout, {name: own.cell.fingerprint for name, own in parts.items()}
+    idle = [name for name in workload.files if name not in parts]
     notes = [f"No recorded sample called {', '.join(idle)}, which stays as it is."] * bool(idle)
     if layout.unused:
         names = ", ".join(file.name for file in layout.unused[:3])
         notes.append(f"Sizes leave out the files that the job does not load, such as {names}.")
-    notes += (f"{name}: {note}" for name, own in plans.items() for note in own.cell.notes)
-    usage = setup.recording.usage
-    components = (
-        Component(name=name, source=layout.models[name].source, content=copy.content)
+    notes += (f"{name}: {note}" for name, own in parts.items() for note in own.cell.notes)
+    components = {
+        name: Component(name=name, source=layout.models[name].source, content=copy.content)
         for name, copy in workload.files.items()
-    )
-    cell = _described(task, setup, whole, notes).replace(
-        architecture=None,
+    }
+    for name, usage in recording.usage.items():
+        used = {"calls": round(usage.calls, 2), "share": round(usage.share, 4)}
+        components[name] = components[name].replace(**used, dims=parts[name].cell.dims)
+    code = layout.kind is Kind.OWN and layout.function.text
+    return _described(task, setup, notes).replace(
+        fingerprint=cache.key(graphs, layout.label, code),
         pipeline=layout.label,
-        components=tuple(
-            each.replace(
-                calls=round(usage[each.name].calls, 2),
-                share=round(usage[each.name].share, 4),
-                dims=plans[each.name].cell.dims,
-            )
-            if each.name in usage
-            else each
-            for each in components
-        ),
+        components=tuple(components.values()),
     )
 
-    def prune(hypotheses: Mapping[str, Flags]) -> list[Configuration]:
-        known, names = task.findings, tuple(plans)
-        found = plan(
-            cell, setup.target, hypotheses, whole, known, force=task.force, components=names
-        )
-        return [_by_components(each, setup, plans) for each in found]
 
-    hypotheses = dict(task.hypotheses or {})
-    if task.hypotheses is None or task.aim is Aim.SEARCH:
-        hypotheses = {n: f for n, f in hypotheses.items() if is_of_the_whole(f, plans)}
-        for name, own in plans.items():
-            for each in own.configurations:
-                flags = scoped(name, each.flags)
-                is_named = (task.hypotheses or {}).get(each.name) == flags
-                hypotheses[each.name if is_named else f"{name}:{each.name}"] = flags
-    rivals = (Configuration(rival.name, rival.flags) for rival in task.rivals)
-    return Plan(cell, (*prune(hypotheses), *rivals), prune, plans)
+def _workload_hypotheses(task: CellTask, parts: Mapping[str, Plan]) -> Mapping[str, Flags]:
+    """Those listed, or else those of each component's plan."""
+    if task.hypotheses is not None and task.aim is not Aim.SEARCH:
+        return task.hypotheses
+    listed = task.hypotheses or {}
+    hypotheses = {name: flags for name, flags in listed.items() if is_of_the_whole(flags, parts)}
+    for name, own in parts.items():
+        for each in own.configurations:
+            flags = scoped(name, each.flags)
+            is_listed = listed.get(each.name) == flags
+            hypotheses[each.name if is_listed else f"{name}:{each.name}"] = flags
+    return hypotheses
 
 
 def is_of_the_whole(flags: Flags, components: Collection[str]) -> bool:
     """No one component's plan has it."""
-    moves = any(target_of(name, flags) for name in components)
-    return (
-        moves
-        or len(set(map(component_of, flags))) > 1
-        or bool(foreign_component(flags, components))
-    )
+    if foreign_component(flags, components) or any(target_of(name, flags) for name in components):
+        return True
+    return len(set(map(component_of, flags))) > 1
 
 
 def _of_component(task: CellTask, setup: Setup, workers: Workers, name: str) -> Plan:
     """A preflight tries nothing on the CPU, since this machine's says nothing of the device's."""
     own = component_setup(setup, name)
-    listed = {
-        n: f for n, f in (task.hypotheses or {}).items() if not is_of_the_whole(f, setup.components)
-    }
-    asked = {n: flags_for(name, flags, setup.baseline_flags) for n, flags in listed.items()}
-    hypotheses = None if task.hypotheses is None else {n: f for n, f in asked.items() if f}
-    is_blind = setup.preflight and not own.preflight
     known = task.findings if own.target.name == task.target else ()
-    own_task = replace(task, target=own.target.name, rivals=(), findings=known)
-    if is_blind:
-        return plan_cell(replace(own_task, hypotheses={}, confined=True), own, workers)
-    return plan_cell(replace(own_task, hypotheses=hypotheses), own, workers)
+    task = replace(task, target=own.target.name, rivals=(), findings=known)
+    if setup.preflight and not own.preflight:
+        task = replace(task, hypotheses={}, confined=True)
+    elif task.hypotheses:
+        asked = {
+            hypothesis: flags_for(name, flags, setup.baseline_flags)
+            for hypothesis, flags in task.hypotheses.items()
+            if not is_of_the_whole(flags, setup.components)
+        }
+        task = replace(task, hypotheses={n: flags for n, flags in asked.items() if flags})
+    return plan_cell(task, own, workers)
 
 
-def _by_components(whole: Configuration, setup: Setup, plans: Mapping[str, Plan]) -> Configuration:
-    for name, own in plans.items() if not whole.skip else ():
-        if target_of(name, whole.flags):  # Its plan is for another target.
-            continue
-        asked = own.prune({whole.name: flags_for(name, whole.flags, setup.baseline_flags)})
-        said = next(each for each in asked if each.name == whole.name)
-        if said.flags and (said.skip or said.forced):
-            return replace(said, flags=whole.flags, skip=said.skip and f"{name}: {said.skip}")
-    return whole
-
-
-def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str]) -> Cell:
+def _described(task: CellTask, setup: Setup, notes: Sequence[str]) -> Cell:
     model, target = setup.model, setup.target
     if target.needs_static_shapes and model.traits.dynamic_shapes and not model.workload:
         notes = [f"{target.name} needs static shapes, so the model is pinned to these.", *notes]
@@ -154,9 +119,6 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
     return task.blank_cell().replace(
         source=model.source,
         content=model.content,
-        fingerprint=analysis.fingerprint,
-        architecture=str(analysis.architecture),
-        tags=analysis.tags,
         seeded_weights=model.seeded,
         dims=model.inputs.dims,
         tokens=model.inputs.tokens,
@@ -173,7 +135,7 @@ def _described(task: CellTask, setup: Setup, analysis: Analysis, notes: list[str
 
 def _hypotheses(
     task: CellTask, setup: Setup, workers: Workers, analysis: Analysis
-) -> tuple[Mapping[str, tuple[str, ...]], list[str]]:
+) -> tuple[Mapping[str, Flags], list[str]]:
     traits, baseline = setup.model.traits, setup.baseline_flags
     asked = _EVERY_FLAG
     if task.aim is Aim.SEARCH and not task.confined:

@@ -21,21 +21,22 @@ from sweep.transform.flags.parse import changes_graph, combine
 from sweep.workload.pipelines.layout import Pipeline
 
 
-def facts(
-    task: CellTask, setup: Setup, champion: Champion, figures: Figures
-) -> list[tuple[str, str]]:
-    found = ("Model", ", ".join(_sources(task))), *_facts(setup, champion, figures)
-    return [(label, _one_line(without_folders(text, task))) for label, text in found]
-
-
-def unmet_limit(task: CellTask, setup: Setup, champion: Champion) -> str | None:
-    """The limits, and why they are not shown to be met. None where they are, or there is none."""
-    accuracy = champion.accuracy
-    if not setup.limits or (accuracy and accuracy.meets):
-        return None
-    reason = accuracy.reason if accuracy else "No output could be compared."
-    limits = " and ".join(map(str, setup.limits))
-    return _one_line(without_folders(f"The limit is {limits}. {reason or ''}".strip(), task))
+def readme_of(task: CellTask, setup: Setup, champion: Champion, figures: Figures) -> dict[str, Any]:
+    """For its template. `unmet` has the limits, and why they are not shown to be met."""
+    accuracy, limits, unmet = champion.accuracy, " and ".join(map(str, setup.limits)), ""
+    facts = [("Model", ", ".join(_sources(task))), *_facts(setup, champion, figures)]
+    if limits and not (accuracy and accuracy.meets):
+        reason = accuracy.reason if accuracy else "No output could be compared."
+        unmet = f"The limit is {limits}. {reason or ''}".strip()
+    if limits:
+        facts.append(("Limit", f"{limits}: {'not shown to be met' if unmet else 'met'}"))
+    if champion.size_mb:
+        facts.append(("Size", size_text(champion.size_mb)))
+    return {
+        "facts": [(label, _one_line(without_folders(text, task))) for label, text in facts],
+        "unmet": _one_line(without_folders(unmet, task)),
+        "rebuild": _rebuild_command(task, setup, champion),
+    }
 
 
 def _facts(setup: Setup, champion: Champion, figures: Figures) -> Iterator[tuple[str, str]]:
@@ -51,14 +52,9 @@ def _facts(setup: Setup, champion: Champion, figures: Figures) -> Iterator[tuple
             gain = gain_text(champion.ratio, setup.protocol.objective)
             yield "Gain", f"{gain}, against the baseline (95% interval {low} to {high})"
     yield "Accuracy", accuracy_text(champion.accuracy)
-    if setup.limits:
-        met = "met" if champion.accuracy and champion.accuracy.meets else "not shown to be met"
-        yield "Limit", f"{' and '.join(map(str, setup.limits))}: {met}"
-    if champion.size_mb:
-        yield "Size", size_text(champion.size_mb)
 
 
-def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
+def _rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
     flags = spelled_out_in(setup, combine(setup.baseline_flags, champion.flags))
     if not flags:
         return "It is the model as given."
@@ -69,12 +65,8 @@ def rebuild_command(task: CellTask, setup: Setup, champion: Champion) -> str:
     is_sized = champion.pinned or entry.pipeline  # --dim would pin any other.
     dims = {**entry.dims, **entry.phase_dims} if is_sized else {}
     words += [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
-    files = {
-        "--samples": entry.samples,
-        "--inputs": entry.inputs,
-        "--preprocessor": entry.preprocessor,
-    }
-    for option, file in files.items():
+    files = entry.samples, entry.inputs, entry.preprocessor
+    for option, file in zip(("--samples", "--inputs", "--preprocessor"), files, strict=True):
         words += [option, _name(file) if isinstance(file, Path) else "SAMPLES"] if file else []
     words += [word for file in entry.op_libraries for word in ("--op-library", _name(file))]
     return _one_line(command_line(words))

@@ -19,8 +19,7 @@ from sweep.study.export import export
 from sweep.study.journal import Entry, Journal, Setback
 from sweep.study.loop import Next
 from sweep.study.observations import Confirm, Time
-from sweep.study.plan import Configuration
-from sweep.study.planning import Plan
+from sweep.study.plan import Configuration, Plan
 from sweep.study.select import Ranking
 from sweep.study.strategies.steps import Choices
 from sweep.study.task import Aim, CellTask
@@ -59,12 +58,12 @@ def result_of(
     crowned = ranking.champions if ranking and task.aim not in (Aim.COMPARE, Aim.CHECK) else []
     measurements = [found for _, found in journal.measurements]
     told = [m for request, m in journal.measurements if isinstance(request, Time)] + [account.timed]
-    outcomes = [e.rejection or e.candidate for e in journal.entries.values()]
+    outcomes = [entry.outcome for entry in journal.entries.values() if entry.outcome]
     cell = plan.cell.replace(
         search=ending if is_search else None,
         timing=account.timed.mode,
         void=any(found.void for found in told),
-        disturbed=any(each.disturbed for each in (*measurements, *filter(None, outcomes))),
+        disturbed=any(each.disturbed for each in (*measurements, *outcomes)),
         error=str(stop) if isinstance(stop, SweepError) else _error(task, setup, trials),
         left_by_budget=account.left_by_budget,
         untried=() if ending is Ending.FINISHED else (*left.untried, *account.left_by_budget),
@@ -155,7 +154,7 @@ def _warnings(setup: Setup, account: Account) -> Iterator[str]:
             "No output's values can be checked, so no winner counts as exact. If they are blank "
             "on generated inputs, give real ones with --inputs."
         )
-    for outcome in filter(None, (e.rejection or e.candidate for e in journal.entries.values())):
+    for outcome in filter(None, (entry.outcome for entry in journal.entries.values())):
         yield from outcome.warnings
     if not (baseline and baseline.candidate):
         return
@@ -164,11 +163,11 @@ def _warnings(setup: Setup, account: Account) -> Iterator[str]:
             f"On {setup.target.name} the baseline's outputs are off by {error:.2g} "
             "(relative error), so only large faults of a trial show. Check it on real data."
         )
-    if baseline.held_out and baseline.held_out.misses and baseline.accuracy:
+    if baseline.misses and baseline.accuracy:
         yield f"The baseline's own accuracy: {baseline.accuracy.reason}"
     if setup.limits and not account.ranking.may_trade:
-        unshown = (e.held_out for e in journal.passed if e.held_out and not e.held_out.misses)
-        reasons = (each.accuracy.reason for each in unshown if each.accuracy)
+        unshown = (e.accuracy for e in journal.passed if e.held_out and not e.misses)
+        reasons = (accuracy.reason for accuracy in unshown if accuracy)
         yield f"Only exact settings can be recommended. {next(filter(None, reasons), '')}"
 
 
@@ -214,8 +213,9 @@ def only_planned(task: CellTask, setup: Setup, workers: Workers, plan: Plan) -> 
     if setup.model.traits.precompiled and not setup.target.caches_context:
         missing = f"The model is precompiled, which {task.target} cannot load.", task.required
     if missing:
-        cell = plan.cell.replace(error=missing[0] if missing[1] else None)
-        return _listed(cell, plan.configurations, Status.UNAVAILABLE, missing[0], setup.emulated)
+        reason, is_error = missing
+        cell = plan.cell.replace(error=reason if is_error else None)
+        return _listed(cell, plan.configurations, Status.UNAVAILABLE, reason, setup.emulated)
     if not task.options.dry_run:
         return None
     try:

@@ -1,33 +1,18 @@
 """The one rule for a champion: what may ship, which is best, and what it still needs. Pure."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sweep.evaluate.accuracy.limits import CEILINGS, COSINE, ERROR, TOP1, WER, Limit
-from sweep.evaluate.accuracy.record import Accuracy
+from sweep.evaluate.accuracy.limits import Limit
 from sweep.evaluate.scoring import Part
 from sweep.evaluate.timing.readings import Cost
 from sweep.study.journal import Entry, Setback
+from sweep.study.losses import clears, is_as_accurate, tips_refused_words, trades_accuracy
 from sweep.study.observations import CheckOnDevice, Confirm, Request, Score
-from sweep.transform.flags.components import component_of
-from sweep.transform.flags.parse import (
-    is_lossy,
-    is_of_provider,
-    is_of_recipe,
-    is_precision,
-    keeps_layer,
-)
+from sweep.transform.flags.parse import is_of_provider, is_precision, keeps_layer
 
-_SAFETY = 0.25
-"""The share of its 95% interval by which a mean must clear its limit: half a standard error.
-
-The fastest of many trials that just meet a limit is likely to be one that met it by luck.
-"""
 _MOST_RUNNERS_UP = 2
-_ALIKE = 1.1
-"""Losses within this factor are as one: the samples cannot tell them apart."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +21,6 @@ class Rules:
     threshold: float = 0.03
     has_evidence: bool = True
     """The weights and the samples can show that a limit is met."""
-
-
-def trades_accuracy(flags: Iterable[str]) -> bool:
-    return any(is_lossy(flag) or is_of_recipe(flag) for flag in flags)
 
 
 @dataclass(frozen=True)
@@ -71,37 +52,22 @@ class Ranking:
     @cached_property
     def may_trade(self) -> bool:
         """Whether there is a limit, and it has not turned out that the samples cannot show it."""
-        scored = (e.held_out for e in self.entries if e.held_out and self.trades(e))
-        shown = all(s.misses or (s.accuracy and s.accuracy.meets) for s in scored)
+        shown = all(e.misses or e.meets for e in self.entries if e.held_out and self.trades(e))
         return bool(self.rules.limits) and self.rules.has_evidence and shown
 
     def is_accurate(self, entry: Entry) -> bool:
         """For all that is known."""
         if entry.held_out or entry is self.baseline:
-            return not (entry.held_out and entry.held_out.misses)
+            return not entry.misses
         if not self.trades(entry):
             return self.is_accurate(self.baseline)
-        accuracy = entry.accuracy
-        if accuracy is None or accuracy.ruined or self._is_like_a_refused_one(entry):
-            return False
-        return all(_clears(accuracy, limit) for limit in self.rules.limits)
-
-    def _is_like_a_refused_one(self, entry: Entry) -> bool:
-        """Words change at near-ties, which a like error in the same component tips as well."""
-        component, *others = set(map(component_of, entry.flags)) or {""}
-        if others or all(limit.metric != WER for limit in self.rules.limits):
-            return False
-        refused = (e for e in (*self.entries, *self.others) if e.held_out and e.held_out.misses)
-        return any(
-            0 < _error(each) < 2 * _error(entry)
-            for each in refused
-            if trades_accuracy(flag for flag in each.flags if component_of(flag) == component)
-        )
+        limits, tried = self.rules.limits, (*self.entries, *self.others)
+        return clears(entry.accuracy, limits) and not tips_refused_words(entry, tried, limits)
 
     def may_ship(self, entry: Entry) -> bool:
         if not entry.ran or entry.setback or not self.is_accurate(entry):
             return False
-        return self.may_trade or _meets(entry) or not self.trades(entry)
+        return self.may_trade or entry.meets or not self.trades(entry)
 
     def beats(self, entry: Entry, other: Entry, by: float | None = None) -> bool:
         by = self.rules.threshold if by is None else by
@@ -172,12 +138,12 @@ class Ranking:
         assert best.candidate
         # A recipe can stand in for a baseline that does not work.
         is_free = not self.rules.limits and not trades_accuracy(best.flags)
-        is_shown = is_free or best.candidate.exact or _meets(best)
+        is_shown = is_free or best.candidate.exact or best.meets
         return best if is_shown and self.is_accurate(best) else None
 
     def to_score(self, entry: Entry) -> tuple[Request, ...]:
         """What must still be observed before its accuracy can be claimed."""
-        refusals = sum(bool(e.choosing and e.held_out and e.held_out.misses) for e in self.entries)
+        refusals = sum(bool(e.choosing and e.misses) for e in self.entries)
         scoring = () if entry.held_out else (Score(entry.name, Part.HELD_OUT, True, refusals),)
         return (*[CheckOnDevice(entry.name)] * entry.shipped.simulated, *scoring)
 
@@ -218,13 +184,12 @@ class Ranking:
 
         The slowest is first. The baseline and the champions are always among them.
         """
-        limit = next(iter(self.rules.limits), None)
         kept = [self.baseline, *self.champions]
         scored = (e for e in self.ran if e.accuracy and not e.accuracy.ruined and self.trades(e))
         for entry in sorted((e for e in scored if e.setback is not Setback.UNCONFIRMED), key=_cost):
             if self.may_ship(entry) and _cost(entry) < _cost(self.leader):
                 continue  # Its lead is too small to count.
-            as_accurate = (e for e in kept if _loss(e, limit) <= _loss(entry, limit) * _ALIKE)
+            as_accurate = (e for e in kept if is_as_accurate(e, entry, self.rules.limits))
             if all(self.beats(entry, each) for each in as_accurate):
                 kept.append(entry)
         return sorted({each.name: each for each in kept}.values(), key=_cost, reverse=True)
@@ -233,10 +198,6 @@ class Ranking:
 def _cost(entry: Entry) -> Cost:
     assert entry.cost
     return entry.cost
-
-
-def _error(entry: Entry) -> float:
-    return (entry.accuracy.error if entry.accuracy else None) or 0.0
 
 
 def _kind(entry: Entry) -> frozenset[str]:
@@ -249,24 +210,3 @@ def _may_be_as_fast(entry: Entry, leader: Entry) -> bool:
     if ours and theirs:
         return ours.low_ms <= theirs.high_ms
     return entry.is_estimated and _cost(entry).on_cpu <= _cost(leader).on_cpu
-
-
-def _meets(entry: Entry) -> bool:
-    return bool(entry.held_out and entry.held_out.accuracy and entry.held_out.accuracy.meets)
-
-
-def _clears(accuracy: Accuracy, limit: Limit) -> bool:
-    if (mean := accuracy.mean(limit.metric)) is None:
-        return False
-    low, high = accuracy.intervals.get(limit.metric, (mean, mean))
-    flawless = mean in (1, math.inf) if limit.is_floor else mean == 0
-    doubt = 0 if flawless else mean - low if limit.is_floor else high - mean
-    return limit.room(mean) >= _SAFETY * doubt
-
-
-def _loss(entry: Entry, limit: Limit | None) -> float:
-    """By the first limit's metric, or else by the first that applies. Less is better."""
-    for metric in (limit.metric,) if limit else (COSINE, TOP1, WER, ERROR):
-        if entry.accuracy and (mean := entry.accuracy.mean(metric)) is not None:
-            return mean if metric in CEILINGS else 1 - mean
-    return 0.0

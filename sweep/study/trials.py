@@ -9,6 +9,7 @@ from sweep.evaluate.candidate import Facts, Rejection
 from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
 from sweep.evaluate.timing.readings import Measurement, rounded
 from sweep.results.records import VOID, Cell, Searched, Trial
+from sweep.results.wording.text import plural
 from sweep.stats import Verdict, is_beyond
 from sweep.study.journal import Entry, Journal, Setback
 from sweep.study.observations import Confirm, Time
@@ -62,14 +63,12 @@ class Account:
     @cached_property
     def timed(self) -> Measurement:
         """The one that the baseline's figures come from, which the reported ratios go with."""
-        found = self.journal.measurements
+        found = self.journal.measurements[::-1]  # The latest first.
         compared = [m for request, m in found if isinstance(request, Time) and not request.brief]
         confirmed = [m for request, m in found if isinstance(request, Confirm)]
         best = self.ranking.confirmed.leader.confirmation if self.journal.baseline else None
-        latest = (m for _, m in found[:1]), confirmed, filter(None, [best]), compared
-        return next(
-            (m for kind in latest[::-1] for m in [*kind][::-1] if m.readings), Measurement()
-        )
+        preferred = *compared, best, *confirmed, *(first for _, first in found[-1:])
+        return next((each for each in preferred if each and each.readings), Measurement())
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -93,8 +92,7 @@ class Account:
                 yield record(self.cell, Configuration(CONTROL), **own, **figures)
 
     def _trial(self, entry: Entry) -> Trial:
-        outcome = entry.rejection or entry.candidate
-        facts = outcome.facts if outcome else Facts(self.emulated)
+        facts = entry.outcome.facts if entry.outcome else Facts(self.emulated)
         if entry.rejection:
             fields = self._rejected(entry, entry.rejection)
         elif entry.timed:
@@ -142,12 +140,11 @@ class Account:
 
     def _figures(self, name: str, timed: Measurement) -> Fields:
         figures, reason = (reading := timed.readings[name]).figures, None
-        if figures.verdict and timed.void:
+        if voided := bool(figures.verdict and timed.void):
             reason = VOID
         elif figures.verdict is Verdict.INCONCLUSIVE and figures.ratio:
             is_large = is_beyond(figures.ratio, self.choices.rules.threshold)
             reason = "Its sessions differ too much to confirm that." if is_large else None
-        voided = bool(figures.verdict and timed.void)
         return vars(figures) | {"notes": reading.notes, "reason": reason, "voided": voided}
 
     def _searched(self, entry: Entry) -> Searched | None:
@@ -170,9 +167,8 @@ class Account:
         if ranking.has_surplus(entry, filter(ranking.is_accurate, ranking.ran[1:])):
             return True
         shorter = map(self.journal.find, with_one_left_out(entry, self.journal, self.choices))
-        return entry.configuration.proposed and not all(
-            e and (e.ran or e.rejection) for e in shorter
-        )
+        are_tried = (each and (each.ran or each.rejection) for each in shorter)
+        return entry.configuration.proposed and not all(are_tried)
 
     def _opset_ratio(self, entry: Entry) -> float | None:
         """That of the hypothesis which has this one's opset and nothing else."""
@@ -181,11 +177,9 @@ class Account:
         return alone.cost.ratio if alone and alone.cost and not alone.rejection else None
 
     def _new_fallback(self, entry: Entry, verdict: Verdict | None) -> str | None:
-        own, usual = entry.candidate, self.ranking.baseline.candidate
-        assert own and usual
-        ours, theirs = own.facts.placement, usual.facts.placement
+        ours, theirs = entry.placement, self.ranking.baseline.placement
         if not (ours and theirs and ours.falls_back_more(theirs)):
             return None
         lead = "The slowdown coincides with new" if verdict is Verdict.SLOWER else "New"
-        fallen = ours.describe_fallback()
-        return f"{lead} fallback to the CPU: {fallen}, in {ours.partitions} partition(s)."
+        parts = plural(ours.partitions, "partition")
+        return f"{lead} fallback to the CPU: {ours.describe_fallback()}, in {parts}."

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,12 +86,10 @@ def prepare_workload(entry: ModelEntry, source: str) -> Model:
     return replace(model, workload=Workload(layout, files, _program(layout, entry), vocabulary))
 
 
-def _notes(layout: Layout) -> list[str]:
+def _notes(layout: Layout) -> Iterator[str]:
     pairs = layout.settings["returned"].items() if layout.kind is Kind.STREAM else ()
-    states = ", ".join(f"'{output}' as '{name}'" for output, name in pairs)
-    return [
-        f"The samples are taken for one stream, in order. Fed back, from zeros: {states}."
-    ] * bool(states)
+    if states := ", ".join(f"'{output}' as '{name}'" for output, name in pairs):
+        yield f"The samples are taken for one stream, in order. Fed back, from zeros: {states}."
 
 
 def _program(layout: Layout, entry: ModelEntry) -> Path:
@@ -150,10 +148,9 @@ def _component(whole: Model, workload: Workload, name: str, usage: Usage) -> Mod
 
 def parts_of(setup: Setup, candidate: Candidate) -> dict[str, tuple[Setup, Candidate]]:
     """Each component where this candidate runs it. One model is its own, and has no name."""
-    flags, parts = candidate.hypothesis.flags, candidate.components.items()
-    return {n: (component_setup(setup, n, flags), own) for n, own in parts} or {
-        "": (setup, candidate)
-    }
+    flags, built = candidate.hypothesis.flags, candidate.components
+    parts = {name: (component_setup(setup, name, flags), own) for name, own in built.items()}
+    return parts or {"": (setup, candidate)}
 
 
 def spelled_out_in(setup: Setup, flags: Sequence[str]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from sweep.analysis.records import Analysis, FusionCandidate
 from sweep.graph.traits import Traits
 from sweep.knowledge.store import read_findings
 from sweep.results.records import Cell
-from sweep.study.plan import NAMED_HYPOTHESES, default_hypotheses, plan
+from sweep.study.plan import NAMED_HYPOTHESES, Plan, default_hypotheses
 from sweep.targets import TARGETS
 from sweep.transform.flags.advice import recipes_for
 from sweep.workspace import Workspace
@@ -27,8 +27,8 @@ def steps(folder, target, hypotheses, *, risky=False, architecture="transformer"
     tags = (candidate.tag,) * risky
     cell = Cell(model="m", target=target, architecture=architecture, tags=tags, fingerprint="f")
     findings = read_findings(Workspace(folder), target)
-    found = plan(cell, TARGETS[target], hypotheses, analysis, findings, **options)
-    return {step.name: step for step in found}
+    found = Plan(cell, TARGETS[target], hypotheses, analysis, findings, **options)
+    return {step.name: step for step in found.configurations}
 
 
 def test_knowledge_and_the_analyzer_prune_and_force_overrides(tmp_path):

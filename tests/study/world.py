@@ -22,6 +22,7 @@ from sweep.evaluate.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.study import observations as ask
 from sweep.study.journal import Journal
 from sweep.study.loop import study
+from sweep.study.plan import Configuration
 from sweep.study.select import Ranking, Rules
 from sweep.study.strategies.search import Space, search
 from sweep.study.strategies.steps import Choices
@@ -69,12 +70,15 @@ class World:
         return Rules(self.limits)
 
     def space(self, target=CPU, **more):
+        def configure(flags, _journal):
+            return Configuration(" + ".join(flags), flags, proposed=True)
+
         def acting(flags):
             has_recipe = any(f.startswith("precision=") for f in (*flags, *self.baseline_flags))
             return tuple(flag for flag in flags if has_recipe or not flag.startswith("quant."))
 
         recipes = [(flag,) for flag in self.ratios if flag.startswith("precision=")]
-        return Space(target, Choices(self.rules, acting=acting), **{"recipes": recipes} | more)
+        return Space(target, Choices(self.rules, configure, acting), **{"recipes": recipes} | more)
 
     def truth(self, flags):
         """The latency over the baseline's, and the cosine."""

@@ -26,9 +26,7 @@ class Processor:
 
 def registry_changes(target: Target, operators: Set[str], processor: Processor) -> list[Flags]:
     """For a graph with these operators. Exact graph flags are found by applying them instead."""
-    lossy = [
-        name for name, row in GRAPH_FLAGS.items() if not row.exact and row.may_match(operators)
-    ]
+    lossy = [row.name for row in GRAPH_FLAGS.values() if not row.exact and row.may_match(operators)]
     options = [
         row.flag
         for row in SETTINGS_TO_TRY
@@ -79,9 +77,8 @@ def wins_on_others(findings: Sequence[Finding], cell: Cell) -> list[Flags]:
     wide = [each for each in relevant(findings, cell) if not each.scope.fingerprint]
     near = (each for each in findings if _is_of_another_like(each, cell))
     alike = _by_gain(each for each in (*wide, *near) if each.promises)
-    return _usable(
-        (tuple(flag for flag in flags if not keeps_layer(flag)) for flags in alike), cell
-    )
+    plain = (tuple(flag for flag in flags if not keeps_layer(flag)) for flags in alike)
+    return _usable(plain, cell)
 
 
 def _usable(wins: Iterable[Flags], cell: Cell) -> list[Flags]:
@@ -108,12 +105,8 @@ def _is_of_another_like(finding: Finding, cell: Cell) -> bool:
     binding, model = finding.bound_to, finding.model
     if not (binding and model and cell.device and binding.device == cell.device.name):
         return False
-    ours = cell.architecture, cell.baseline_flags, cell.objective
-    return (
-        model.architecture,
-        binding.baseline_flags,
-        binding.objective or Objective.LATENCY,
-    ) == ours
+    theirs = model.architecture, binding.baseline_flags, binding.objective or Objective.LATENCY
+    return theirs == (cell.architecture, cell.baseline_flags, cell.objective)
 
 
 def _by_gain(findings: Iterable[Finding]) -> Sequence[Flags]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from sweep.study.journal import Entry, Journal
+from sweep.study.losses import squared_error, used_share
 from sweep.study.observations import Check, CheckOnDevice, ListChanges, Race, RankLayers, Score
 from sweep.study.select import Ranking
-from sweep.study.strategies.repair import used_share
 from sweep.study.strategies.steps import Rounds, Wish
 from sweep.transform.flags.components import component_of
 from sweep.transform.flags.parse import combine
@@ -35,7 +35,8 @@ def joined(rounds: Rounds, views: Sequence[Rounds]) -> Iterator[Wish]:
     `views` hold what was tried on one component each.
     """
     rounds.seen |= {name for view in views for name in view.seen}
-    rounds.seen |= {e.name for e in rounds.journal.passed if _is_joint(e) and _is_judged(rounds, e)}
+    joint = (e for e in rounds.journal.passed if e.ran and len(e.components) > 1)
+    rounds.seen |= {e.name for e in joint if e.accuracy or not rounds.ranking.trades(e)}
     ladders = [_ladder(view.ranking) for view in views]
     while sum(len(ladder) > 1 for ladder in ladders) > 1:
         flags = combine(*(ladder[0].flags for ladder in ladders))
@@ -52,19 +53,12 @@ def joined(rounds: Rounds, views: Sequence[Rounds]) -> Iterator[Wish]:
         max((ladder for ladder in ladders if len(ladder) > 1), key=_worth_giving_up).pop(0)
 
 
-def _is_joint(entry: Entry) -> bool:
-    return len(set(map(component_of, entry.flags))) > 1
-
-
-def _is_judged(rounds: Rounds, entry: Entry) -> bool:
-    return entry.ran and bool(entry.accuracy or not rounds.ranking.trades(entry))
-
-
 def _ladder(ranking: Ranking) -> list[Entry]:
     """From its leader down to the baseline, each slower and more accurate than the one before."""
     steps = [ranking.leader]
     for entry in sorted(filter(ranking.may_ship, ranking.ran[1:]), key=_ratio):
-        if _ratio(steps[-1]) < _ratio(entry) < 1 and _loss(entry) < _loss(steps[-1]):
+        last = steps[-1]
+        if _ratio(last) < _ratio(entry) < 1 and squared_error(entry) < squared_error(last):
             steps.append(entry)
     return steps + [ranking.baseline] * (steps[-1] is not ranking.baseline)
 
@@ -72,15 +66,9 @@ def _ladder(ranking: Ranking) -> list[Entry]:
 def _worth_giving_up(ladder: Sequence[Entry]) -> float:
     """The accuracy that a step back wins, for the time that it costs."""
     first, second = ladder[:2]
-    return (_loss(first) - _loss(second)) / max(_ratio(second) - _ratio(first), 1e-3)
+    won = squared_error(first) - squared_error(second)
+    return won / max(_ratio(second) - _ratio(first), 1e-3)
 
 
 def _ratio(entry: Entry) -> float:
     return entry.cost.ratio if entry.cost else 1.0
-
-
-def _loss(entry: Entry) -> float:
-    """Squared errors add up, and move long before a word or an answer changes."""
-    if (accuracy := entry.accuracy) is None:
-        return 0.0
-    return accuracy.error**2 if accuracy.error is not None else accuracy.wer or 0.0

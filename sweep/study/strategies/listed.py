@@ -81,9 +81,8 @@ def _unscored(journal: Journal) -> list[Request]:
 def _timing(plan: Sequence[Configuration], journal: Journal) -> Next | None:
     """Check as many as can then be timed, and time them together."""
     names = {each.name for each in plan}
-    untimed = tuple(
-        e.name for e in journal.passed if e.name in names and not (e.cost or e.rejection)
-    )
+    listed = (entry for entry in journal.passed if entry.name in names)
+    untimed = tuple(entry.name for entry in listed if not (entry.cost or entry.rejection))
     requests = (request for request, _ in journal.measurements)
     if not untimed and any(isinstance(each, Time) and not each.brief for each in requests):
         return None

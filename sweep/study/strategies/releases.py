@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, replace
 
 from sweep.documents import Word
-from sweep.evaluate.candidate import Candidate
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.status import Status
 from sweep.evaluate.timing.readings import Figures
@@ -167,7 +166,7 @@ class _Search:
 
     def _ratio(self, kind: Kind, old: Entry, new: Entry) -> Generator[Request, None, float | None]:
         if kind is Kind.CYCLES:
-            before, after = _cycles(old.candidate), _cycles(new.candidate)
+            before, after = _cycles(old), _cycles(new)
             return after / before if before and after else None
         figures = yield from self._time(old, new)
         return figures.ratio if figures else None
@@ -178,17 +177,15 @@ class _Search:
         def is_wrong(one: Entry, other: Entry) -> bool | None:
             if not (one.candidate and other.candidate):
                 return None if _fails(one) or _fails(other) else bool(other.candidate)
-            ours, theirs = (
-                each.facts.output_error or 0 for each in (one.candidate, other.candidate)
-            )
+            ours, theirs = (c.facts.output_error or 0 for c in (one.candidate, other.candidate))
             return ours > max(self.question.tolerance, _ERROR_MARGIN * theirs)
 
         def is_cut(one: Entry, other: Entry) -> bool | None:
-            ours, theirs = (e.candidate and e.candidate.facts.placement for e in (one, other))
+            ours, theirs = one.placement, other.placement
             return falls_back(ours, theirs) if ours and theirs else None
 
         def has_more_cycles(one: Entry, other: Entry) -> bool | None:
-            ours, theirs = _cycles(one.candidate), _cycles(other.candidate)
+            ours, theirs = _cycles(one), _cycles(other)
             return ours > MORE_CYCLES * theirs if ours and theirs else None
 
         return {
@@ -209,5 +206,5 @@ def _fails(entry: Entry) -> bool:
     return bool(fault and fault.status is not Status.WRONG_OUTPUT)
 
 
-def _cycles(candidate: Candidate | None) -> int | None:
-    return candidate.estimate.cycles if candidate and candidate.estimate else None
+def _cycles(entry: Entry) -> int | None:
+    return entry.candidate.estimate.cycles if entry.candidate and entry.candidate.estimate else None

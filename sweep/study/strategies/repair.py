@@ -4,9 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from sweep.evaluate.accuracy.limits import COSINE, Limit
-from sweep.evaluate.accuracy.record import Accuracy
 from sweep.study.journal import Entry
+from sweep.study.losses import used_share
 from sweep.study.observations import RankLayers
 from sweep.study.plan import Flags
 from sweep.study.select import Ranking
@@ -34,9 +33,8 @@ def repair(
     target, baseline_flags = (TARGETS[moved], ()) if moved else (target, baseline_flags)
     recipe = combine(baseline_flags, flags_for(component, entry.flags))
     for change in refinements(recipe, target):
-        found = yield from rounds.attempt(
-            purpose, [combine(entry.flags, scoped(component, change))]
-        )
+        refined = combine(entry.flags, scoped(component, change))
+        found = yield from rounds.attempt(purpose, [refined])
         ranking = rounds.ranking
         entry = next((each for each in found if _is_better(ranking, each, entry)), entry)
         if ranking.is_accurate(entry) or not ranking.may_trade:
@@ -44,16 +42,15 @@ def repair(
     if option := keeping(recipe, target):
         if (layers := rounds.journal.outcome(asked := RankLayers(entry.flags, component))) is None:
             yield purpose, asked
-        yield from _keep_layers(
-            rounds, entry, scoped(component, [option])[0], by_worth(layers), purpose
-        )
+        (option,) = scoped(component, [option])
+        yield from _keep_layers(rounds, entry, option, by_worth(layers), purpose)
 
 
 def _is_better(ranking: Ranking, refined: Entry, entry: Entry) -> bool:
     """By its error, which moves long before a count of right answers does."""
     if not refined.accuracy or ranking.beats(entry, refined, _MOST_SLOWDOWN):
         return False
-    ours, theirs = refined.accuracy.error, entry.accuracy.error if entry.accuracy else None
+    ours, theirs = refined.error, entry.error
     closer = ours is not None and theirs is not None and ours < theirs * (1 - _LEAST_IMPROVEMENT)
     return closer or ranking.is_accurate(refined)
 
@@ -75,9 +72,7 @@ def _keep_layers(
         found = yield from rounds.attempt(purpose, [flags])
         if not (ranking := rounds.ranking).may_trade:
             return
-        hopeful = (
-            probe for probe in found if before.would_lead(probe) and not _splits(probe, entry)
-        )
+        hopeful = (each for each in found if before.would_lead(each) and not _splits(each, entry))
         if any(not ranking.is_accurate(probe) for probe in hopeful):
             too_few = count
         elif any(probe.is_estimated and not ranking.beats(entry, probe) for probe in found):
@@ -96,21 +91,10 @@ def _time(layer: Layer) -> float:
 
 
 def _splits(probe: Entry, entry: Entry) -> bool:
-    ours, theirs = (e.candidate.facts.placement if e.candidate else None for e in (probe, entry))
+    ours, theirs = probe.placement, entry.placement
     return bool(ours and theirs and ours.partitions > theirs.partitions)
 
 
 def _first_guess(layers: Sequence[Layer], allowed_share: float) -> int:
     removed = list(accumulate((layer.harm for layer in layers), initial=0.0))
     return bisect_left(removed, 1 - _AIM * allowed_share)
-
-
-def used_share(accuracy: Accuracy | None, limits: Sequence[Limit]) -> float:
-    """Its outputs' squared error, over the most that the limits seem to allow."""
-    shares = [0.0]
-    for limit in limits:
-        if accuracy and not limit.function and (mean := accuracy.mean(limit.metric)) is not None:
-            allowed, lost = (1 - limit.bound, 1 - mean) if limit.is_floor else (limit.bound, mean)
-            # 1 - cosine grows with the squared error, and the other metrics with the error itself.
-            shares.append((lost / max(allowed, 1e-12)) ** (1 if limit.metric == COSINE else 2))
-    return max(shares)

@@ -1,15 +1,16 @@
 """The search of `tune`: a first look at each recipe, their repair, then small changes."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sweep.evaluate.status import BASELINE
 from sweep.graph.operators import DQ, Q
 from sweep.study.journal import Entry, Journal
 from sweep.study.loop import Next
+from sweep.study.losses import trades_accuracy
 from sweep.study.observations import Confirm, ListChanges, Race, RankLayers, Request, Score
 from sweep.study.plan import Configuration, Flags
-from sweep.study.select import Ranking, trades_accuracy
+from sweep.study.select import Ranking
 from sweep.study.strategies.joining import joined, most_behind
 from sweep.study.strategies.repair import repair
 from sweep.study.strategies.steps import Choices, Rounds, Wish, opening
@@ -34,7 +35,7 @@ class Space:
     """What a search may try on one model and one target."""
 
     target: Target
-    choices: Choices = field(default_factory=Choices)
+    choices: Choices
     operators: frozenset[str] = frozenset()
     """Of the model as given."""
     baseline_flags: Flags = ()
@@ -125,9 +126,7 @@ def _of_workload(space: Space, rounds: Rounds) -> Iterator[Wish]:
     yield from rounds.attempt("the listed hypotheses", space.changes)
     worthwhile = [each for each in space.components if each.share > space.choices.rules.threshold]
     views = {each.component: Rounds(rounds.journal, rounds.choices) for each in worthwhile}
-    wishes = {
-        each.component: next(_of_model(each, views[each.component]), None) for each in worthwhile
-    }
+    wishes = {s.component: next(_of_model(s, views[s.component]), None) for s in worthwhile}
     waiting = {each.component: each.share for each in worthwhile if wishes[each.component]}
     yield from joined(rounds, list(views.values()))
     unseen = {name: share for name, share in waiting.items() if not views[name].seen}
@@ -209,6 +208,5 @@ def _small_changes(space: Space, rounds: Rounds) -> Iterator[Wish]:
 
 def _is_lowered_whole(entry: Entry) -> bool:
     """Whether it is quantized and only estimated, with no more than conversions on the CPU."""
-    placement = entry.candidate.facts.placement if entry.candidate else None
-    is_whole = placement is not None and placement.fallback_ops.keys() <= {Q, DQ}
+    is_whole = entry.placement is not None and entry.placement.fallback_ops.keys() <= {Q, DQ}
     return is_whole and entry.is_estimated and any(map(is_precision, entry.flags))

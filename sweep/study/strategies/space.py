@@ -17,9 +17,8 @@ from sweep.graph.traits import traits
 from sweep.objective import Objective
 from sweep.study.journal import Journal
 from sweep.study.loop import Strategy
-from sweep.study.package import alike_at_every_size
-from sweep.study.plan import Configuration, Flags, can_matter
-from sweep.study.planning import Plan, flags_that_apply, is_of_the_whole
+from sweep.study.plan import Configuration, Flags, Plan, can_matter
+from sweep.study.planning import flags_that_apply, is_of_the_whole
 from sweep.study.select import Rules
 from sweep.study.strategies import changes
 from sweep.study.strategies.listed import baseline_alone, checked, compared, planned
@@ -36,6 +35,7 @@ from sweep.transform.flags.recipe import idle_options, recipe_of
 from sweep.transform.flags.registry import GRAPH_FLAGS
 
 _QUICK_MS = 100.0
+_FEEDBACK = "quant.error_feedback="
 
 
 def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Strategy:
@@ -44,8 +44,7 @@ def strategy_for(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> 
             return partial(planned, plan.configurations, choices)
         case Aim.SEARCH:
             if task.model.family and setup.target.shares_weights:
-                alike = partial(alike_at_every_size, setup.baseline_flags, choices.acting)
-                choices = replace(choices, acting=alike)
+                choices = replace(choices, acting=partial(_alike_at_every_size, setup))
             return partial(search, space_of(task, setup, plan, choices))
         case Aim.BASELINE:
             return baseline_alone
@@ -62,8 +61,7 @@ def choices_of(setup: Setup, plan: Plan) -> Choices:
         plain = names.get(flags) or " + ".join(folded(flags))
         numbered = (plain if number == 1 else f"{plain} ({number})" for number in count(1))
         name = next(each for each in numbered if each not in journal.entries)
-        found = next(each for each in plan.prune({name: flags}) if each.name == name)
-        return replace(found, proposed=True)
+        return replace(plan.configure(name, flags), proposed=True)
 
     rules = Rules(setup.limits, setup.protocol.threshold, lacks_evidence(setup) is None)
     sure = setup.target.sure_rewrites if setup.preflight else {}
@@ -79,6 +77,13 @@ def acting(setup: Setup, flags: Flags) -> Flags:
     whole, meter = combine(setup.baseline_flags, flags), meter_for(setup)
     idle = {*idle_options(whole), *futile_flags(whole, setup.connection)}
     return tuple(flag for flag in flags if flag not in idle and not meter.is_blind_to(flag))
+
+
+def _alike_at_every_size(setup: Setup, flags: Flags) -> Flags:
+    """Error feedback rounds each size's weights by its own samples. w8a16 seldom needs it."""
+    whole = combine(setup.baseline_flags, flags)
+    is_open = "precision=w8a16" in flags and not any(flag.startswith(_FEEDBACK) for flag in whole)
+    return acting(setup, combine(flags, [f"{_FEEDBACK}0"]) if is_open else flags)
 
 
 def space_of(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Space:
@@ -110,9 +115,7 @@ def _of_model(task: CellTask, setup: Setup, plan: Plan, choices: Choices) -> Spa
     listed = [each.flags for each in plan.configurations if not each.skip]
     recipes = [flags for flags in listed if any(map(is_precision, flags))]
     # In float, a target's own rewrites may do as well as any recipe.
-    rewritten = [
-        flags for flags in listed if flags and set(flags) <= set(setup.target.own_rewrites)
-    ]
+    rewritten = [each for each in listed if each and set(each) <= set(setup.target.own_rewrites)]
     recipes += sorted(rewritten, key=len)[-1:]
     return Space(
         setup.target,
@@ -132,11 +135,8 @@ def _of_component(task: CellTask, setup: Setup, plan: Plan, choices: Choices, na
     operators, tokens = own.model.traits.operators, own.model.tokens
     if tokens and not (task.confined or is_blind):  # They may be all that keeps the limit.
         recipes += filter(None, [fusions_for(own.target, operators, tokens)])
-    if (
-        own.target.accelerator
-        and len(setup.components) > 1
-        and not (own.preflight or task.confined)
-    ):
+    may_move = len(setup.components) > 1 and not (own.preflight or task.confined)
+    if own.target.accelerator and may_move:
         # Many small calls can cost a device more than they save.
         on_cpu = recipes_for(CPU, operators, own.model.traits.convolutional, tokens)
         recipes += [(TARGET + CPU.name, *flags) for flags in ((), *on_cpu[:1])]
@@ -161,12 +161,12 @@ def _share(setup: Setup, component: str) -> float:
 
 def small_changes(workers: Workers, setup: Setup, flags: Flags) -> tuple[Flags, ...]:
     """What a worker fails to find out only leaves the list shorter, or in another order."""
-    model, target = setup.model, setup.target
+    model, target, whole = setup.model, setup.target, combine(setup.baseline_flags, flags)
     operators, applicable, shares = model.traits.operators, list[str](), dict[str, float]()
     with suppress(WorkerFault):
         applicable = [flag for flag in flags_that_apply(setup, workers) if can_matter(flag, target)]
     with suppress(WorkerFault):
-        variant = workers.build(model, combine(setup.baseline_flags, flags), target).path
+        variant = workers.build(model, whole, target).path
         operators |= traits(read_graph(variant)).operators
         if not target.bakes_fusions:
             job = setup.connection.job(variant, model.inputs_file)
@@ -175,7 +175,7 @@ def small_changes(workers: Workers, setup: Setup, flags: Flags) -> tuple[Flags, 
     processor = changes.Processor(psutil.cpu_count(False) or 1, setup.connection.device.processor)
     listed = changes.registry_changes(target, operators, processor)
     found = [*((flag,) for flag in applicable), *listed]
-    recipe = recipe_of(combine(setup.baseline_flags, flags), target)
+    recipe = recipe_of(whole, target)
     if recipe and recipe.whole_graph:  # It makes the fusions that it has integer forms for.
         fusions = {row.name for row in GRAPH_FLAGS.values() if row in OPTIMIZERS or row.produces}
         found = [change for change in found if fusions.isdisjoint(change)]

@@ -22,12 +22,10 @@ Wish = tuple[str, Request]
 class Choices:
     """What a strategy needs to know to put flags together."""
 
-    rules: Rules = field(default_factory=Rules)
-    configure: Callable[[Flags, Journal], Configuration] = lambda flags, _: Configuration(
-        " + ".join(flags), flags, proposed=True
-    )
+    rules: Rules
+    configure: Callable[[Flags, Journal], Configuration]
     """Names them, and asks the skip sets and the findings."""
-    acting: Callable[[Flags], Flags] = lambda flags: flags
+    acting: Callable[[Flags], Flags]
     """Without those that can do nothing among the others."""
     sure: Mapping[str, str] = field(default_factory=dict)
     """Leaving out one of the keys cannot gain where its value has changed the graph."""

@@ -272,7 +272,7 @@ def _contests(
             rivals = tuple(
                 Rival(
                     name,
-                    replace(entry, name=name, source=_one(each.source, path.parent)),
+                    replace(entry, name=name, source=_one(each.source, path.parent), sources={}),
                     parse_flags(each.flags, target),
                 )
                 for name, each in files.items()

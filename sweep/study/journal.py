@@ -222,6 +222,8 @@ def _measured(
     match request:
         case Race(leader, names):
             against = entries[leader]
+            if against.cost is None:  # Resuming forgot its own race, so nothing can be chained on.
+                names = ()
         case Time(names):
             against = entries[request.against or baseline.name]
         case Confirm(name):

@@ -53,7 +53,8 @@ def tips_refused_words(entry: Entry, tried: Iterable[Entry], limits: Sequence[Li
 
 
 def is_as_accurate(entry: Entry, other: Entry, limits: Sequence[Limit]) -> bool:
-    return _loss(entry, limits) <= _loss(other, limits) * _ALIKE
+    ours, theirs = _loss(entry, limits), _loss(other, limits)
+    return ours <= max(theirs, theirs * _ALIKE)  # A user's metric above 1 is a loss below zero.
 
 
 def _loss(entry: Entry, limits: Sequence[Limit]) -> float:

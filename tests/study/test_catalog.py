@@ -89,3 +89,10 @@ def test_the_workspace_overrides_a_packaged_catalog(tmp_path):
     mine = read(tmp_path / "catalog", CLEAN)
     (tmp_path / "catalog" / "c.toml").rename(tmp_path / "catalog" / "qnn.toml")
     assert read_catalog(find_catalog("qnn", Workspace(tmp_path))) == replace(mine, name="qnn")
+
+
+def test_a_rival_is_its_own_file_where_the_model_has_another_for_the_target(tmp_path):
+    model = 'source = "a.onnx"\nsources = { cpu = "c.onnx" }\ntarget = "cpu"'
+    catalog = read(tmp_path, f'[[models]]\n{model}\nrivals.b.source = "b.onnx"')
+    (rival,) = catalog.contests["a"].rivals
+    assert rival.model.source_on("cpu") == str(tmp_path / "b.onnx")

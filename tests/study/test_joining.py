@@ -58,10 +58,11 @@ def test_the_component_that_loses_most_for_the_least_time_steps_back():
 @given(st.floats(0.001, 0.02), st.floats(0.001, 0.02), st.integers(1, 25))
 def test_the_whole_keeps_the_limit_wherever_the_search_was_cut(first, second, cut):
     world = job(first, second)
-    best = world.play().recommended
+    unbroken = world.journal()
+    best = Ranking(unbroken.passed, world.rules).recommended
     ratio, cosine = world.truth(best.flags)
     assert cosine >= 0.99 and ratio <= 0.65 + 1e-9
-    resumed = world.journal(start=Journal.of(world.journal(steps=cut).observations))
+    resumed = world.journal(start=Journal.of(unbroken.observations[:cut]))
     assert Ranking(resumed.passed, world.rules).recommended.flags == best.flags
 
 

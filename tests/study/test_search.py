@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sweep.evaluate.accuracy.limits import Limit
 from sweep.study.journal import Journal
 from sweep.study.journal_file import JournalFile
 from sweep.study.loop import Next
 from sweep.study.observations import Confirm, Race
-from sweep.study.select import Ranking
+from sweep.study.select import Ranking, Rules
 from sweep.study.strategies.repair import by_worth
 from sweep.study.strategies.search import search
 from sweep.targets import TARGETS
@@ -180,13 +183,11 @@ worlds = st.builds(
 
 @given(worlds)
 def test_a_search_ends_soon_within_the_limit_and_near_the_best(world):
-    board = world.play()
-    assert search(world.space(), world.journal()) == Next(None, (), untried=[])
-    assert (
-        len({trial.flags for trial in board.entries})
-        == len(board.entries)
-        <= 20 + 2 * len(board.leader.flags)
-    )
+    journal = world.journal()
+    board = Ranking(journal.passed, world.rules)
+    assert search(world.space(), journal) == Next(None, (), untried=[])
+    tried = {trial.flags for trial in board.entries}
+    assert len(tried) == len(board.entries) <= 20 + 2 * len(board.leader.flags)
     ratio, cosine = world.truth(board.leader.flags)
     assert cosine >= 0.99
 
@@ -195,6 +196,11 @@ def test_a_search_ends_soon_within_the_limit_and_near_the_best(world):
     options = [small, *([W8A8, *order[:count], *small] for count in range(len(order)))]
     best = min(ratio for ratio, cosine in map(world.truth, options) if cosine >= 0.9901)
     assert ratio <= best * 1.12
+
+    # Nothing on the frontier is both slower and less accurate than another.
+    for slow in (rows := board.frontier)[1:]:
+        faster = (t for t in rows if t.cost < slow.cost)
+        assert all(t.accuracy.cosine < slow.accuracy.cosine for t in faster if W8A8 in slow.flags)
 
 
 @settings(max_examples=15)  # Each observation waits for the disk.
@@ -214,12 +220,25 @@ def test_a_search_that_is_killed_at_any_byte_and_resumed_ends_as_an_unbroken_one
     assert world.journal(start=kept) == unbroken
 
 
-@given(worlds)
-def test_nothing_on_the_frontier_is_both_slower_and_less_accurate_than_another(world):
-    rows = world.play().frontier
-    for slow in rows[1:]:
-        faster = (t for t in rows if t.cost < slow.cost)
-        assert all(t.accuracy.cosine < slow.accuracy.cosine for t in faster if W8A8 in slow.flags)
+def test_the_frontier_leaves_out_what_is_slower_and_worse_by_a_metric_above_one():
+    decibels = {(): 90.0, (W8A8,): 31.0, (DYNAMIC,): 30.0}
+    limit = Limit("mine.py:psnr", 40, is_floor=True)
+    world = World({W8A8: 0.4, DYNAMIC: 0.6})
+    entries = [
+        replace(each, choosing=world.scored(1, custom={limit.metric: decibels[each.flags]}))
+        for each in world.journal().passed
+    ]
+    entries[0] = replace(entries[0], held_out=entries[0].choosing)
+    assert [each.flags for each in Ranking(entries, Rules((limit,))).frontier] == [(), (W8A8,)]
+
+
+def test_a_race_against_a_leader_whose_own_race_was_forgotten_is_repeated():
+    world = World({DYNAMIC: 0.5, ONE: 0.9}, {DYNAMIC: 0.005}, limit="cosine=0.99")
+    observations = world.journal().observations
+    first = next(each for each in observations if isinstance(each.request, Race))
+    resumed = world.journal(start=Journal.of(each for each in observations if each is not first))
+    best = Ranking(resumed.passed, world.rules).recommended
+    assert (best.flags, best.cost.ratio) == ((DYNAMIC, ONE), pytest.approx(0.45))
 
 
 def test_a_race_that_is_repeated_does_not_undo_a_failed_confirmation():

@@ -69,14 +69,13 @@ class Draft:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(self.model.SerializeToString(deterministic=True))
-        for tensor in walk.all_tensors(self.model):
-            digest.update(self.content(tensor) if tensor.external_data else b"")
+        with self.reading_weights():
+            for place in self._extents():
+                digest.update(place.read(self.folder))
         return digest.hexdigest()
 
-    def content(self, tensor: TensorProto) -> bytes:
-        place = external.extent(tensor)
-        with self.reading_weights():
-            return place.read(self.folder) if place else tensor.raw_data
+    def _extents(self) -> Iterator[external.Extent]:
+        return filter(None, map(external.extent, walk.all_tensors(self.model)))
 
     @contextmanager
     def reading_weights(self) -> Iterator[None]:
@@ -84,8 +83,7 @@ class Draft:
         try:
             yield
         except (ModelError, OSError):
-            places = filter(None, map(external.extent, walk.all_tensors(self.model)))
-            for file in {self.folder / place.location for place in places}:
+            for file in {self.folder / place.location for place in self._extents()}:
                 try:
                     file.stat()
                 except OSError as error:
@@ -97,12 +95,6 @@ class Draft:
     def embed(self, tensor: TensorProto) -> None:
         with self.reading_weights():
             external.embed(tensor, self.folder)
-
-    def with_weights(self) -> ModelProto:
-        model = self.copy()
-        for tensor in walk.all_tensors(model):
-            self.embed(tensor)
-        return model
 
     def save(self, path: Path, *, external_data: bool = False, data_name: str = "") -> None:
         """Write it whole. Weights go to `<file name>.data` if asked, or if they have to."""

@@ -1,8 +1,9 @@
-"""A draft as a graph of onnx-ir, to be read and edited. Its weights stay in their files."""
+"""The editor of a model in onnx-ir, for rewrites and recipes. Its weights stay in their files."""
 
 import gc
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,32 @@ from onnx_ir.passes import common as passes
 
 from sweep.errors import ModelError
 from sweep.files import writing
-from sweep.graph import ir_files, walk
+from sweep.graph import ir_files, layout, walk
 from sweep.graph.external import Extent
 from sweep.graph.limits import GraphError
+from sweep.graph.shapes import UNKNOWN, Fact
 from sweep.transform.draft import Draft
+from sweep.transform.inference import Symbols, infer_facts, infer_symbols
+from sweep.transform.queries import (
+    MICROSOFT,
+    array,
+    attribute,
+    defined_in,
+    given,
+    is_op,
+    is_qdq,
+    is_unused,
+    source,
+    weight_shape,
+)
 
-MICROSOFT = "com.microsoft"
-MEASURES = frozenset({"Shape", "Size"})
-"""They read a tensor, but none of its values."""
 _WORTH_COLLECTING_BYTES = 8 * 2**20
 _PAGE_BYTES = 4096
-Inputs = Sequence[ir.Value | None]
+Numbers = np.ndarray | np.generic | list[int] | tuple[int, ...]
+"""The values of a new constant. A list or a tuple is of int64."""
+Input = ir.Value | Numbers | None
+Place = ir.Node | ir.Graph | None
+"""Before that node, or in that graph, where `Editor.draft` sorts it in."""
 
 
 class _Stored(ir.ExternalTensor):
@@ -51,88 +67,155 @@ def to_ir(draft: Draft) -> ir.Model:
 
 
 class Editor:
-    """Edits a copy whose nodes are in order, whose names are unique, and that has no Constant."""
+    """Shapes are inferred once, and only if asked for. A new value has none of its own."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.model = to_ir(draft)
-        self.graph = self.model.graph
-        self._place = draft.folder, draft.op_libraries
+    def __init__(self, model: ir.Model, origin: tuple[Path, tuple[str, ...]] = (Path(), ())):
+        """`origin` has the folder and the operator libraries of the drafts that it gives."""
+        self.model, self.graph, self._origin = model, model.graph, origin
+        self.opset = max(model.opset_imports.get(name, 0) for name in ("", "ai.onnx"))
         self._numbers = itertools.count()
-        self._names: set[str | None] = set()
-        self.graph.sort()
-        for value in self.values():
-            if value.name and value.name in self._names:  # Two branches may each use a name.
-                value.name = self.new_name(value, "own")
-            self._names.add(value.name)
-        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(self.model)
-        passes.LiftSubgraphInitializersToMainGraphPass()(self.model)
+        self._facts: dict[ir.Value, Fact] = {}
+
+    @classmethod
+    def of(cls, draft: Draft) -> "Editor":
+        """On a copy whose nodes are in order, whose names are unique, and that has no Constant."""
+        editor, seen = cls(to_ir(draft), (draft.folder, draft.op_libraries)), set[str | None]()
+        editor.graph.sort()
+        for value in editor.values():
+            if value.name and value.name in seen:  # Two branches may each use a name.
+                value.name = editor.new_name(value, "own")
+            seen.add(value.name)
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(editor.model)
+        passes.LiftSubgraphInitializersToMainGraphPass()(editor.model)
+        return editor
 
     @property
     def nodes(self) -> list[ir.Node]:
-        """Those of subgraphs too."""
+        """In subgraphs too, but not in functions, whose shapes differ from call to call."""
         return list(self.graph.all_nodes())
 
-    @property
-    def opset(self) -> int:
-        return max(self.model.opset_imports.get(name, 0) for name in ("", "ai.onnx"))
+    def find(self, op_type: str, first_opset: int = 0) -> list[ir.Node]:
+        """None at all in a model of an older opset."""
+        return [node for node in self.nodes if is_op(node, op_type) and self.opset >= first_opset]
 
     def values(self) -> list[ir.Value]:
         """Those of the main graph first."""
         return [value for graph in self.model.graphs() for value in defined_in(graph)]
 
-    def new_name(self, like: ir.Value | None, role: str) -> str:
-        stem = ((like and like.name) or "q").partition("/sweep_")[0]
-        names = (f"{stem}/sweep_{role}_{number}" for number in self._numbers)
-        return next(name for name in names if name not in self._names)
+    def fact(self, value: ir.Value) -> Fact:
+        self._facts = self._facts or infer_facts(self.model)
+        return self._facts.get(value, UNKNOWN)
 
-    def constant(self, values: np.ndarray | np.generic, like: ir.Value | None = None) -> ir.Value:
+    def shape(self, value: ir.Value) -> layout.Shape:
+        """Empty where not even its rank is known."""
+        return self.fact(value).shape or ()
+
+    def fixed_shape(self, value: ir.Value) -> tuple[int, ...]:
+        """Empty unless each size is known."""
+        return layout.static(self.shape(value)) or ()
+
+    @cached_property
+    def symbols(self) -> dict[ir.Value, Symbols]:
+        return infer_symbols(self.model)
+
+    def perm(self, transpose: ir.Node) -> tuple[int, ...] | None:
+        return layout.permutation(attribute(transpose, "perm"), self.fact(source(transpose)).shape)
+
+    def is_along_last_axis(self, softmax: ir.Node) -> bool:
+        axis = attribute(softmax, "axis", -1 if self.opset >= 13 else 1)
+        return axis in (-1, len(self.shape(source(softmax))) - 1)
+
+    def is_per_axis(self, node: ir.Node) -> bool:
+        """Whether it quantizes or dequantizes with what may be more than one scale."""
+        return is_qdq(node) and self.fact(source(node, 1)).shape not in ((), (1,))
+
+    def new_name(self, like: ir.Value | None = None, role: str = "") -> str:
+        """With a role, it starts with the other's name, by which `explain` finds its origin."""
+        stem = ((like and like.name) or "q").partition("/sweep_")[0]
+        start = f"{stem}/sweep_{role}" if role else "sweep"
+        return next(name for n in self._numbers if (name := f"{start}_{n}") not in self._names)
+
+    @cached_property
+    def _names(self) -> set[str | None]:
+        graphs = ir_files.graphs(self.model)
+        return {named.name for graph in graphs for named in (*graph, *defined_in(graph))}
+
+    def constant(self, values: Numbers, like: ir.Value | None = None) -> ir.Value:
         """It goes to the main graph, where every subgraph sees it."""
-        name = self.new_name(like, "constant")
-        value = ir.Value(name=name, const_value=ir.Tensor(np.asarray(values, order="C"), name=name))
-        self.graph.register_initializer(value)
-        return value
+        return _register(self.graph, _tensor(values, self.new_name(like, "constant")))
+
+    def initializer(self, values: Numbers, before: ir.Node) -> ir.Value:
+        """It goes to the graph of that node."""
+        tensor = _tensor(values, self.new_name())
+        if self.model.ir_version < 4:  # There an initializer would have to be an input.
+            return self.add(before, "Constant", value=tensor)
+        return _register(before.graph, tensor)
 
     def derived(
-        self,
-        stored: ir.Value,
-        change: Callable[[np.ndarray], np.ndarray],
-        shape: Sequence[int] = (),
+        self, old: ir.Value, change: Callable[[np.ndarray], np.ndarray], shape: Sequence[int] = ()
     ) -> ir.Value:
-        """Of the same type and, unless given, shape. It takes no memory between its readings."""
-        old, name = stored.const_value, self.new_name(stored, "constant")
-        assert old is not None
+        """A weight of the same shape, unless given. It takes no memory between its readings."""
 
         def compute() -> ir.Tensor[Any]:
-            return ir.Tensor(np.asarray(change(old.numpy()), old.dtype.numpy(), order="C"))
+            return ir.Tensor(np.asarray(change(array(old)), np.float32, order="C"))
 
-        tensor = ir.LazyTensor(compute, old.dtype, ir.Shape(shape or old.shape.numpy()), name=name)
-        self.graph.register_initializer(value := ir.Value(name=name, const_value=tensor))
-        return value
+        sizes, name = ir.Shape(shape or weight_shape(old)), self.new_name(old, "constant")
+        return _register(self.graph, ir.LazyTensor(compute, ir.DataType.FLOAT, sizes, name=name))
 
-    def node(
-        self, graph: ir.Graph | None, op_type: str, inputs: Inputs, outputs: int = 1, **more: Any
-    ) -> ir.Node:
-        """A new one, which `draft` sorts into its place. `more` has its domain and attributes."""
+    def node(self, place: Place, op_type: str, *inputs: Input, **more: Any) -> ir.Node:
+        """A new one. `more` has its attributes, its `domain`, and the number of its `outputs`."""
         if (domain := more.pop("domain", "")) == MICROSOFT:
             self.model.opset_imports.setdefault(MICROSOFT, 1)
-        results = [ir.Value(name=self.new_name(inputs[0], op_type)) for _ in range(outputs)]
-        name = results[0].name
-        return ir.node(
-            op_type, inputs, more, domain=domain, outputs=results, graph=graph, name=name
-        )
+        values = [self._value(each, place) for each in inputs]
+        # Before a node, it is a part of that one's work, and owes nothing to its input's name.
+        like, role = (None, "") if isinstance(place, ir.Node) else (values[0], op_type)
+        results = [ir.Value(name=self.new_name(like, role)) for _ in range(more.pop("outputs", 1))]
+        node = ir.node(op_type, values, more, domain=domain, outputs=results, name=results[0].name)
+        assert place is not None
+        (place.prepend if isinstance(place, ir.Node) else place.append)(node)
+        return node
 
-    def add(self, graph: ir.Graph | None, op_type: str, *inputs: ir.Value, **more: Any) -> ir.Value:
+    def add(self, place: Place, op_type: str, *inputs: Input, **more: Any) -> ir.Value:
         """The output of a new node."""
-        return self.node(graph, op_type, inputs, **more).outputs[0]
+        return self.node(place, op_type, *inputs, **more).outputs[0]
 
-    def replace(self, old: ir.Node, op_type: str, inputs: Inputs, **more: Any) -> ir.Node:
-        """A new node with the old one's name and outputs."""
-        new = self.node(old.graph, op_type, inputs, len(old.outputs), **more)
+    def _value(self, each: Input, place: Place) -> ir.Value | None:
+        if each is None or isinstance(each, ir.Value):
+            return each
+        return self.initializer(each, place) if isinstance(place, ir.Node) else self.constant(each)
+
+    def replace(self, old: ir.Node, op_type: str, *inputs: Input, **more: Any) -> ir.Node:
+        """A new node takes the old one's place and names. What only the old one read goes too."""
+        new = self.node(old, op_type, *inputs, **more)
         new.name = old.name
-        for before, after in zip(old.outputs, new.outputs, strict=True):
-            redirect(before, after)
-        remove(old)
+        for before, after in zip(old.outputs, new.outputs, strict=False):
+            if before.name:
+                self.succeed(before, after)
+            else:  # An optional output that is left out.
+                after.name = ""
+        discard(old.outputs[0])
         return new
+
+    def succeed(self, old: ir.Value, new: ir.Value, but: ir.Value | None = None) -> None:
+        """The new value inherits name, facts and readers, but for the node that computes `but`."""
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        if but and (reader := but.producer()):
+            reader.replace_input_with(0, old)
+        if old.name:
+            old.name, new.name = new.name, old.name
+        new.type, new.shape, old.type, old.shape = old.type, old.shape, None, None
+        if old in self._facts:
+            self._facts[new] = self._facts[old]
+
+    def absorb(self, node: ir.Node, follower: ir.Node) -> None:
+        """The follower goes, as the node is to do its work too."""
+        self.succeed(follower.outputs[0], node.outputs[0])
+        _remove(follower)
+
+    def set_input(self, node: ir.Node, at: int, new: ir.Value | Numbers) -> None:
+        old = source(node, at)
+        node.replace_input_with(at, self._value(new, node))
+        discard(old)
 
     def draft(self) -> Draft:
         """The model as it is now, without the nodes and weights that nothing reads."""
@@ -141,39 +224,33 @@ class Editor:
         for stored in self.graph.initializers.values():
             if not stored.is_graph_input() and not stored.is_graph_output():
                 stored.type = stored.shape = None  # Or the file would describe each one twice.
-        return Draft(ir_files.to_proto(self.model), *self._place)
+        return Draft(ir_files.to_proto(self.model), *self._origin)
 
     def spill(self, folder: Path, name: str) -> None:
         """Move the weights to a file there, one at a time, so that a draft holds none of them."""
         with writing(folder), (folder / name).open("wb") as file:
-            for tensor, put in ir_files.tensors(self.model):
-                if isinstance(tensor, ir.ExternalTensor | ir.LazyTensor):
-                    place = name, file.tell(), tensor.nbytes, tensor.dtype
-                    file.write(tensor.tobytes() + bytes(-tensor.nbytes % _PAGE_BYTES))
-                    put(
-                        _Stored(*place, shape=tensor.shape, name=tensor.name or "", base_dir=folder)
-                    )
-        self._place = folder, self._place[1]
+            for old, put in ir_files.tensors(self.model):
+                if isinstance(old, ir.ExternalTensor | ir.LazyTensor):
+                    place = name, file.tell(), old.nbytes, old.dtype
+                    file.write(old.tobytes() + bytes(-old.nbytes % _PAGE_BYTES))
+                    put(_Stored(*place, shape=old.shape, name=old.name or "", base_dir=folder))
+        self._origin = folder, self._origin[1]
 
     def part(
         self,
-        inputs: Iterable[ir.Value],
-        nodes: Iterable[ir.Node],
+        graph: ir.Graph,
+        inputs: Sequence[ir.Value],
         outputs: Sequence[ir.Value],
-        stored: Iterable[ir.Value] = (),
+        stored: Iterable[ir.Value],
     ) -> Draft:
-        """Some of it as a model of its own."""
+        """The nodes of one of its graphs as a model of their own."""
+        imports = self.graph.opset_imports
         view: Any = ir.GraphView(
-            list(inputs),
-            outputs,
-            nodes=nodes,
-            initializers=list(stored),
-            opset_imports=self.graph.opset_imports,
-            name="part",
+            inputs, outputs, nodes=graph, initializers=[*stored], opset_imports=imports, name="part"
         )
         model = ir.Model(view, ir_version=self.model.ir_version)
         model.meta.update(self.model.meta)
-        return Draft(ir_files.to_proto(model), *self._place)
+        return Draft(ir_files.to_proto(model), *self._origin)
 
 
 def release(edited: Draft) -> None:
@@ -182,89 +259,37 @@ def release(edited: Draft) -> None:
         gc.collect()
 
 
-def redirect(old: ir.Value, new: ir.Value, but: ir.Value | None = None) -> None:
-    """The new value takes the old one's name and readers, but for the node that computes `but`."""
-    ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
-    if but and (reader := but.producer()):
-        reader.replace_input_with(0, old)
-    old.name, new.name = new.name, old.name
-    new.type, new.shape, old.type, old.shape = old.type, old.shape, None, None
+def redirect(old: ir.Value, new: ir.Value) -> None:
+    """Its readers read the other value, which keeps its own name."""
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    discard(old)
 
 
-def remove(node: ir.Node) -> None:
+def discard(start: ir.Value) -> None:
+    """Remove what computes the value, as far back as nothing else needs it."""
+    pending = [start]
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        if node and node.graph and all(map(is_unused, node.outputs)):
+            pending += given(node)
+            _remove(node)
+        elif value.is_initializer() and is_unused(value) and not value.is_graph_input():
+            assert value.graph is not None and value.name is not None
+            del value.graph.initializers[value.name]
+
+
+def _remove(node: ir.Node) -> None:
     assert node.graph is not None
     node.graph.remove(node, safe=True)
 
 
-def defined_in(graph: ir.Graph) -> list[ir.Value]:
-    results = (value for node in graph for value in node.outputs)
-    return list(dict.fromkeys((*graph.inputs, *graph.initializers.values(), *results)))
+def _tensor(values: Numbers, name: str) -> ir.Tensor[Any]:
+    dtype = np.int64 if isinstance(values, list | tuple) else None
+    return ir.Tensor(np.asarray(values, dtype, order="C"), name=name)
 
 
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    return [found.value for found in node.attributes.values() if isinstance(found.value, ir.Graph)]
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    return node.attributes[name].value if name in node.attributes else default
-
-
-def operand(node: ir.Node, at: int) -> ir.Value | None:
-    """None where an optional input is absent."""
-    return node.inputs[at] if at < len(node.inputs) else None
-
-
-def given(node: ir.Node) -> list[ir.Value]:
-    """The inputs that are not absent."""
-    return [value for value in node.inputs if value is not None]
-
-
-def weight_shape(value: ir.Value | None) -> tuple[int, ...] | None:
-    """That of a float32 constant that is not empty."""
-    tensor = value.const_value if value else None
-    if tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
-        return None
-    return tuple(tensor.shape.numpy())
-
-
-def array(value: ir.Value | None) -> np.ndarray:
-    """A constant's values, to be read and not written."""
-    assert value is not None and value.const_value is not None
-    return value.const_value.numpy()
-
-
-def weight(value: ir.Value | None) -> np.ndarray | None:
-    """The values of a float32 constant that is not empty."""
-    return None if weight_shape(value) is None else array(value)
-
-
-def readers(value: ir.Value) -> list[ir.Node]:
-    """The nodes that need its values, once for each input that it is."""
-    return [use.node for use in value.uses() if use.node.op_type not in MEASURES]
-
-
-def sole_reader(value: ir.Value) -> ir.Node | None:
-    """The one node that needs its values, if that is in the same graph."""
-    found = readers(value)
-    alone = len(found) == 1 and found[0].graph is value.graph and not value.is_graph_output()
-    return found[0] if alone else None
-
-
-def downstream(values: Iterable[ir.Value], through: Callable[[ir.Node], bool]) -> set[ir.Value]:
-    """The values, and what such nodes compute from them."""
-    return reach(values, lambda v: (w for n in v.consumers() if through(n) for w in n.outputs))
-
-
-def upstream(values: Iterable[ir.Value], through: Callable[[ir.Node], bool]) -> set[ir.Value]:
-    """The values, and what such nodes compute them from."""
-    return reach(values, lambda v: given(node) if (node := v.producer()) and through(node) else ())
-
-
-def reach(
-    values: Iterable[ir.Value], step: Callable[[ir.Value], Iterable[ir.Value]]
-) -> set[ir.Value]:
-    found, last = set[ir.Value](), set(values)
-    while last:
-        found |= last
-        last = {further for value in last for further in step(value)} - found
-    return found
+def _register(graph: ir.Graph | None, tensor: ir.TensorProtocol) -> ir.Value:
+    assert graph is not None
+    graph.register_initializer(value := ir.Value(name=tensor.name, const_value=tensor))
+    return value

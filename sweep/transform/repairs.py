@@ -9,16 +9,8 @@ import onnx_ir as ir
 
 from sweep.graph import walk
 from sweep.transform.draft import Draft
-from sweep.transform.editor import (
-    Editor,
-    array,
-    attribute,
-    given,
-    redirect,
-    to_ir,
-    weight,
-    weight_shape,
-)
+from sweep.transform.editor import Editor, to_ir
+from sweep.transform.queries import array, attribute, given, swaps_axes, weight, weight_shape
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
@@ -44,12 +36,12 @@ def store_once(editor: Editor) -> bool:
     """Folding copies a tied weight. A Transpose costs nothing, as sessions fold it on loading."""
     copies = list(transposed_copies(editor))
     for copy, first in copies:
-        redirect(copy, editor.add(editor.graph, "Transpose", first, perm=[1, 0]))
+        editor.succeed(copy, editor.add(editor.graph, "Transpose", first, perm=[1, 0]))
     return bool(copies)
 
 
 def without_copies(folded: Draft) -> Draft:
-    return editor.draft() if store_once(editor := Editor(folded)) else folded
+    return editor.draft() if store_once(editor := Editor.of(folded)) else folded
 
 
 def with_tables_transposed(draft: Draft, scratch: Path) -> Draft:
@@ -58,28 +50,24 @@ def with_tables_transposed(draft: Draft, scratch: Path) -> Draft:
     turns = (node for node in walk.all_nodes(draft.model) if node.op_type == "Transpose")
     if matrices.isdisjoint(name for node in turns for name in node.input):
         return draft
-    editor = Editor(draft)
+    editor = Editor.of(draft)
     for value in list(editor.graph.initializers.values()):
-        nodes = [node for node in value.consumers() if _turns_a_matrix(node)]
-        if nodes and len(shape := weight_shape(value) or ()) == 2:
+        results = (node.outputs[0] for node in value.consumers() if swaps_axes(node))
+        inner = [result for result in results if not result.is_graph_output()]
+        if inner and len(shape := weight_shape(value)) == 2:
             turned = editor.derived(value, np.transpose, shape[::-1])
-            for node in nodes:
-                node.outputs[0].replace_all_uses_with(turned)
+            for result in inner:
+                result.replace_all_uses_with(turned)
     editor.spill(scratch, "transposed.data")
     return editor.draft()
 
 
-def _turns_a_matrix(node: ir.Node) -> bool:
-    swaps = node.op_type == "Transpose" and tuple(attribute(node, "perm", (1, 0))) == (1, 0)
-    return swaps and not node.domain and not node.outputs[0].is_graph_output()
-
-
 def with_constants_of(folded: Draft, original: Draft) -> Draft:
     """The original with the folded graph's constants, and none of the CPU's other changes."""
-    editor, constants = Editor(original), to_ir(folded).graph.initializers
+    editor, constants = Editor.of(original), to_ir(folded).graph.initializers
     known = [value for node in editor.graph for value in node.outputs if value.name in constants]
     for value in known:
-        redirect(value, editor.constant(array(constants[value.name or ""])))
+        editor.succeed(value, editor.constant(array(constants[value.name or ""])))
     return editor.draft() if known else original
 
 
@@ -88,10 +76,10 @@ def with_nearest_pixels(converted: Draft) -> Draft:
 
     The converter makes it round down along all, so a Resize of its own does the shrinking.
     """
-    editor = Editor(converted)
+    editor = Editor.of(converted)
     up = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
-    for node in editor.nodes:
-        if node.op_type != "Resize" or attribute(node, "mode", "nearest") != "nearest":
+    for node in editor.find("Resize"):
+        if attribute(node, "mode", "nearest") != "nearest":
             continue
         image, roi, scales = given(node)
         if (known := weight(scales)) is None or known.min() < 1 < known.max():
@@ -100,5 +88,5 @@ def with_nearest_pixels(converted: Draft) -> Draft:
             node.replace_input_with(0, editor.add(node.graph, "Resize", image, roi, shrink, **up))
             node.replace_input_with(2, grow)
         elif known.min() < 1:
-            editor.replace(node, "Resize", node.inputs, **up)
+            editor.replace(node, "Resize", *node.inputs, **up)
     return editor.draft()

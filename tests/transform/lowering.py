@@ -22,7 +22,8 @@ def lower(model, *flags, samples=(), step=lower_precision):
         for file, feeds in zip(files, samples, strict=True):
             np.savez(file, **feeds)
         edit = step(Draft(model, folder), recipe_of(parse_flags(flags)), Calibration(files), folder)
-        return edit.after.with_weights(), " ".join((*edit.notes, *edit.warnings))
+        edit.after.save(path := folder / "lowered.onnx")
+        return onnx.load(path), " ".join((*edit.notes, *edit.warnings))
 
 
 def error(original, edited, **feeds):

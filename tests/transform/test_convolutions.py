@@ -50,7 +50,7 @@ def test_an_aligned_image_gives_the_same_maps(window, pads, strides, sides, fixe
         w=normal(16, 3, *window),
         b=normal(16),
     )
-    align_channels(editor := Editor(Draft(model, Path())), Recipe("w8a8"))
+    align_channels(editor := Editor.of(Draft(model, Path())), Recipe("w8a8"))
     aligned = editor.draft().model
     folds = fixed and strides == [2, 2] and sides != (9, 8)
     assert aligned.graph.node[0].op_type == ("SpaceToDepth" if folds else "Pad")

@@ -8,7 +8,7 @@ import onnxruntime as ort
 import pytest
 
 from sweep.targets.qnn import PROVIDER
-from tests.graph.build import dims, parse, run
+from tests.graph.build import dims, operators, parse, run
 from tests.transform.lowering import lower, normal
 
 plugin = pytest.importorskip("onnxruntime_qnn")
@@ -41,6 +41,7 @@ def positive(op_type):
 
 
 UNARY = "Abs Cos Elu Exp Gelu HardSigmoid HardSwish LeakyRelu Neg Relu Sigmoid Sin Tanh"
+BATCH_NORM = "BatchNormalization({}, g, b, b, variance)"
 GRAPHS = {
     "unary": (TOKENS, *(f"{op}(x)" for op in UNARY.split()), positive("Log"), positive("Sqrt")),
     "binary": (
@@ -59,6 +60,7 @@ GRAPHS = {
         TOKENS,
         *(f"Reduce{op}(x, at2)" for op in ("Max", "Mean", "Min", "Sum")),
         *("Softmax(x)", "LogSoftmax(x)", "LpNormalization(x)"),
+        *("LayerNormalization(x, gain, bias)", "LayerNormalization(x, gain)"),
     ),
     "movers": (
         TOKENS,
@@ -74,27 +76,35 @@ GRAPHS = {
         *("DepthToSpace<blocksize=2>(x)", "SpaceToDepth<blocksize=2>(x)"),
     ),
     "convolutions": (IMAGE, "Conv(x, k, b)", "Conv<group=2>(x, k2)", "Conv<group=8>(x, k8, b)"),
-    "transposed": (IMAGE, "ConvTranspose(x, k, b)"),
-    "transposed-in-groups": (IMAGE, "ConvTranspose<group=2>(x, k2, b)"),
-    "transposed-depthwise": (IMAGE, "ConvTranspose<group=8>(x, k8, b)"),
+    "transposed": (
+        IMAGE,
+        "ConvTranspose(x, k, b)",
+        *("ConvTranspose<group=2>(x, k2, b)", "ConvTranspose<group=8>(x, k8, b)"),
+    ),
     "products": (
         TOKENS,
         *("MatMul(x, w)", "MatMul(left, x)", "MatMul(x, stack)", "MatMul(x, gain)"),
         "m{0} = MatMul(x, w) y{0} = Add(m{0}, bias)",
         "t{0} = Transpose<perm=[0,2,1]>(x) y{0} = MatMul(x, t{0})",
     ),
-    "rows": (ROWS, "Gemm(x, w, bias)", "Gemm<transB=1>(x, w)", "MatMul(x, w)"),
+    "rows": (
+        ROWS,
+        *("Gemm(x, w, bias)", "Gemm<transB=1>(x, w)", "MatMul(x, w)"),
+        "m{0} = MatMul(x, w) y{0} = Gemm(m{0}, w, bias)",
+    ),
     "dead-channels": (ROWS, "Gemm(x, pruned, faint)", "Gemm(x, pruned, bias)", "MatMul(x, pruned)"),
-    "layer-norm": (TOKENS, "LayerNormalization(x, gain, bias)", "LayerNormalization(x, gain)"),
-    "instance-norm": (IMAGE, "InstanceNormalization(x, g, b)"),
-    "batch-norm": (IMAGE, "BatchNormalization(x, g, b, b, variance)"),
+    "image-norms": (
+        IMAGE,
+        *("InstanceNormalization(x, g, b)", BATCH_NORM.format("x")),
+        f"n{{0}} = {BATCH_NORM.format('x')} y{{0}} = {BATCH_NORM.format('n{0}')}",
+    ),
     "batch-norm-of-rows": (ROWS, "BatchNormalization(x, gain, bias, bias, variance32)"),
     "response-norm": (IMAGE, "LRN<size=3>(x)"),
     "pads": (IMAGE, "Pad(x, pads)", "Pad(x, pads, nine)", 'Pad<mode="reflect">(x, pads)'),
     "input-read-in-float-too": (TOKENS, "MatMul(x, w)", "Softplus(x)"),
 }
 ERRORS = {"w8a16": 0.02, "w8a8": 0.05, "w4a16": 0.15, "w8": 0.02, "w4": 0.15}
-LAYERS = ("convolutions", "transposed", "transposed-in-groups", "products", "rows")
+LAYERS = ("convolutions", "transposed", "products", "rows")
 CASES = [
     *((name, precision) for name in GRAPHS for precision in ("w8a16", "w8a8")),
     *((name, "w4a16") for name in LAYERS),
@@ -140,7 +150,7 @@ def test_it_stays_on_the_npu_and_is_right(worker, name, precision):
     flags = f"precision={precision}", "quant.whole_graph=1", "quant.reduce_range=0"
     edited, _ = lower(model, *flags, samples=[{"x": x}])
     outputs, on_cpu = worker.submit(emulated, edited.SerializeToString(), x).result()
-    assert not on_cpu
+    assert not on_cpu and "BatchNormalization" not in operators(edited)
     for call, ours, exact in zip(GRAPHS[name][1:], outputs, run(model, x=x), strict=True):
         assert np.linalg.norm(ours - exact) < ERRORS[precision] * np.linalg.norm(exact), call
 

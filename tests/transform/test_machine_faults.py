@@ -47,7 +47,7 @@ def test_a_folder_that_vanishes_under_onnx_runtime(tmp_path, monkeypatch):
         runtime.optimized(draft, (), scratch)
 
 
-@pytest.mark.parametrize("use", [runtime.open_session, Draft.with_weights])
+@pytest.mark.parametrize("use", [runtime.open_session, lambda it: it.save(it.folder / "copy")])
 def test_weights_that_vanish(tmp_path, use):
     draft = Draft.read(path := foldable(tmp_path / "m.onnx"))
     path.unlink()

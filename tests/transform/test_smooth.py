@@ -25,8 +25,9 @@ def model_of(body, outputs="float[24,16] y"):
 
 def smoothed(model, *flags, alpha=0.5, feeds=FEEDS):
     def step(draft, recipe, calibration, scratch):
-        outcome = smooth(editor := Editor(draft), replace(recipe, precision="w8a8"), calibration)
-        return Edit(draft, editor.draft(), (), outcome.notes)
+        editor = Editor.of(draft)
+        _, notes = smooth(editor, replace(recipe, precision="w8a8"), calibration)
+        return Edit(draft, editor.draft(), (), notes)
 
     flags = "precision=int8_dynamic", f"quant.smooth={alpha}", *flags
     return lower(model, *flags, samples=[feeds], step=step)

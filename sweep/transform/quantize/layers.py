@@ -9,15 +9,18 @@ import numpy as np
 import onnx_ir as ir
 
 from sweep.graph.operators import RESHAPES
-from sweep.transform.editor import (
+from sweep.transform.editor import Editor
+from sweep.transform.queries import (
     MICROSOFT,
-    Editor,
     array,
     attribute,
     downstream,
     given,
+    is_op,
     operand,
+    picks_rows,
     sole_reader,
+    source,
     upstream,
     weight_shape,
 )
@@ -66,12 +69,6 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     tied: Mapping[ir.Value, Packed] = field(default_factory=dict)
     """The tables whose values it has stored as a layer's integers."""
-    divisors: Mapping[ir.Node, np.ndarray] = field(default_factory=dict)
-    """What it has divided a layer's input channels by."""
-
-    def then(self, other: "Outcome") -> "Outcome":
-        notes, warnings = self.notes + other.notes, self.warnings + other.warnings
-        return Outcome(self.changed or other.changed, notes, warnings, other.tied)
 
 
 @dataclass(frozen=True)
@@ -107,10 +104,10 @@ class Kernel:
 
 def kernel_of(node: ir.Node) -> Kernel | None:
     """A layer that is an activation times constant weights, as rows of inputs times a matrix."""
-    if node.op_type not in LAYERS or node.domain or given(node)[0].const_value:
+    if node.op_type not in LAYERS or node.domain or source(node).const_value:
         return None
-    dims, name = weight_shape(node.inputs[1]), str(given(node)[1].name)
-    if dims is None or (node.op_type == "MatMul" and len(dims) != 2):
+    dims, name = weight_shape(node.inputs[1]), str(source(node, 1).name)
+    if not dims or (node.op_type == "MatMul" and len(dims) != 2):
         return None
     if node.op_type == "Conv":
         return Kernel(name, dims, 0, attribute(node, "group", 1))
@@ -141,7 +138,7 @@ def use_of(product: ir.Node) -> Use:
 def is_product(node: ir.Node) -> bool:
     """Whether it multiplies the last axis of its first input by a constant matrix."""
     plain = (node.domain, node.op_type) in _PRODUCTS and not attribute(node, "transA")
-    return plain and len(weight_shape(operand(node, 1)) or ()) == 2
+    return plain and len(weight_shape(operand(node, 1))) == 2
 
 
 def matrix_of(product: ir.Node) -> np.ndarray:
@@ -153,7 +150,7 @@ def matrix_of(product: ir.Node) -> np.ndarray:
 def bias_after(product: ir.Node, width: int) -> tuple[ir.Node, ir.Value] | None:
     """The Add that does nothing but give the product a bias, and that bias."""
     add = sole_reader(result := product.outputs[0])
-    if add is None or (add.domain, add.op_type) != ("", "Add") or len(result.uses()) > 1:
+    if not is_op(add, "Add") or len(result.uses()) > 1:
         return None
     bias = given(add)[add.inputs[0] is result]
     return (add, bias) if weight_shape(bias) == (width,) else None
@@ -175,18 +172,9 @@ def has_weights(node: ir.Node) -> bool:
     return node.domain not in ("", MICROSOFT) and any(len(tensor.shape) > 1 for tensor in floats)
 
 
-def picks_rows(node: ir.Node) -> bool:
-    """Whether it looks up rows in a constant table."""
-    gathers = (node.domain, node.op_type) == ("", "Gather") and attribute(node, "axis", 0) in (
-        0,
-        -2,
-    )
-    return gathers and len(weight_shape(node.inputs[0]) or ()) == 2
-
-
 def tied_uses(editor: Editor) -> dict[Use, ir.Value]:
     """The ways for a layer to have an output channel for each row of a table, and that table."""
-    tables = {given(node)[0] for node in editor.nodes if picks_rows(node)}
+    tables = {source(node) for node in editor.nodes if picks_rows(node)}
     uses: dict[Use, ir.Value] = {(table, 0): table for table in tables}
     for one, other in transposed_copies(editor) if tables else ():
         uses |= {(copy, 1): of for copy, of in ((one, other), (other, one)) if of in tables}
@@ -197,7 +185,7 @@ def pools(editor: Editor) -> dict[ir.Node, str]:
     """A name for what each product reads. Branches that apply the same weights share it."""
     groups = grouped(filter(is_product, editor.nodes), lambda node: (node.graph, node.inputs[0]))
     return {
-        node: repr(sorted((str(given(each)[1].name), use_of(each)[1]) for each in nodes))
+        node: repr(sorted((str(source(each, 1).name), use_of(each)[1]) for each in nodes))
         for nodes in groups.values()
         for node in nodes
     }

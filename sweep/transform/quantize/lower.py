@@ -45,9 +45,8 @@ def lower_precision(
 ) -> Edit:
     """Inputs and outputs keep their types. The recipe may name the nodes of `original`."""
     if state := finished_state(draft.model):
-        return Edit(
-            draft, draft, (), (f"The model is {state}, so its precision is left as it is.",)
-        )
+        note = f"The model is {state}, so its precision is left as it is."
+        return Edit(draft, draft, (), (note,))
     with converting(draft, f"Cannot convert the model to {recipe.precision}"):
         prepared, recipe = prepare(draft, recipe, calibration, scratch, original or draft.model)
         after, outcome = _convert(prepared.after, recipe, calibration, scratch)
@@ -93,9 +92,8 @@ def prepare(
     draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path, original: ModelProto
 ) -> tuple[Edit, Recipe]:
     """The model without functions and at an opset that suffices, and the recipe in its names."""
-    model = (
-        onnx.inliner.inline_local_functions(draft.model) if draft.model.functions else draft.copy()
-    )
+    has_functions = bool(draft.model.functions)
+    model = onnx.inliner.inline_local_functions(draft.model) if has_functions else draft.copy()
     unlist_weights(model)
     prepared, notes = draft.with_model(model), []
     needed = _OLDEST_OPSETS.get(recipe.precision, 0)
@@ -109,7 +107,8 @@ def prepare(
         notes.append(f"Quantization moved the model from opset {opset} to {needed}.")
     # Unfolded, a weight behind an Identity or a Transpose would be taken for an activation.
     prepared = with_tables_transposed(prepared, scratch)
-    prepared, source = Editor(Baker(prepared, scratch).folded).draft(), draft.with_model(original)
+    prepared = Editor.of(Baker(prepared, scratch).folded).draft()
+    source = draft.with_model(original)
     check_names(recipe, source, prepared)
     return Edit(draft, prepared, (), tuple(notes)), follow_names(recipe, source, prepared)
 
@@ -132,14 +131,12 @@ def _convert(
         editor, choice = found.editor, choose(found, follow_names(recipe, draft, found.draft))
         outcome = write_qdq(found, choice, recipe)
     elif recipe.precision == "fp16":
-        outcome = write_half(editor := Editor(draft), recipe, calibration)
+        outcome = write_half(editor := Editor.of(draft), recipe, calibration)
     else:
         ready = prepare_products(draft, recipe, calibration)
-        editor, outcome = (
-            ready.editor,
-            Outcome(notes=ready.notes).then(write_products(ready, recipe)),
-        )
+        editor, outcome = ready.editor, write_products(ready, recipe)
     if recipe.embeddings and not recipe.shortlist_only:
-        outcome = outcome.then(write_tables(editor, recipe, outcome.tied))
+        notes = write_tables(editor, recipe, outcome.tied)
+        outcome = Outcome(outcome.changed or bool(notes), outcome.notes + notes, outcome.warnings)
     store_once(editor)
     return editor.draft() if outcome.changed else None, outcome

@@ -9,23 +9,19 @@ import numpy as np
 import onnx_ir as ir
 
 from sweep.transform.draft import Draft
-from sweep.transform.editor import Editor, array, given, operand, weight, weight_shape
+from sweep.transform.editor import Editor
 from sweep.transform.flags.quant import STATIC
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes, follow_names
 from sweep.transform.quantize.choose.plan import Plan, choose
-from sweep.transform.quantize.choose.rounding import (
-    Correlations,
-    round_blocks,
-    round_channels,
-    round_columns,
-)
+from sweep.transform.quantize.choose.rounding import round_blocks, round_channels, round_columns
 from sweep.transform.quantize.layers import MOVERS, Use, kernel_of, summed_axes, tied_uses, use_of
 from sweep.transform.quantize.observe.ranges import Grid
 from sweep.transform.quantize.observe.study import Study, study
 from sweep.transform.quantize.prepare.products import Products, prepare_products
 from sweep.transform.quantize.write.shortlist import shortlisted
 from sweep.transform.quantize.write.tables import is_table_lookup
+from sweep.transform.queries import array, operand, source, weight, weight_shape
 from sweep.transform.samples import Calibration, Feeds
 
 _Rounding = Grid | ir.DataType
@@ -78,7 +74,7 @@ def _static(found: Study, recipe: Recipe, node: ir.Node, plan: Plan) -> Probe | 
             constants[2] = partial(np.add, bias, drift)
         return Probe(node, constants, plan.inputs, plan.results.get(0))
     if node.op_type in MOVERS:  # Rounding what it picks from a table is as good, and far quicker.
-        return Probe(node, result=plan.results[0]) if given(node)[0].const_value else None
+        return Probe(node, result=plan.results[0]) if source(node).const_value else None
     # On the CPU, the layers would round what lies between them all the same.
     return Probe(node, {}, plan.inputs, plan.results.get(0)) if recipe.whole_graph else None
 
@@ -96,11 +92,9 @@ def _weighted(ready: Products, recipe: Recipe, node: ir.Node) -> Probe | None:
         return halved if kernel else None
     axis = kernel.axis if kernel and node.op_type in ("Gemm", "MatMul") else None
     if recipe.precision != "int8_dynamic":
-        return (
-            None
-            if axis is None
-            else Probe(node, {1: partial(_in_blocks, ready, (stored, axis), recipe)})
-        )
+        if axis is None:
+            return None
+        return Probe(node, {1: partial(_in_blocks, ready, (stored, axis), recipe)})
     axes = dict.fromkeys(_FUSED_WEIGHTS.get(node.op_type, ()), 1) if axis is None else {1: axis}
     if not axes or not all(weight_shape(operand(node, at)) for at in axes):
         return None
@@ -119,8 +113,7 @@ def _by_column(stored: ir.Value | None, axis: int, recipe: Recipe) -> np.ndarray
 
 def _in_blocks(ready: Products, use: Use, recipe: Recipe) -> np.ndarray:
     matrix, size = array(use[0]).swapaxes(use[1], 0), recipe.block_size
-    unknown = Correlations(matrix.shape[1])
-    rounded = ready.rounded(use) or round_blocks(matrix, size, unknown, recipe.weight_bits)
+    rounded = ready.rounded(use) or round_blocks(matrix, size, None, recipe.weight_bits)
     values = rounded.values.reshape(len(matrix), -1)[:, : matrix.shape[1]]
     return values.swapaxes(use[1], 0)
 
@@ -131,19 +124,19 @@ def switch_on(editor: Editor, probes: Sequence[Probe]) -> None:
     slots = [ir.Value(name=name, type=ir.TensorType(ir.DataType.FLOAT)) for name in _SLOTS]
     editor.graph.inputs.extend([pick, *slots])
     for number, probe in enumerate(probes):
-        picked = editor.add(probe.node.graph, "Equal", pick, editor.constant(np.int64(number)))
+        picked = editor.add(probe.node.graph, "Equal", pick, np.int64(number))
         rounded, plain = (_branch(editor, each, slots) for each in (probe, Probe(probe.node)))
         for value in probe.node.outputs:  # An If leaves out none of its outputs.
             value.name = value.name or editor.new_name(None, "unused")
-        editor.replace(probe.node, "If", [picked], then_branch=rounded, else_branch=plain)
+        branches = {"then_branch": rounded, "else_branch": plain}
+        editor.replace(probe.node, "If", picked, outputs=len(probe.node.outputs), **branches)
 
 
 def picking(probes: Sequence[Probe], number: int | None) -> Feeds:
     """The further inputs that pick a probe, or none."""
     feeds: Feeds = dict.fromkeys(_SLOTS, np.zeros(1, np.float32))
-    for slot, make in zip(
-        _SLOTS, () if number is None else probes[number].constants.values(), strict=False
-    ):
+    makers = () if number is None else probes[number].constants.values()
+    for slot, make in zip(_SLOTS, makers, strict=False):
         feeds[slot] = np.array(make(), np.float32, order="C")
     return feeds | {_PICK: np.array(-1 if number is None else number, np.int64)}
 
@@ -155,8 +148,8 @@ def _branch(editor: Editor, probe: Probe, slots: Sequence[ir.Value]) -> ir.Graph
         _rounded(editor, graph, fed.get(at, value), probe.inputs.get(at)) if value else None
         for at, value in enumerate(node.inputs)
     ]
-    more = {"domain": node.domain, **node.attributes}
-    first, *others = editor.node(graph, node.op_type, inputs, len(node.outputs), **more).outputs
+    more = {"domain": node.domain, "outputs": len(node.outputs), **node.attributes}
+    first, *others = editor.node(graph, node.op_type, *inputs, **more).outputs
     graph.outputs.extend([_rounded(editor, graph, first, probe.result), *others])
     return graph
 
@@ -167,6 +160,6 @@ def _rounded(editor: Editor, graph: ir.Graph, value: ir.Value, to: _Rounding | N
         scale, low, high = (editor.constant(np.float32(x)) for x in (to.scale, *to.span))
         return add("Mul", add("Round", add("Div", add("Clip", value, low, high), scale)), scale)
     if to == ir.DataType.UINT8:
-        parts = editor.node(graph, "DynamicQuantizeLinear", [value], 3).outputs
+        parts = editor.node(graph, "DynamicQuantizeLinear", value, outputs=3).outputs
         return add("DequantizeLinear", *parts)
     return add("Cast", add("Cast", value, to=to), to=ir.DataType.FLOAT) if to else value

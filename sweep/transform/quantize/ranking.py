@@ -13,7 +13,7 @@ from onnx import ModelProto
 from scipy.special import softmax
 
 from sweep.transform.draft import Draft
-from sweep.transform.editor import Editor, attribute, given, subgraphs, weight_shape
+from sweep.transform.editor import Editor
 from sweep.transform.flags.quant import BLOCKS
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.layers import layer_name
@@ -21,6 +21,7 @@ from sweep.transform.quantize.lower import converting, finished_state, prepare
 from sweep.transform.quantize.observe.tensors import observe
 from sweep.transform.quantize.probes import Probe, picking, probes_for, switch_on
 from sweep.transform.quantize.write.shortlist import scores_of
+from sweep.transform.queries import attribute, given, subgraphs, weight_shape
 from sweep.transform.runtime import open_session
 from sweep.transform.samples import Calibration
 from sweep.transform.variant import Layer
@@ -41,7 +42,7 @@ def rank(
     with converting(draft, "Cannot rank the model's layers"):
         prepared, recipe = prepare(draft, recipe, calibration, scratch, original)
         editor, probes = probes_for(prepared.after, recipe, calibration, scratch)
-        known = set(map(layer_name, Editor(prepared.after).nodes))
+        known = set(map(layer_name, Editor.of(prepared.after).nodes))
         probes = [probe for probe in probes if layer_name(probe.node) in known]
         if not probes:
             return []
@@ -56,9 +57,7 @@ def rank(
         count = int(np.clip(_PRODUCTS_IN_ALL / total / len(probes), 1, _MOST_SAMPLES))
         # These save the time to load the weights, whatever the arithmetic.
         if recipe.weight_bits < 8 or recipe.precision in BLOCKS:
-            work = Counter(
-                {p.node: math.prod(weight_shape(p.node.inputs[1]) or ()) for p in probes}
-            )
+            work = Counter({p.node: math.prod(weight_shape(p.node.inputs[1])) for p in probes})
         samples = list(islice(calibration.samples(lambda: editor.draft().model), count))
         switch_on(editor, probes)
         harms = _harms(open_session(editor.draft()), probes, samples, judged)

@@ -33,10 +33,8 @@ def _clamp_literals(model: ir.Model, limit: float) -> int:
     for node in (node for node in nodes if node.op_type == "Constant"):
         for name in node.attributes.keys() & {"value_float", "value_floats"}:
             found = node.attributes[name]
-            if (
-                not found.is_ref()
-                and (clamped := _clamped(np.array(found.value), limit)) is not None
-            ):
+            clamped = None if found.is_ref() else _clamped(np.array(found.value), limit)
+            if clamped is not None:
                 node.attributes[name] = ir.Attr(name, found.type, clamped.tolist())
                 changed += 1
     return changed

@@ -6,19 +6,13 @@ After:  y = Gemm(Concat(x', shifted once for each tap of the kernel), W', b)'
 The NPU works in tiles of height and width, which a single row fills poorly.
 """
 
-import numpy as np
+from functools import partial
+
 import onnx_ir as ir
 
-from sweep.graph.layout import static
-from sweep.transform.rewrites.editing import (
-    TOO_DYNAMIC,
-    Editor,
-    Rewritten,
-    Writer,
-    checked,
-    floats,
-    source,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import array, given, source, weight_shape
+from sweep.transform.rewrites.editing import TOO_DYNAMIC, Rewritten, Writer, rewrite_each
 
 _PADS_ARE_AN_INPUT_SINCE = 11
 _TAPS = range(2, 6)
@@ -29,37 +23,33 @@ _LEAST_CHANNELS = 64
 
 def conv1d_to_gemm(model: ir.Model) -> Rewritten:
     editor = Editor(model)
-    convolutions = editor.find("Conv") if editor.opset >= _PADS_ARE_AN_INPUT_SINCE else []
-    kernels = ((node, floats(source(node, 1))) for node in convolutions)
-    matches = [(node, each) for node, each in kernels if each is not None and each.ndim == 3]
-    passed, result = checked("Conv", matches, lambda match: _check(editor, *match))
-    for node, kernel in passed:
-        _replace(editor, node, kernel)
-    return result
+    convolutions = editor.find("Conv", _PADS_ARE_AN_INPUT_SINCE)
+    matches = (node for node in convolutions if len(weight_shape(source(node, 1))) == 3)
+    return rewrite_each("Conv", matches, partial(_check, editor), partial(_replace, editor))
 
 
-def _check(editor: Editor, node: ir.Node, kernel: np.ndarray) -> str | None:
-    if node.attributes.get_int("group", 1) != 1 or min(kernel.shape[:2]) < _LEAST_CHANNELS:
+def _check(editor: Editor, node: ir.Node) -> str | None:
+    *channels, taps = weight_shape(source(node, 1))
+    if node.attributes.get_int("group", 1) != 1 or min(channels) < _LEAST_CHANNELS:
         return f"it has groups, or fewer than {_LEAST_CHANNELS} channels"
-    if kernel.shape[2] not in _TAPS:
+    if taps not in _TAPS:
         return f"its kernel is not {_TAPS[0]} to {_TAPS[-1]} long"
     if node.attributes.get_string("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return "its padding is automatic"
-    return None if static(editor.fact(node.outputs[0]).shape) else TOO_DYNAMIC
+    return None if editor.fixed_shape(node.outputs[0]) else TOO_DYNAMIC
 
 
-def _replace(editor: Editor, node: ir.Node, kernel: np.ndarray) -> None:
-    write, (width, channels, taps) = Writer(editor, node), kernel.shape
-    batch, _, length = static(editor.fact(node.outputs[0]).shape) or (0, 0, 0)
+def _replace(editor: Editor, node: ir.Node) -> None:
+    write, kernel = Writer(editor, node), array(source(node, 1))
+    (width, channels, taps), (batch, _, length) = kernel.shape, editor.fixed_shape(node.outputs[0])
     (stride,), (dilation,) = (node.attributes.get_ints(n, [1]) for n in ("strides", "dilations"))
     before, after = node.attributes.get_ints("pads", [0, 0])
     rows = write.op("Transpose", source(node), perm=[0, 2, 1])
     if before or after:
-        rows = write.op("Pad", rows, np.array([0, before, 0, 0, after, 0], np.int64))
+        rows = write.op("Pad", rows, [0, before, 0, 0, after, 0])
     starts = range(0, taps * dilation, dilation)
     shifted = [write.slice(rows, at, at + (length - 1) * stride + 1, 1, stride) for at in starts]
     flat = write.reshape(write.op("Concat", *shifted, axis=2), [-1, taps * channels])
-    weights = np.ascontiguousarray(kernel.transpose(2, 1, 0)).reshape(-1, width)
-    product = write.op("Gemm", flat, weights, *filter(None, node.inputs[2:]))
-    by_token = write.reshape(product, [batch, length, width])
-    editor.replace(node, ir.node("Transpose", [by_token], {"perm": [0, 2, 1]}))
+    weights = kernel.transpose(2, 1, 0).reshape(-1, width)
+    product = write.op("Gemm", flat, weights, *given(node)[2:])
+    write.replace("Transpose", write.reshape(product, [batch, length, width]), perm=[0, 2, 1])

@@ -6,14 +6,10 @@ After:  y = Reshape(Sigmoid(x), shape).
 
 import onnx_ir as ir
 
-from sweep.graph.layout import MAX_LOW_RANK, static
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    is_op,
-    only_consumer,
-    source,
-)
+from sweep.graph.layout import MAX_LOW_RANK
+from sweep.transform.editor import Editor
+from sweep.transform.queries import given, is_op, only_consumer, source
+from sweep.transform.rewrites.editing import Rewritten
 
 ELEMENTWISE = frozenset(
     "Abs Add Cast Ceil Clip Cos Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log "  # noqa: SIM905
@@ -31,13 +27,11 @@ def lower_elementwise_rank(model: ir.Model) -> Rewritten:
         low, high = source(reshape), reshape.outputs[0]
         for node in chain:
             inputs = [low if value is high else value for value in node.inputs]
-            twin = ir.Node("", node.op_type, inputs, list(node.attributes.values()))
-            low, high = editor.insert(twin, node), node.outputs[0]
+            low, high = editor.add(node, node.op_type, *inputs, **node.attributes), node.outputs[0]
         if reader and shape:
-            editor.replace(reader, ir.node("Reshape", [low, editor.constant(shape, reader)]))
+            editor.replace(reader, "Reshape", low, shape)
         else:
-            attributes = list(reshape.attributes.values())
-            editor.replace(chain[-1], ir.Node("", "Reshape", [low, source(reshape, 1)], attributes))
+            editor.replace(chain[-1], "Reshape", low, source(reshape, 1), **reshape.attributes)
     return Rewritten(len(chains))
 
 
@@ -49,9 +43,8 @@ def _raises_rank(editor: Editor, reshape: ir.Node) -> bool:
 def _followers(editor: Editor, reshape: ir.Node) -> list[ir.Node]:
     """Each reads the one before it, and otherwise scalars alone."""
     chain, value = [], reshape.outputs[0]
-    while (node := only_consumer(value)) and node.op_type in ELEMENTWISE:
-        others = (other for other in node.inputs if other is not None and other is not value)
-        if not is_op(node, node.op_type) or any(editor.fact(v).shape != () for v in others):
+    while is_op(node := only_consumer(value), *ELEMENTWISE):
+        if any(editor.fact(other).shape != () for other in given(node) if other is not value):
             break
         chain.append(node)
         value = node.outputs[0]
@@ -60,5 +53,5 @@ def _followers(editor: Editor, reshape: ir.Node) -> list[ir.Node]:
 
 def _fixed_result(editor: Editor, node: ir.Node | None) -> tuple[int, ...] | None:
     """The shape that a Reshape to a low rank gives, if it is fixed and not empty."""
-    shape = static(editor.fact(node.outputs[0]).shape) if node and is_op(node, "Reshape") else None
+    shape = editor.fixed_shape(node.outputs[0]) if is_op(node, "Reshape") else ()
     return shape if shape and all(shape) and len(shape) <= MAX_LOW_RANK else None

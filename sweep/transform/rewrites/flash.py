@@ -10,17 +10,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from sweep.transform.editor import MICROSOFT
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    Writer,
-    is_op,
-    made_by,
-    only_consumer,
-    source,
-    unscaled,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import MICROSOFT, is_op, made_by, only_consumer, source, unscaled
+from sweep.transform.rewrites.editing import Rewritten, Writer
 
 _BY_HEAD, _KEYS_BY_HEAD = (0, 2, 1, 3), (0, 2, 3, 1)
 _FEWEST_KEYS = 256
@@ -43,20 +35,18 @@ def fuse_flash_attention(model: ir.Model) -> Rewritten:
         write = Writer(editor, layer.last)
         joined = [write.reshape(part, [0, 0, -1]) for part in layer.parts]
         attributes = {"num_heads": layer.heads, "scale": layer.scale}
-        fused = ir.node("MultiHeadAttention", joined, attributes, domain=MICROSOFT)
-        sizes = editor.constant([0, 0, layer.heads, -1], layer.last)
-        editor.replace(layer.last, ir.node("Reshape", [editor.insert(fused, layer.last), sizes]))
-        model.opset_imports.setdefault(MICROSOFT, 1)
+        fused = write.op("MultiHeadAttention", *joined, domain=MICROSOFT, **attributes)
+        write.replace("Reshape", fused, [0, 0, layer.heads, -1])
     return Rewritten(len(layers))
 
 
 def _match(editor: Editor, softmax: ir.Node) -> _Attention | None:
     scores, scale = unscaled(source(softmax))
     product, weighing = made_by(scores, "MatMul"), only_consumer(softmax.outputs[0])
-    if not (product and weighing and is_op(weighing, "MatMul") and only_consumer(scores)):
+    if not (product and is_op(weighing, "MatMul") and only_consumer(scores)):
         return None
     last = only_consumer(weighing.outputs[0])
-    if not (last and is_op(last, "Transpose") and editor.perm(last) == _BY_HEAD):
+    if not (is_op(last, "Transpose") and editor.perm(last) == _BY_HEAD):
         return None
     (queries, of_queries), (keys, of_keys) = (unscaled(source(product, at)) for at in (0, 1))
     orders = (queries, _BY_HEAD), (keys, _KEYS_BY_HEAD), (source(weighing, 1), _BY_HEAD)

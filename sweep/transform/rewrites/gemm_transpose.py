@@ -6,16 +6,13 @@ Before: Transpose(Gemm(a, b))     After: Gemm<transA=1, transB=1>(b, a)
 Only a Transpose that swaps the two axes is folded. `perm=[0, 1]` swaps nothing.
 """
 
+from functools import partial
+
 import onnx_ir as ir
 
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    checked,
-    is_op,
-    only_consumer,
-    source,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import only_consumer, operand, source, swaps_axes
+from sweep.transform.rewrites.editing import Rewritten, rewrite_each
 
 _FLAGS = ("transA", "transB")
 
@@ -24,21 +21,13 @@ def fuse_gemm_transposes(model: ir.Model) -> Rewritten:
     editor = Editor(model)
     gemms = [node for node in editor.find("Gemm") if len(node.inputs) > 1]
     changed = sum(_fold_input(editor, gemm, index) for gemm in gemms for index in (0, 1))
-    matches = ((gemm, after) for gemm in gemms if (after := _transpose_after(gemm)))
-    passed, result = checked("Transpose", matches, lambda match: _check(editor, match[0]))
-    for gemm, transpose in passed:
-        _fold_output(editor, gemm, transpose)
-    return Rewritten(changed + result.changed, result.notes)
+    check, fold = partial(_check, editor), partial(_fold_output, editor)
+    after = rewrite_each("Transpose", filter(_is_transposed, gemms), check, fold)
+    return Rewritten(changed + after.changed, after.notes)
 
 
-def _transpose_after(gemm: ir.Node) -> ir.Node | None:
-    node = only_consumer(gemm.outputs[0])
-    return node if node and _swaps(node) and node.graph is gemm.graph else None
-
-
-def _swaps(node: ir.Node) -> bool:
-    """Beside a Gemm the rank is 2, so an absent `perm` swaps too."""
-    return is_op(node, "Transpose") and tuple(node.attributes.get_ints("perm", (1, 0))) == (1, 0)
+def _is_transposed(gemm: ir.Node) -> bool:
+    return swaps_axes(node := only_consumer(gemm.outputs[0])) and node.graph is gemm.graph
 
 
 def _flipped(gemm: ir.Node, flag: str) -> int:
@@ -47,7 +36,7 @@ def _flipped(gemm: ir.Node, flag: str) -> int:
 
 def _fold_input(editor: Editor, gemm: ir.Node, index: int) -> int:
     folded, flag = 0, _FLAGS[index]
-    while (transpose := source(gemm, index).producer()) and _swaps(transpose):
+    while swaps_axes(transpose := source(gemm, index).producer()):
         gemm.attributes[flag] = ir.AttrInt64(flag, _flipped(gemm, flag))
         editor.set_input(gemm, index, source(transpose))
         folded += 1
@@ -55,15 +44,12 @@ def _fold_input(editor: Editor, gemm: ir.Node, index: int) -> int:
 
 
 def _check(editor: Editor, gemm: ir.Node) -> str | None:
-    bias = gemm.inputs[2] if len(gemm.inputs) > 2 else None
-    is_symmetric = bias is None or editor.fact(bias).shape in ((), (1,), (1, 1))
-    return (
-        None if is_symmetric else "the bias of the Gemm before it would have to be transposed too"
-    )
+    if (bias := operand(gemm, 2)) and editor.fact(bias).shape not in ((), (1,), (1, 1)):
+        return "the bias of the Gemm before it would have to be transposed too"
+    return None
 
 
-def _fold_output(editor: Editor, gemm: ir.Node, transpose: ir.Node) -> None:
-    a, b, *bias = gemm.inputs
-    attributes = {name: found.value for name, found in gemm.attributes.items()}
-    attributes |= {"transA": _flipped(gemm, "transB"), "transB": _flipped(gemm, "transA")}
-    editor.replace(transpose, ir.node("Gemm", [b, a, *bias], attributes))
+def _fold_output(editor: Editor, gemm: ir.Node) -> None:
+    (a, b, *bias), (transpose,) = gemm.inputs, gemm.successors()
+    flags = {"transA": _flipped(gemm, "transB"), "transB": _flipped(gemm, "transA")}
+    editor.replace(transpose, "Gemm", b, a, *bias, **{**gemm.attributes, **flags})

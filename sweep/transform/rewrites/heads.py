@@ -16,19 +16,22 @@ import onnx_ir as ir
 from sweep.graph.folding import sliced
 from sweep.graph.layout import static
 from sweep.graph.operators import RESHAPES
-from sweep.transform.editor import downstream
+from sweep.transform.editor import Editor
+from sweep.transform.queries import (
+    downstream,
+    given,
+    is_op,
+    only_consumer,
+    scaling,
+    source,
+)
 from sweep.transform.rewrites.editing import (
     TOO_DYNAMIC,
-    Editor,
     MismatchError,
     Rewritten,
     Writer,
-    is_op,
     left_alone,
-    only_consumer,
     require,
-    scaling,
-    source,
 )
 from sweep.transform.rewrites.linear import part_of_layer
 
@@ -67,8 +70,8 @@ class _Attention:
 
 def split_heads(model: ir.Model) -> Rewritten:
     editor, changed, obstacles = Editor(model), 0, []
-    for softmax in editor.find("Softmax") if editor.opset >= _FIRST_OPSET else ():
-        if len(editor.fact(source(softmax)).shape or ()) > 2:
+    for softmax in editor.find("Softmax", _FIRST_OPSET):
+        if len(editor.shape(source(softmax))) > 2:
             try:
                 _replace(editor, _match(editor, softmax))
                 changed += 1
@@ -101,22 +104,18 @@ def _shape(editor: Editor, value: ir.Value) -> tuple[int, ...]:
 
 
 def _is_like(editor: Editor, value: ir.Value, scores: tuple[int, ...]) -> bool:
-    shape = static(editor.fact(value).shape) or ()
+    shape = editor.fixed_shape(value)
     return shape[-2:] == scores[-2:] and math.prod(shape) == math.prod(scores)
-
-
-def _is_among(node: ir.Node, op_types: frozenset[str]) -> bool:
-    return node.op_type in op_types and is_op(node, node.op_type)
 
 
 def _scores(editor: Editor, value: ir.Value, shape: tuple[int, ...]) -> ir.Node:
     pending = [value]
     while pending:
         node = pending.pop(0).producer()
-        if node and is_op(node, "MatMul"):
+        if is_op(node, "MatMul"):
             return node
-        if node and _is_among(node, _BY_SCORE):
-            pending += [each for each in node.inputs if each and _is_like(editor, each, shape)]
+        if is_op(node, *_BY_SCORE):
+            pending += [each for each in given(node) if _is_like(editor, each, shape)]
     raise MismatchError(_NOT_ATTENTION)
 
 
@@ -128,14 +127,14 @@ def _between(
     inner, between = {scores.outputs[0]}, list[ir.Node]()
     for node in (node for node in scores.graph if not inner.isdisjoint(node.inputs)):
         if is_op(node, "MatMul") and source(node, 1) not in inner:
-            readers = {reader for value in inner for reader in value.consumers()}
-            private = readers <= {*between, node} and not any(v.is_graph_output() for v in inner)
+            consumers = {reader for value in inner for reader in value.consumers()}
+            private = consumers <= {*between, node} and not any(v.is_graph_output() for v in inner)
             require(private, "other nodes read its scores")
             return between, node
-        works = _is_among(node, _BY_SCORE) and _is_like(editor, node.outputs[0], shape)
+        works = is_op(node, *_BY_SCORE) and _is_like(editor, node.outputs[0], shape)
         require(works, _NOT_ATTENTION)
         require(node.op_type != "Softmax" or editor.is_along_last_axis(node), _NOT_ATTENTION)
-        for value in filter(None, node.inputs):
+        for value in given(node):
             _shape(editor, value)
         inner.add(node.outputs[0])
         between.append(node)
@@ -159,7 +158,7 @@ def _moved(editor: Editor, numbers: np.ndarray, result: ir.Value) -> np.ndarray:
         return numbers.take(range(start, start + shape[axis]), axis)
     if node.op_type not in ("Gather", "Slice"):
         return numbers.reshape(shape)
-    controls = [editor.fact(value).array() for value in node.inputs[1:] if value]
+    controls = [editor.fact(value).array() for value in given(node)[1:]]
     require(all(control is not None for control in controls), _NOT_SLICES)
     if node.op_type == "Gather":
         return numbers.take(np.asarray(controls[0]), axis, mode="wrap")
@@ -171,7 +170,7 @@ def _merged(editor: Editor, value: ir.Value, groups: int) -> tuple[ir.Value, int
     """Also the number of heads, which attention in three axes does not show by itself."""
     tokens, width = _shape(editor, value)[-2:]
     numbers = _numbered(_shape(editor, value))
-    while (node := only_consumer(value)) and _is_among(node, _KEEP_THE_ORDER | {"Transpose"}):
+    while is_op(node := only_consumer(value), *_KEEP_THE_ORDER, "Transpose"):
         numbers = _moved(editor, numbers, value := node.outputs[0])
         for heads in (count for count in range(groups, 1, -1) if groups % count == 0):
             by_token = _numbered((groups // heads, heads, tokens, width)).swapaxes(1, 2)
@@ -182,7 +181,7 @@ def _merged(editor: Editor, value: ir.Value, groups: int) -> tuple[ir.Value, int
 
 def _last_reshaped(editor: Editor, value: ir.Value) -> ir.Value:
     node = only_consumer(value)
-    if node and _is_among(node, RESHAPES) and static(editor.fact(node.outputs[0]).shape):
+    if is_op(node, *RESHAPES) and editor.fixed_shape(node.outputs[0]):
         return _last_reshaped(editor, node.outputs[0]) if node.graph is value.graph else value
     return value
 
@@ -195,7 +194,7 @@ def _operand(editor: Editor, value: ir.Value, heads: int, *, swapped: bool) -> _
         scaled = scaling(node)
         if scaled and scaled[1].size == 1:
             factor *= scaled[1].item()
-        elif not _is_among(node, _MOVERS):
+        elif not is_op(node, *_MOVERS):
             break
         steps.insert(0, value)
         value = scaled[0] if scaled else source(node)
@@ -240,15 +239,13 @@ def _replace(editor: Editor, found: _Attention) -> None:
             continue
         shape = _shape(editor, node.outputs[0])
         inputs = [parts.get(v) or _by_head(write, v, shape, heads) for v in node.inputs if v]
-        attributes = {name: each.value for name, each in node.attributes.items()}
-        attributes |= {"axis": -1} if node.op_type == "Softmax" else {}
+        attributes = {"axis": -1} if node.op_type == "Softmax" else node.attributes
         parts[node.outputs[0]] = [
             write.op(node.op_type, *of_head, **attributes) for of_head in zip(*inputs, strict=True)
         ]
     weighed = zip(parts[source(found.weighing)], values, strict=True)
     joined = write.op("Concat", *(write.op("MatMul", *pair) for pair in weighed), axis=3)
-    sizes = editor.constant(_shape(editor, found.merged), last)
-    editor.replace(last, ir.node("Reshape", [joined, sizes]))
+    write.replace("Reshape", joined, _shape(editor, found.merged))
 
 
 def _heads(write: Writer, found: _Attention, operand: _Operand, factor: float) -> list[ir.Value]:
@@ -272,7 +269,7 @@ def _is_private(found: _Attention, tensor: ir.Value) -> bool:
     """Whether it serves nothing but this attention, so that it goes with it."""
 
     def passes(node: ir.Node) -> bool:
-        return _is_among(node, _MOVERS) or bool(scaling(node))
+        return is_op(node, *_MOVERS) or bool(scaling(node))
 
     values = downstream([tensor], passes)
     ends = {node for value in values for node in value.consumers() if not passes(node)}
@@ -290,7 +287,7 @@ def _by_head(write: Writer, value: ir.Value, scores: tuple[int, ...], heads: int
     by_group = by_group[:, :1] if (by_group == by_group[:, :1]).all() else by_group
     batch, count = by_group.shape
     if by_group.size != math.prod(leading):  # Rare: it varies along a part of the batch.
-        value, (batch, count) = write.op("Expand", value, np.array(scores, np.int64)), (-1, heads)
+        value, (batch, count) = write.op("Expand", value, scores), (-1, heads)
         rows, columns = scores[-2:]
     whole = write.reshape(value, [batch, count, rows, columns])
     return (

@@ -10,16 +10,9 @@ from functools import partial
 import onnx_ir as ir
 
 from sweep.graph.layout import MAX_LOW_RANK, merge_axes, reshape_target
-from sweep.transform.rewrites.editing import (
-    TOO_DYNAMIC,
-    Editor,
-    Rewritten,
-    checked,
-    is_op,
-    is_qdq,
-    only_consumer,
-    source,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import is_op, is_qdq, only_consumer, source
+from sweep.transform.rewrites.editing import TOO_DYNAMIC, Rewritten, rewrite_each
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,8 @@ class _Chain:
 def lower_high_rank_chains(model: ir.Model) -> Rewritten:
     editor = Editor(model)
     matches = filter(None, (_match(editor, node) for node in editor.find("Transpose")))
-    free, result = checked("high-rank chain", matches, partial(_check, editor))
+    free: list[_Chain] = []
+    result = rewrite_each("high-rank chain", matches, partial(_check, editor), free.append)
     # Two chains may share a Reshape. It ends the earlier one before the later one copies it.
     for chain in free:
         _spell_out_targets(editor, chain)
@@ -97,19 +91,18 @@ def _own_target(editor: Editor, reshape: ir.Node) -> list[int] | None:
 def _spell_out_targets(editor: Editor, chain: _Chain) -> None:
     for last in chain.lasts:
         if _may_copy_sizes(editor, last) and (target := _own_target(editor, last)):
-            editor.set_input(last, 1, editor.constant(target, before=last))
+            editor.set_input(last, 1, target)
 
 
 def _lower(editor: Editor, chain: _Chain) -> None:
-    shape, perm = merge_axes(editor.fact(source(chain.transpose)).shape or (), chain.perm)
+    shape, perm = merge_axes(editor.shape(source(chain.transpose)), chain.perm)
     head, first = chain.inner[0], chain.first
-    target = editor.constant(reshape_target(shape) or (), before=first)
+    target = reshape_target(shape) or []
     if only_consumer(first.outputs[0]):
         editor.set_input(first, 1, target)
         first.outputs[0].shape = None
     else:
-        copy = editor.insert(ir.node("Reshape", [source(first), target]), before=first)
-        editor.set_input(head, 0, copy)
+        editor.set_input(head, 0, editor.add(first, "Reshape", source(first), target))
     chain.transpose.attributes["perm"] = ir.AttrInt64s("perm", perm)
     for node in chain.inner:
         node.outputs[0].shape = None

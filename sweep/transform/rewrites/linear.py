@@ -9,24 +9,27 @@ ONNX Runtime's `matmul_add_fusion` leaves out the layers of attention.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from sweep.graph.layout import reshape_target
 from sweep.graph.operators import RESHAPES
-from sweep.transform.rewrites.editing import (
-    TOO_DYNAMIC,
-    Editor,
-    Rewritten,
-    Writer,
-    checked,
-    floats,
+from sweep.transform.editor import Editor, redirect
+from sweep.transform.queries import (
+    array,
+    attribute,
     is_op,
+    is_weight,
+    made_by,
     only_consumer,
+    operand,
     scaling,
     source,
+    weight_shape,
 )
+from sweep.transform.rewrites.editing import TOO_DYNAMIC, Rewritten, Writer, rewrite_each
 
 _Place = tuple[ir.Node, int]
 """An input of a node."""
@@ -43,25 +46,21 @@ class _Layer:
 
 def _layer(value: ir.Value) -> _Layer | None:
     """The product with a constant matrix, and its bias, that the value is."""
-    node = value.producer()
-    if node and is_op(node, "Add"):
+    if node := made_by(value, "Add"):
         for at in (0, 1):
-            inner, bias = source(node, at), floats(source(node, 1 - at))
-            found = _product(inner) if only_consumer(inner) else None
-            if found and not found.bias and bias is not None and bias.shape == (found.width,):
+            found = _product(inner) if only_consumer(inner := source(node, at)) else None
+            if found and not found.bias and weight_shape(source(node, 1 - at)) == (found.width,):
                 return _Layer(found.product, (node, 1 - at), found.width)
     return _product(value)
 
 
 def _product(value: ir.Value) -> _Layer | None:
-    node = value.producer()
-    if node is None or not (is_op(node, "MatMul") or is_op(node, "Gemm")):
+    node = made_by(value, "MatMul", "Gemm")
+    if node is None or len(shape := weight_shape(source(node, 1))) != 2:
         return None
-    weights, *bias = (floats(given) for given in node.inputs[1:] if given)
-    if weights is None or weights.ndim != 2 or any(each is None for each in bias):
+    if (bias := operand(node, 2)) and not is_weight(bias):
         return None
-    width = weights.shape[0 if node.attributes.get_int("transB") else 1]
-    return _Layer(node, (node, 2) if bias else None, width)
+    return _Layer(node, (node, 2) if bias else None, shape[0 if attribute(node, "transB") else 1])
 
 
 def matmul_to_gemm(model: ir.Model) -> Rewritten:
@@ -72,28 +71,24 @@ def matmul_to_gemm(model: ir.Model) -> Rewritten:
     def check(layer: _Layer) -> str | None:
         return None if reshape_target(editor.fact(source(layer.product)).shape) else TOO_DYNAMIC
 
-    passed, result = checked("MatMul", matches, check)
-    flattened: _Flattened = {}
-    for layer in passed:
-        _as_gemm(editor, layer, flattened)
-    return result
+    return rewrite_each("MatMul", matches, check, partial(_as_gemm, editor, {}))
 
 
-def _as_gemm(editor: Editor, layer: _Layer, flattened: _Flattened) -> None:
+def _as_gemm(editor: Editor, flattened: _Flattened, layer: _Layer) -> None:
     assert layer.bias
     add, rows = layer.bias[0], source(layer.product)
-    *leading, depth = reshape_target(editor.fact(rows).shape) or []
+    constants = (source(layer.product, 1), source(*layer.bias))
+    *leading, depth = reshape_target(editor.shape(rows)) or []
     if len(leading) == 1:
-        gemm = ir.node("Gemm", [rows, source(layer.product, 1), source(*layer.bias)])
-        editor.replace(add, gemm)
+        gemm = editor.replace(add, "Gemm", rows, *constants)
     else:
         if (key := (rows, add.graph)) not in flattened:
-            first = next(n for n in add.graph or () if rows in n.inputs)
+            # The product may lie in a graph around that of its bias.
+            first = next(node for node in add.graph or () if rows in node.inputs or node is add)
             count = -1 if -1 in leading else math.prod(leading)
-            flattened[key] = Writer(editor, first).reshape(rows, [count, depth])
-        gemm = ir.node("Gemm", [flattened[key], source(layer.product, 1), source(*layer.bias)])
-        result = [editor.insert(gemm, add), editor.constant([*leading, layer.width], add)]
-        editor.replace(add, ir.node("Reshape", result))
+            flattened[key] = editor.add(first, "Reshape", rows, [count, depth])
+        gemm = editor.node(add, "Gemm", flattened[key], *constants)
+        editor.replace(add, "Reshape", gemm.outputs[0], [*leading, layer.width])
     gemm.name = layer.product.name or gemm.name  # By which `quant.keep_float=` knows the layer.
 
 
@@ -103,28 +98,27 @@ def part_of_layer(
     """Some channels of the value, times the factor, if a layer of that width computes it."""
     if (layer := _layer(value)) is None or layer.width != width:
         return None
-    node, weights = layer.product, np.asarray(floats(source(layer.product, 1)))
-    biases = [np.asarray(floats(source(*layer.bias)))] if layer.bias else []
+    node, weights = layer.product, array(source(layer.product, 1))
+    biases = [array(source(*layer.bias))] if layer.bias else []
     if any(bias.shape != (width,) for bias in biases):
         return None
     weights = weights[part] if node.attributes.get_int("transB") else weights[:, part]
-    inputs = source(node), np.ascontiguousarray(weights * np.float32(factor))
+    inputs = source(node), weights * np.float32(factor)
     biases = [bias[part] * np.float32(factor) for bias in biases]
-    attributes = {name: each.value for name, each in node.attributes.items()}
     if layer.bias and layer.bias[0] is not node:
-        return write.op("Add", write.op(node.op_type, *inputs, **attributes), *biases)
-    return write.op(node.op_type, *inputs, *biases, **attributes)
+        return write.op("Add", write.op(node.op_type, *inputs, **node.attributes), *biases)
+    return write.op(node.op_type, *inputs, *biases, **node.attributes)
 
 
 def fold_scales(model: ir.Model) -> Rewritten:
     editor, changed = Editor(model), 0
-    for node in (node for node in list(model.graph.all_nodes()) if node.outputs):
+    for node in editor.nodes:
         if not (found := scaling(node)) or node.outputs[0].is_graph_output():
             continue
         scaled, factor = found
-        keeps_rank = factor.ndim <= len(editor.fact(scaled).shape or ())
+        keeps_rank = factor.ndim <= len(editor.shape(scaled))
         if keeps_rank and (_fold(editor, scaled, factor) or _move(editor, scaled, factor)):
-            editor.redirect(node.outputs[0], scaled)
+            redirect(node.outputs[0], scaled)
             changed += 1
     return Rewritten(changed)
 
@@ -141,8 +135,7 @@ def _fold(editor: Editor, value: ir.Value, factor: np.ndarray) -> bool:
         return False
     if is_op(node, "MatMul"):
         return any(_fold(editor, source(node, at), factor) for at in (0, 1))
-    moves = any(is_op(node, op_type) for op_type in (*RESHAPES, "Transpose"))
-    return moves and _fold(editor, source(node), factor)
+    return is_op(node, *RESHAPES, "Transpose") and _fold(editor, source(node), factor)
 
 
 def _scale(editor: Editor, layer: _Layer, factor: np.ndarray) -> bool:
@@ -150,21 +143,21 @@ def _scale(editor: Editor, layer: _Layer, factor: np.ndarray) -> bool:
     factors = {(layer.product, 1): factor[:, None] if by_row else factor}
     factors |= {layer.bias: factor} if layer.bias else {}
     with np.errstate(all="ignore"):
-        scaled = {place: floats(source(*place)) * by for place, by in factors.items()}
+        scaled = {place: array(source(*place)) * by for place, by in factors.items()}
     if not all(np.isfinite(values).all() for values in scaled.values()):
         return False
     for (node, at), values in scaled.items():
-        editor.set_input(node, at, editor.initializer(values, node))
+        editor.set_input(node, at, values)
     return True
 
 
 def _move(editor: Editor, value: ir.Value, factor: np.ndarray) -> bool:
     """From a product to its first operand where that is smaller, as queries are than scores."""
-    node = value.producer()
-    if not (node and is_op(node, "MatMul") and only_consumer(value) and factor.size == 1):
+    node = made_by(value, "MatMul")
+    if not (node and only_consumer(value) and factor.size == 1):
         return False
-    before, after = (editor.fact(each).shape or () for each in (source(node), value))
+    before, after = editor.shape(source(node)), editor.shape(value)
     if min(len(before), len(after)) < 2 or not (before[-1] or math.inf) < (after[-1] or 0):
         return False
-    editor.set_input(node, 0, Writer(editor, node).op("Mul", source(node), factor.reshape(())))
+    editor.set_input(node, 0, editor.add(node, "Mul", source(node), factor.reshape(())))
     return True

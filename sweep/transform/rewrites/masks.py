@@ -14,18 +14,9 @@ After:  Softmax(Add(scores, Expand(mask, [1, 1, queries, keys]))), with one Expa
 import numpy as np
 import onnx_ir as ir
 
-from sweep.graph.layout import static
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    Writer,
-    floats,
-    is_op,
-    only_consumer,
-    scalar,
-    scaling,
-    source,
-)
+from sweep.transform.editor import Editor, redirect
+from sweep.transform.queries import is_op, made_by, only_consumer, scalar, scaling, source, weight
+from sweep.transform.rewrites.editing import Rewritten, Writer
 
 _EXPAND_SINCE = 8
 _AXES_ARE_AN_INPUT_SINCE = 18
@@ -42,19 +33,19 @@ def additive_masks(model: ir.Model) -> Rewritten:
 
 
 def _add_the_mask(editor: Editor, softmax: ir.Node) -> bool:
-    where, shape = source(softmax).producer(), static(editor.fact(source(softmax)).shape)
-    for at in (1, 2) if where and is_op(where, "Where") and shape else ():
-        assert where is not None
+    where, shape = made_by(source(softmax), "Where"), editor.fixed_shape(source(softmax))
+    if not (where and shape):
+        return False
+    for at in (1, 2):
         scores, condition = source(where, 3 - at), source(where)
-        if (scalar(source(where, at)) or 0) > _ABSORBS_SCORES or editor.fact(scores).shape != shape:
+        if (scalar(source(where, at)) or 0) > _ABSORBS_SCORES or editor.shape(scores) != shape:
             continue
-        while (node := condition.producer()) and (is_op(node, "Expand") or is_op(node, "Cast")):
+        while node := made_by(condition, "Expand", "Cast"):
             if editor.fact(source(node)).elem_type != ir.DataType.BOOL:
                 break
             condition = source(node)  # The Add repeats it for each head.
         levels = (source(where, 1), _ZERO) if at == 1 else (_ZERO, source(where, 2))
-        mask = Writer(editor, where).op("Where", condition, *levels)
-        editor.replace(where, ir.node("Add", [scores, mask]))
+        editor.replace(where, "Add", scores, editor.add(where, "Where", condition, *levels))
         return True
     return False
 
@@ -63,23 +54,22 @@ def _drop_the_guard(editor: Editor, softmax: ir.Node) -> bool:
     weights = softmax.outputs[0]
     tests = (node for node in weights.consumers() if is_op(node, "IsNaN"))
     guard = next((only_consumer(node.outputs[0]) for node in tests), None)
-    if not (guard and is_op(guard, "Where") and scalar(source(guard, 1)) == 0):
+    if not (is_op(guard, "Where") and scalar(source(guard, 1)) == 0):
         return False
-    add, reader = source(softmax).producer(), only_consumer(guard.outputs[0])
+    add, reader = made_by(source(softmax), "Add"), only_consumer(guard.outputs[0])
     if source(guard, 2) is not weights or not reader or len(weights.uses()) > 2:
         return False
-    masked = add and is_op(add, "Add") and _is_product(source(add))
-    if _is_product(source(softmax)) or (add and masked and _is_finite(source(add, 1))):
-        editor.redirect(guard.outputs[0], weights)
+    masking = add if add and _is_product(source(add)) else None
+    if _is_product(source(softmax)) or (masking and _is_finite(source(masking, 1))):
+        redirect(guard.outputs[0], weights)
         return True
-    along_keys = editor.is_along_last_axis(softmax)
-    return _by_row(editor, add, guard) if add and masked and along_keys else False
+    return bool(masking and editor.is_along_last_axis(softmax) and _by_row(editor, masking, guard))
 
 
 def _by_row(editor: Editor, add: ir.Node, guard: ir.Node) -> bool:
     """Where the mask is of zeros and minus infinity, make it finite and clear the empty rows."""
-    where = source(add, 1).producer()
-    if not (where and is_op(where, "Where") and only_consumer(add.outputs[0])):
+    where = made_by(source(add, 1), "Where")
+    if not (where and only_consumer(add.outputs[0])):
         return False
     levels = [scalar(source(where, at)) for at in (1, 2)]
     if set(levels) != {0, -np.inf}:
@@ -87,43 +77,40 @@ def _by_row(editor: Editor, add: ir.Node, guard: ir.Node) -> bool:
     write = Writer(editor, add)
     counts = write.op("Where", source(where), *(np.array([x == 0], np.float32) for x in levels))
     if editor.opset >= _AXES_ARE_AN_INPUT_SINCE:
-        has_key = write.op("ReduceMax", counts, np.array([-1], np.int64))
+        has_key = write.op("ReduceMax", counts, [-1])
     else:
         has_key = write.op("ReduceMax", counts, axes=[-1])
     finite = write.op("Where", source(where), *(_LOWEST if x else _ZERO for x in levels))
     editor.set_input(add, 1, finite)
-    editor.replace(guard, ir.node("Mul", [source(guard, 2), has_key]))
+    editor.replace(guard, "Mul", source(guard, 2), has_key)
     return True
 
 
 def _is_finite(mask: ir.Value) -> bool:
-    node = mask.producer()
-    levels = (source(node, 1), source(node, 2)) if node and is_op(node, "Where") else (mask,)
-    return all((values := floats(x)) is not None and np.isfinite(values).all() for x in levels)
+    levels = node.inputs[1:] if (node := made_by(mask, "Where")) else (mask,)
+    return all((values := weight(x)) is not None and np.isfinite(values).all() for x in levels)
 
 
 def _is_product(value: ir.Value) -> bool:
     """Scores before any mask, which are taken to be finite."""
-    node = value.producer()
-    scaled = node and scaling(node)
-    return _is_product(scaled[0]) if scaled else bool(node and is_op(node, "MatMul"))
+    scaled = scaling(node := value.producer())
+    return _is_product(scaled[0]) if scaled else is_op(node, "MatMul")
 
 
 def expand_masks(model: ir.Model) -> Rewritten:
     editor, changed = Editor(model), 0
     expanded: dict[tuple[object, ...], ir.Value] = {}
-    for softmax in editor.find("Softmax") if editor.opset >= _EXPAND_SINCE else ():
+    for softmax in editor.find("Softmax", _EXPAND_SINCE):
         if not (match := _masking(editor, source(softmax))):
             continue
         add, at, (queries, keys) = match
         mask = source(add, at)
-        if (values := floats(mask)) is not None and not values.any():
+        if (values := weight(mask)) is not None and not values.any():
             editor.set_input(softmax, 0, source(add, 1 - at))
             changed += 1
-        elif (1, *(editor.fact(mask).shape or ()))[-2:] == (1, keys) and queries > 1:
+        elif (1, *editor.shape(mask))[-2:] == (1, keys) and queries > 1:
             if (key := (mask, queries, add.graph)) not in expanded:
-                sizes = np.array([queries, keys], np.int64)
-                expanded[key] = Writer(editor, add).op("Expand", mask, sizes)
+                expanded[key] = editor.add(add, "Expand", mask, [queries, keys])
             editor.set_input(add, at, expanded[key])
             changed += 1
     return Rewritten(changed)
@@ -131,8 +118,8 @@ def expand_masks(model: ir.Model) -> Rewritten:
 
 def _masking(editor: Editor, value: ir.Value) -> tuple[ir.Node, int, tuple[int, ...]] | None:
     """The Add that computes it, the place of the mask there, and the queries and keys."""
-    add, shape = value.producer(), static(editor.fact(value).shape) or ()
-    if add is None or not is_op(add, "Add") or len(shape) < 3:
+    add, shape = made_by(value, "Add"), editor.fixed_shape(value)
+    if add is None or len(shape) < 3:
         return None
     places = (at for at in (1, 0) if editor.fact(source(add, 1 - at)).shape == shape)
     return next(((add, at, shape[-2:]) for at in places), None)

@@ -12,17 +12,9 @@ from itertools import permutations
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import MICROSOFT
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    Writer,
-    checked,
-    is_op,
-    made_by,
-    source,
-    unscaled,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import MICROSOFT, given, is_op, made_by, source, unscaled
+from sweep.transform.rewrites.editing import Rewritten, Writer, rewrite_each
 from sweep.transform.rewrites.sizes import sizes_in
 
 _KEEP_THE_HALVES = ("Cast", "Cos", "Sin")
@@ -38,25 +30,22 @@ class _Rotation:
 
 
 def fuse_rotations(editor: Editor) -> Rewritten:
+    tables: dict[object, list[ir.Value]] = {}
+
     def check(found: _Rotation) -> str | None:
-        plain = all(_has_equal_halves(editor, each, found.half) for each in (found.cos, found.sin))
-        return (
-            None if plain else "its angles are not known to be alike for both halves of all heads"
-        )
+        if all(_has_equal_halves(editor, each, found.half) for each in (found.cos, found.sin)):
+            return None
+        return "its angles are not known to be alike for both halves of all heads"
+
+    def fuse(found: _Rotation) -> None:
+        batch, _, length, _ = editor.symbols.get(found.heads) or [found.heads] * 4
+        key = found.add.graph, batch, length, _origin(found.cos), _origin(found.sin)
+        if key not in tables:
+            tables[key] = _tables(Writer(editor, found.add), found)
+        editor.replace(found.add, "RotaryEmbedding", found.heads, *tables[key], domain=MICROSOFT)
 
     matches = filter(None, (_match(editor, add) for add in editor.find("Add")))
-    rotations, result = checked("rotation", matches, check)
-    tables: dict[object, list[ir.Value]] = {}
-    for each in rotations:
-        batch, _, length, _ = editor.symbols.get(each.heads) or [each.heads] * 4
-        if (
-            key := (each.add.graph, batch, length, *map(_origin, (each.cos, each.sin)))
-        ) not in tables:
-            tables[key] = _tables(Writer(editor, each.add), each)
-        fused = ir.node("RotaryEmbedding", [each.heads, *tables[key]], domain=MICROSOFT)
-        editor.replace(each.add, fused)
-        editor.model.opset_imports.setdefault(MICROSOFT, 1)
-    return result
+    return rewrite_each("rotation", matches, check, fuse)
 
 
 def _match(editor: Editor, add: ir.Node) -> _Rotation | None:
@@ -77,7 +66,7 @@ def _match(editor: Editor, add: ir.Node) -> _Rotation | None:
 def _part(editor: Editor, value: ir.Value, whole: ir.Value, width: int) -> range | None:
     """The places along the last of four axes that a Slice takes."""
     if (node := made_by(value, "Slice")) and source(node) is whole:
-        match [sizes_in(editor, given) for given in node.inputs[1:] if given]:
+        match [sizes_in(editor, control) for control in given(node)[1:]]:
             case [[int(start)], [int(end)], [-1 | 3], *steps] if steps in ([], [[1]]):
                 return range(width)[start:end]
     return None
@@ -90,13 +79,13 @@ def _origin(angles: ir.Value) -> ir.Value:
 
 
 def _has_equal_halves(editor: Editor, angles: ir.Value, half: int) -> bool:
-    lift, shape = made_by(angles, "Unsqueeze"), editor.fact(angles).shape or ()
+    lift, shape = made_by(angles, "Unsqueeze"), editor.shape(angles)
     if not lift or sizes_in(editor, source(lift, 1)) != [1] or len(shape) != 4:
         return False
     node = unscaled(source(lift))[0].producer()
-    while node and any(is_op(node, name) for name in _KEEP_THE_HALVES):
+    while is_op(node, *_KEEP_THE_HALVES):
         node = unscaled(source(node))[0].producer()
-    if not node or not is_op(node, "Concat") or node.attributes.get_int("axis") not in (-1, 2):
+    if not is_op(node, "Concat") or node.attributes.get_int("axis") not in (-1, 2):
         return False
     return list(node.inputs) == [source(node)] * 2 and shape[3] in (None, 2 * half)
 
@@ -104,9 +93,9 @@ def _has_equal_halves(editor: Editor, angles: ir.Value, half: int) -> bool:
 def _tables(write: Writer, found: _Rotation) -> list[ir.Value]:
     """The number of each token, and a row of cosines and of sines for each number."""
     zero, one = np.array(0, np.int64), np.array(1, np.int64)
-    sizes = write.op("Gather", write.op("Shape", found.heads), np.array([0, 2], np.int64))
+    sizes = write.op("Gather", write.op("Shape", found.heads), [0, 2])
     numbers = write.op("Range", zero, write.op("ReduceProd", sizes, keepdims=0), one)
-    full = write.op("Concat", sizes, one[None], axis=0)
+    full = write.op("Concat", sizes, [1], axis=0)
     halves = (write.slice(_origin(each), 0, found.half, 2) for each in (found.cos, found.sin))
     rows = (write.reshape(write.op("Expand", each, full), [-1, found.half]) for each in halves)
     return [write.op("Reshape", numbers, sizes), *rows]

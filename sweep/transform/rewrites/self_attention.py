@@ -12,22 +12,20 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.rewrites.editing import (
-    Editor,
-    MismatchError,
-    Rewritten,
-    Writer,
-    floats,
+from sweep.transform.editor import Editor
+from sweep.transform.queries import (
+    MICROSOFT,
     is_op,
-    left_alone,
-    require,
+    is_weight,
+    made_by,
     scalar,
     scaling,
     source,
+    weight,
 )
+from sweep.transform.rewrites.editing import MismatchError, Rewritten, Writer, left_alone, require
 from sweep.transform.rewrites.sizes import Size, sizes_in
 
-_DOMAIN = "com.microsoft"
 _BY_HEAD, _KEYS_BY_HEAD = (0, 2, 1, 3), (0, 2, 3, 1)
 _MASKS_FROM = -1e4
 _FIRST_OPSET = 9
@@ -50,19 +48,17 @@ class _Projection:
 
 def fuse_self_attention(model: ir.Model) -> Rewritten:
     editor = Editor(model)
-    softmaxes = editor.find("Softmax") if editor.opset >= _FIRST_OPSET else []
+    softmaxes = editor.find("Softmax", _FIRST_OPSET)
     layers, obstacles = [], []
-    for softmax in (node for node in softmaxes if len(editor.fact(source(node)).shape or ()) == 4):
+    for softmax in (node for node in softmaxes if len(editor.shape(source(node))) == 4):
         try:
             layers.append(_Layer(editor, softmax))
         except MismatchError as mismatch:
             obstacles.append(str(mismatch))
-    order = {node: index for index, node in enumerate(model.graph.all_nodes())}
+    order = {node: index for index, node in enumerate(editor.nodes)}
     flags: _Flags = {}
     for layer in sorted(layers, key=lambda layer: order[layer.merge]):
         _fuse(editor, layer, flags)
-    if layers:
-        model.opset_imports.setdefault(_DOMAIN, 1)
     return Rewritten(len(layers), left_alone("Softmax node", obstacles))
 
 
@@ -101,15 +97,13 @@ class _Layer:
         return not value.is_graph_output() and all(is_op(node, "Shape") for node in outside)
 
     def _before(self, value: ir.Value, op_type: str) -> ir.Node:
-        node = value.producer()
-        if node is None or not is_op(node, op_type):
+        if not (node := made_by(value, op_type)):
             raise MismatchError(_OTHER_FORM)
         self.nodes.append(node)
         return node
 
     def _after(self, node: ir.Node, op_type: str) -> ir.Node:
-        readers = [use.node for use in node.outputs[0].uses() if use.idx == 0]
-        for reader in readers:
+        for reader in (use.node for use in node.outputs[0].uses() if use.idx == 0):
             casts = is_op(reader, "Cast") and reader.attributes.get_int("to") == ir.DataType.FLOAT
             if casts or is_op(reader, op_type):
                 self.nodes.append(reader)
@@ -124,12 +118,11 @@ class _Layer:
         return value
 
     def _unmasked(self, value: ir.Value) -> ir.Value:
-        node = value.producer()
-        if node is None or not is_op(node, "Add"):
+        if not (node := made_by(value, "Add")):
             return value
         self.nodes.append(node)
         for index in (1, 0):
-            shape = self.editor.fact(mask := source(node, index)).shape or ()
+            shape = self.editor.shape(mask := source(node, index))
             low = _mask_value(self.editor, mask)
             if low is not None and len(shape) == 4 and shape[1] == 1:
                 self.mask, self.mask_value = mask if low else None, low
@@ -138,19 +131,19 @@ class _Layer:
 
     def _projection(self, value: ir.Value, order: tuple[int, ...]) -> _Projection:
         axes: tuple[int, ...] = (0, 1, 2, 3)
-        while (node := value.producer()) and is_op(node, "Transpose"):
-            perm = self.editor.perm(self._before(value, "Transpose")) or ()
-            _require(len(perm) == len(axes))
+        while node := made_by(value, "Transpose"):
+            self.nodes.append(node)
+            _require(len(perm := self.editor.perm(node) or ()) == len(axes))
             axes, value = tuple(perm[axis] for axis in axes), source(node)
         split = self._before(value, "Reshape")
         value, bias = source(split), None
-        if (node := value.producer()) and is_op(node, "Add"):
+        if node := made_by(value, "Add"):
             self.nodes.append(node)
-            index = int(floats(source(node, 0)) is None)
-            bias, value = floats(source(node, index)), source(node, 1 - index)
+            index = int(not is_weight(source(node)))
+            bias, value = weight(source(node, index)), source(node, 1 - index)
             _require(bias is not None)
         product = self._before(value, "MatMul")
-        weights = floats(source(product, 1))
+        weights = weight(source(product, 1))
         if weights is None or weights.ndim != 2 or axes != order:
             raise MismatchError(_OTHER_FORM)
         bias = np.zeros(weights.shape[1], np.float32) if bias is None else bias
@@ -161,7 +154,7 @@ class _Layer:
         """Each Reshape must keep the batch and the sequence, and cut or join the last axis."""
         first = self.projections[0]
         alike = ((source(p.product), p.weights.shape) for p in self.projections)
-        _require(len(set(alike)) == 1 and len(self.editor.fact(self.tokens).shape or ()) == 3)
+        _require(len(set(alike)) == 1 and len(self.editor.shape(self.tokens)) == 3)
         width = first.weights.shape[1]
         match sizes_in(self.editor, source(first.split, 1)):
             case [_, _, int(heads), _] if heads > 0:
@@ -185,7 +178,7 @@ class _Layer:
     def _is_axis(self, size: Size, axis: int, reshape: ir.Node) -> bool:
         if isinstance(size, int):
             copies = size == 0 and not reshape.attributes.get_int("allowzero")
-            return copies or size in (-1, (self.editor.fact(self.tokens).shape or ())[axis])
+            return copies or size in (-1, self.editor.shape(self.tokens)[axis])
         by_token = {self.tokens, source(self.merge), *(source(p.split) for p in self.projections)}
         return size[0] in by_token and size[1] == axis
 
@@ -197,11 +190,11 @@ def _require(condition: bool, reason: str = _OTHER_FORM) -> None:
 def _mask_value(editor: Editor, mask: ir.Value) -> float | None:
     """The one value other than zero that it holds; zero where it masks nothing."""
     node, levels = mask.producer(), set[float | None]()
-    if (values := floats(mask)) is not None:
+    if (values := weight(mask)) is not None:
         levels = set(np.unique(values).tolist())
-    elif node and is_op(node, "Where"):
+    elif is_op(node, "Where"):
         levels = {scalar(source(node, 1)), scalar(source(node, 2))}
-    elif node and is_op(node, "Mul"):
+    elif is_op(node, "Mul"):
         pairs = ((source(node, index), source(node, 1 - index)) for index in (0, 1))
         levels = {scalar(low) for flags, low in pairs if _is_inverted_flag(editor, flags)}
     match list(levels - {0}):
@@ -214,36 +207,32 @@ def _mask_value(editor: Editor, mask: ir.Value) -> float | None:
 
 def _is_inverted_flag(editor: Editor, value: ir.Value) -> bool:
     """`1 - Cast(integers)`. As ONNX Runtime does, this takes the integers for zeros and ones."""
-    node = value.producer()
-    if node is None or not is_op(node, "Sub") or scalar(source(node)) != 1:
-        return False
-    cast = source(node, 1).producer()
-    if cast is None or not is_op(cast, "Cast"):
+    node = made_by(value, "Sub")
+    if not (node and scalar(source(node)) == 1 and (cast := made_by(source(node, 1), "Cast"))):
         return False
     kind = ir.DataType(editor.fact(source(cast)).elem_type)
     return kind.is_integer() or kind == ir.DataType.BOOL
 
 
 def _fuse(editor: Editor, layer: _Layer, flags: _Flags) -> None:
-    at = layer.merge
-    weights = editor.initializer(np.hstack([p.weights for p in layer.projections]), at)
-    bias = editor.initializer(np.hstack([p.bias for p in layer.projections]), at)
+    weights = editor.initializer(np.hstack([p.weights for p in layer.projections]), layer.merge)
+    bias = editor.initializer(np.hstack([p.bias for p in layer.projections]), layer.merge)
     inputs = [layer.tokens, weights, bias]
     attributes: dict[str, float] = {"num_heads": layer.heads, "scale": layer.scale}
     if layer.mask is not None:
         inputs.append(_integer_mask(editor, layer, layer.mask, flags))
         attributes["mask_filter_value"] = layer.mask_value
-    editor.replace(at, ir.node("Attention", inputs, attributes, domain=_DOMAIN))
+    editor.replace(layer.merge, "Attention", *inputs, domain=MICROSOFT, **attributes)
 
 
 def _integer_mask(editor: Editor, layer: _Layer, mask: ir.Value, flags: _Flags) -> ir.Value:
     """One where a key counts: [batch, keys], or [batch, queries, keys] where queries differ."""
     add = Writer(editor, layer.merge).op
-    by_query = (editor.fact(mask).shape or ())[2] != 1
+    by_query = editor.shape(mask)[2] != 1
     if (key := (mask, layer.merge.graph)) not in flags:
         counts = add("Greater", mask, np.array(-1, np.float32))
         flags[key] = add("Cast", counts, to=int(ir.DataType.INT32))
         for _ in range(1 if by_query else 2):
             flags[key] = add("Gather", flags[key], np.array(0, np.int64), axis=1)
-    axes = np.array([0, 1, 1] if by_query else [0, 1], np.int64)
+    axes = [0, 1, 1] if by_query else [0, 1]
     return add("Expand", flags[key], add("Gather", add("Shape", layer.tokens), axes))

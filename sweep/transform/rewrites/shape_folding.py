@@ -9,38 +9,37 @@ After:  n = 10.
 
 import onnx_ir as ir
 
-from sweep.transform.rewrites.editing import Editor, Rewritten, is_op, source
+from sweep.transform.editor import Editor, redirect
+from sweep.transform.queries import downstream, given, is_op, made_by, source
+from sweep.transform.rewrites.editing import Rewritten
+from sweep.transform.rewrites.sizes import unmarked
 
 _MOVES_SIZES = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
 def fold_shapes(model: ir.Model) -> Rewritten:
     editor = Editor(model)
-    of_sizes = {value for node in editor.find("Shape") for value in node.outputs}
-    for node in model.graph.all_nodes():
-        if not of_sizes.isdisjoint(node.inputs):
-            of_sizes.update(node.outputs)
-    nodes = [n for n in model.graph.all_nodes() if of_sizes.intersection(n.outputs[:1])]
+    of_sizes = downstream((node.outputs[0] for node in editor.find("Shape")), lambda _node: True)
+    nodes = [n for n in editor.nodes if of_sizes.intersection(n.outputs[:1])]
     inner = [node for node in nodes if not node.outputs[0].is_graph_output()]
     idle = [node for node in inner if _changes_no_size(editor, node)]
     known = [(node, editor.fact(node.outputs[0]).array()) for node in inner]
     changed = 0
     for node, values in reversed(known):  # The last first, so that what feeds it just goes.
         if values is not None and node.graph:
-            editor.redirect(node.outputs[0], editor.initializer(values, node))
+            redirect(node.outputs[0], editor.initializer(values, node))
             changed += 1
     for node in (node for node in idle if node.graph):
-        editor.redirect(node.outputs[0], source(node, 2))
+        redirect(node.outputs[0], source(node, 2))
         changed += 1
     return Rewritten(changed)
 
 
 def _changes_no_size(editor: Editor, node: ir.Node) -> bool:
-    """Exporters write `expand` with Where(Equal(sizes, -1), 1, sizes), but no size is negative."""
-    test = source(node).producer() if is_op(node, "Where") else None
-    if test is None or not is_op(test, "Equal") or source(test) is not source(node, 2):
+    """Whether it is a Where that replaces negative sizes, of which there are none."""
+    if not (found := unmarked(node.outputs[0])):
         return False
-    sizes, marks = source(test), editor.fact(source(test, 1)).array()
+    sizes, marks = found[0], editor.fact(found[1]).array()
     shape = editor.fact(sizes).shape
     keeps_shape = shape is not None and editor.fact(node.outputs[0]).shape == shape
     is_negative = marks is not None and bool((marks < 0).all())
@@ -50,9 +49,7 @@ def _changes_no_size(editor: Editor, node: ir.Node) -> bool:
 def _are_sizes(editor: Editor, value: ir.Value) -> bool:
     if (known := editor.fact(value).array()) is not None:
         return bool((known >= 0).all())
-    if (node := value.producer()) is None:
-        return False
-    if any(is_op(node, operator) for operator in _MOVES_SIZES):
-        count = len(node.inputs) if node.op_type == "Concat" else 1
-        return all(_are_sizes(editor, source(node, index)) for index in range(count))
-    return is_op(node, "Shape")
+    if node := made_by(value, *_MOVES_SIZES):
+        moved = given(node) if node.op_type == "Concat" else [source(node)]
+        return all(_are_sizes(editor, each) for each in moved)
+    return is_op(value.producer(), "Shape")

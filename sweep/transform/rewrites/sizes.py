@@ -5,7 +5,8 @@ import math
 import onnx_ir as ir
 
 from sweep.graph.layout import static
-from sweep.transform.rewrites.editing import Editor, constant, is_op, source
+from sweep.transform.editor import Editor, discard
+from sweep.transform.queries import attribute, constant_tensor, given, is_op, made_by, source
 
 Size = int | tuple[ir.Value, int]
 """A number, or a tensor and one of its axes. The axis -1 stands for a computed size itself."""
@@ -19,18 +20,24 @@ def sizes_in(editor: Editor, value: ir.Value) -> list[Size] | None:
     if (known := editor.fact(value).array()) is not None:
         return [int(size) for size in known.flat]
     node = value.producer()
-    if node is None:
-        return None
     if is_op(node, "Shape"):
         return _of_tensor(editor, node)
     if is_op(node, "Concat"):
-        parts = [sizes_in(editor, source(node, index)) for index in range(len(node.inputs))]
+        parts = [sizes_in(editor, part) for part in given(node)]
         return None if None in parts else [size for part in parts for size in part or ()]
-    if any(is_op(node, op_type) for op_type in _KEEP_THE_ORDER):
+    if is_op(node, *_KEEP_THE_ORDER):
         return sizes_in(editor, source(node))
-    if is_op(node, "Gather") or is_op(node, "Slice"):
+    if is_op(node, "Gather", "Slice"):
         return _picked(editor, node)
-    return [(value, -1)] if editor.fact(value).shape in ((), (1,)) else None
+    return [(value, -1)] if node and editor.fact(value).shape in ((), (1,)) else None
+
+
+def unmarked(value: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+    """Exporters write `expand` with Where(Equal(sizes, marks), 1, sizes): the sizes and marks."""
+    where = made_by(value, "Where")
+    if where and (test := made_by(source(where), "Equal")) and source(test) is source(where, 2):
+        return source(test), source(test, 1)
+    return None
 
 
 def share_sizes(editor: Editor) -> int:
@@ -38,7 +45,7 @@ def share_sizes(editor: Editor) -> int:
     first: dict[object, ir.Value] = {}
     same: dict[ir.Value, ir.Value] = {}
     targets: dict[ir.Node, list[int]] = {}
-    for node in (node for node in editor.model.graph.all_nodes() if node.outputs):
+    for node in (node for node in editor.nodes if node.outputs):
         fact = editor.fact(result := node.outputs[0])
         if is_op(node, "Reshape") and (target := _constant_target(editor, node)):
             targets[node] = target
@@ -51,10 +58,10 @@ def share_sizes(editor: Editor) -> int:
         value.replace_all_uses_with(earlier)
     for node, target in targets.items():
         if node.graph:
-            editor.set_input(node, 1, editor.constant(target, node))
+            editor.set_input(node, 1, target)
             node.attributes.pop("allowzero", None)
     for value in same:
-        editor.discard(value)
+        discard(value)
     return len(same) + len(targets)
 
 
@@ -68,16 +75,12 @@ def _symbols_in(editor: Editor, value: ir.Value) -> list[object]:
 
 def _constant_target(editor: Editor, reshape: ir.Node) -> list[int] | None:
     """A zero copies the input's size. Where it can, a number takes the place of -1."""
-    if constant(source(reshape, 1)) is not None:
+    if constant_tensor(source(reshape, 1)):
         return None
     shape, sizes = editor.symbols.get(source(reshape), ()), _symbols_in(editor, source(reshape, 1))
     copied = [0 if shape[at : at + 1] == (size,) else size for at, size in enumerate(sizes)]
     target = [size for size in copied if isinstance(size, int)]
-    if (
-        not sizes
-        or (0 in sizes and reshape.attributes.get_int("allowzero"))
-        or len(target) < len(sizes)
-    ):
+    if not sizes or (0 in sizes and attribute(reshape, "allowzero")) or len(target) < len(sizes):
         return None
     rest = [size for at, size in enumerate(shape) if target[at : at + 1] != [0]]
     numbers = [size for size in rest if isinstance(size, int)]
@@ -96,10 +99,10 @@ def _of_tensor(editor: Editor, node: ir.Node) -> list[Size] | None:
 
 def _picked(editor: Editor, node: ir.Node) -> list[Size] | None:
     sizes = sizes_in(editor, source(node))
-    given = [sizes_in(editor, value) if value else [] for value in node.inputs[1:]]
+    controls = [sizes_in(editor, value) if value else [] for value in node.inputs[1:]]
     if sizes is None or editor.fact(source(node)).shape != (len(sizes),):
         return None
-    match node.op_type, given:
+    match node.op_type, controls:
         case "Gather", [[int(index)]] if -len(sizes) <= index < len(sizes):
             return [sizes[index]]
         case "Slice", [[int(start)], [int(end)], *rest] if rest[1:] in ([], [[]], [[1]]):

@@ -11,7 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from sweep.graph.layout import static
-from sweep.transform.rewrites.editing import Editor, Rewritten, Writer, checked, constant, source
+from sweep.transform.editor import Editor
+from sweep.transform.queries import array, constant_tensor, given, source
+from sweep.transform.rewrites.editing import Rewritten, Writer, rewrite_each
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _AXES_ARE_AN_INPUT_SINCE = 13
@@ -22,11 +24,8 @@ _LARGEST_MASK = 2**22
 def spell_out_operators(model: ir.Model) -> Rewritten:
     editor = Editor(model)
     nodes = (node for operator in _SPELLINGS for node in editor.find(operator))
-    matches = filter(_is_lacking, (Writer.before(editor, node, source(node)) for node in nodes))
-    passed, result = checked("node", matches, _check)
-    for writer in passed:
-        editor.replace(writer.node, _SPELLINGS[writer.node.op_type](writer))
-    return result
+    matches = filter(_is_lacking, (Writer(editor, node) for node in nodes))
+    return rewrite_each("node", matches, _check, lambda at: _SPELLINGS[at.node.op_type](at))
 
 
 def multiply_out_powers(model: ir.Model) -> Rewritten:
@@ -35,8 +34,8 @@ def multiply_out_powers(model: ir.Model) -> Rewritten:
     for node in editor.find("Pow"):
         x, exponent = source(node), editor.fact(source(node, 1)).array()
         if exponent is not None and exponent.shape == () and exponent in (3, 4):
-            square = Writer(editor, node).op("Mul", x, x)
-            editor.replace(node, ir.node("Mul", [square, x if exponent == 3 else square]))
+            square = editor.add(node, "Mul", x, x)
+            editor.replace(node, "Mul", square, x if exponent == 3 else square)
             changed += 1
     return Rewritten(changed)
 
@@ -57,10 +56,10 @@ def _is_lacking(writer: Writer) -> bool:
 
 def _picks_all_in_order(writer: Writer) -> bool:
     """The dynamo exporter gives an attention mask its four axes in this way."""
-    shape, places = static(writer.editor.fact(source(writer.node)).shape), source(writer.node, 1)
-    indices = constant(places)
-    if not shape or indices is None or writer.node.attributes.get_int("batch_dims"):
+    shape, places = writer.editor.fixed_shape(source(writer.node)), source(writer.node, 1)
+    if not shape or not constant_tensor(places) or writer.node.attributes.get_int("batch_dims"):
         return False
+    indices = array(places)
     depth = indices.shape[-1]
     if indices.size != math.prod(shape[:depth]) * depth or not indices.size:
         return False
@@ -80,41 +79,41 @@ def _check(writer: Writer) -> str | None:
 
 
 def _equal(writer: Writer) -> ir.Node:
-    return ir.node("Not", [writer.op("Xor", source(writer.node), source(writer.node, 1))])
+    return writer.replace("Not", writer.op("Xor", source(writer.node), source(writer.node, 1)))
 
 
 def _or_equal(writer: Writer) -> ir.Node:
-    strictly, (a, b) = writer.node.op_type.removesuffix("OrEqual"), filter(None, writer.node.inputs)
-    return ir.node("Or", [writer.op(strictly, a, b), writer.op("Equal", a, b)])
+    strictly, (a, b) = writer.node.op_type.removesuffix("OrEqual"), given(writer.node)
+    return writer.replace("Or", writer.op(strictly, a, b), writer.op("Equal", a, b))
 
 
 def _reshape(writer: Writer) -> ir.Node:
-    sizes = static(writer.editor.fact(writer.node.outputs[0]).shape) or ()
-    return ir.node("Reshape", [source(writer.node), writer.editor.constant(sizes, writer.node)])
+    sizes = writer.editor.fixed_shape(writer.node.outputs[0])
+    return writer.replace("Reshape", source(writer.node), sizes)
 
 
 def _neg(writer: Writer) -> ir.Node:
-    return ir.node("Sub", [writer.number(0), source(writer.node)])
+    return writer.replace("Sub", writer.number(0), source(writer.node))
 
 
 def _softsign(writer: Writer) -> ir.Node:
     x = source(writer.node)
-    return ir.node("Div", [x, writer.op("Add", writer.op("Abs", x), writer.number(1))])
+    return writer.replace("Div", x, writer.op("Add", writer.op("Abs", x), writer.number(1)))
 
 
 def _sum(writer: Writer) -> ir.Node:
     node, x = writer.node, source(writer.node)
     attributes, axes = dict(node.attributes), list(node.inputs[1:])
     if "axes" in attributes and writer.editor.opset >= _AXES_ARE_AN_INPUT_SINCE:
-        axes = [writer.editor.constant(attributes.pop("axes").as_ints(), node)]
+        axes = [writer.editor.initializer(list(attributes.pop("axes").as_ints()), node)]
     terms = writer.op("Abs", x) if node.op_type == "ReduceL1" else writer.op("Mul", x, x)
-    return ir.Node("", "ReduceSum", [terms, *axes], list(attributes.values()))
+    return writer.replace("ReduceSum", terms, *axes, **attributes)
 
 
 def _triangle(writer: Writer) -> np.ndarray | None:
-    data, *given = (writer.editor.fact(value) for value in writer.node.inputs if value)
+    data, *stated = map(writer.editor.fact, given(writer.node))
     sides = static(data.shape and data.shape[-2:])
-    offset = given[0].array() if given else np.array(0)
+    offset = stated[0].array() if stated else np.array(0)
     if not sides or offset is None or np.prod(sides) > _LARGEST_MASK:
         return None
     keep = np.triu if writer.node.attributes.get_int("upper", 1) else np.tril
@@ -122,8 +121,7 @@ def _triangle(writer: Writer) -> np.ndarray | None:
 
 
 def _trilu(writer: Writer) -> ir.Node:
-    mask = writer.editor.initializer(np.asarray(_triangle(writer)), writer.node)
-    return ir.node("Where", [mask, source(writer.node), writer.number(0)])
+    return writer.replace("Where", _triangle(writer), source(writer.node), writer.number(0))
 
 
 _SPELLINGS: dict[str, Callable[[Writer], ir.Node]] = {

@@ -7,26 +7,20 @@ time. Masks, caches and the softmax stay as they are, so any batch, padding and 
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    Writer,
-    is_op,
-    made_by,
-    source,
-    unscaled,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import made_by, source, unscaled
+from sweep.transform.rewrites.editing import Rewritten, Writer
 from sweep.transform.rewrites.rotary import fuse_rotations
-from sweep.transform.rewrites.sizes import Size, share_sizes, sizes_in
+from sweep.transform.rewrites.sizes import Size, share_sizes, sizes_in, unmarked
 
 _LAST_TWO_SWAPPED = (0, 1, 3, 2)
 _FIRST_OPSET = 13
 
 
 def fuse_step(model: ir.Model) -> Rewritten:
-    if Editor(model).opset < _FIRST_OPSET:
+    if (editor := Editor(model)).opset < _FIRST_OPSET:
         return Rewritten(0)
-    shared = share_sizes(Editor(model))
+    shared = share_sizes(editor)
     editor = Editor(model)  # Constant targets tell more of the shapes.
     rotations = fuse_rotations(editor)
     grouped = sum(_group_queries(editor, product) for product in editor.find("MatMul"))
@@ -41,15 +35,14 @@ def _group_queries(editor: Editor, product: ir.Node) -> bool:
     if (swap and editor.perm(swap) != _LAST_TWO_SWAPPED) or not (found := _repeated(editor, right)):
         return False
     cache, groups, heads = found
-    if len(shape := editor.fact(left).shape or ()) != 4 or shape[1] != heads:
+    if len(shape := editor.shape(left)) != 4 or shape[1] != heads:
         return False
-    write = Writer.before(editor, product, left)
+    write = Writer(editor, product)
     cache = write.op("Transpose", cache, perm=_LAST_TWO_SWAPPED) if swap else cache
     result = write.op("MatMul", write.reshape(left, [0, groups, -1, 0]), cache)
     if (factor := scale * by * inner) != 1:  # Here a session folds it into the product.
         result = write.op("Mul", result, np.array(factor, np.float32))
-    sizes = editor.constant([0, heads, -1, 0], product)
-    editor.replace(product, ir.node("Reshape", [result, sizes]))
+    write.replace("Reshape", result, [0, heads, -1, 0])
     return True
 
 
@@ -70,9 +63,8 @@ def _repeated(editor: Editor, value: ir.Value) -> tuple[ir.Value, int, int] | No
 
 def _expanded_to(editor: Editor, target: ir.Value) -> list[Size] | None:
     """Exporters turn a size of -1 into 1, by Abs or by Where(Equal(sizes, -1), 1, sizes)."""
-    node = target.producer()
-    if node and is_op(node, "Where") and (test := made_by(source(node), "Equal")):
-        marks = sizes_in(editor, source(test, 1)) or ()
-        if source(test) is source(node, 2) and set(marks) == {-1}:
-            target = source(node, 2)
-    return sizes_in(editor, source(node) if node and is_op(node, "Abs") else target)
+    if node := made_by(target, "Abs"):
+        target = source(node)
+    elif (found := unmarked(target)) and set(sizes_in(editor, found[1]) or ()) == {-1}:
+        target = found[0]
+    return sizes_in(editor, target)

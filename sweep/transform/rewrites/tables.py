@@ -11,15 +11,9 @@ import math
 import onnx_ir as ir
 
 from sweep.graph.layout import reshape_target
-from sweep.transform.rewrites.editing import (
-    TOO_DYNAMIC,
-    Editor,
-    Rewritten,
-    Writer,
-    checked,
-    floats,
-    source,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import array, picks_rows, source, weight_shape
+from sweep.transform.rewrites.editing import TOO_DYNAMIC, Rewritten, rewrite_each
 
 _LEAST_VALUES = 2**20
 """A smaller table costs no more as it is."""
@@ -30,31 +24,24 @@ _WIDEST_TILE = 32
 
 def tile_tables(model: ir.Model) -> Rewritten:
     editor = Editor(model)
-    matches = (node for node in editor.find("Gather") if _looks_up(editor, node))
+    tiled: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
 
     def check(node: ir.Node) -> str | None:
-        if not (shape := reshape_target(editor.fact(node.outputs[0]).shape)):
+        if not (shape := reshape_target(editor.shape(node.outputs[0]))):
             return TOO_DYNAMIC
         return "its indices have more than two axes" if len(shape) > 3 else None
 
-    passed, result = checked("table", matches, check)
-    tiled: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
-    for node in passed:
+    def replace(node: ir.Node) -> None:
         if (key := (source(node), node.graph)) not in tiled:
-            table = floats(source(node))
-            assert table is not None
-            rows, width = table.shape
+            rows, width = weight_shape(source(node))
             tile = math.gcd(width, _WIDEST_TILE, 2 ** int(math.log2(width / _LEAST_TILES)))
-            tiled[key] = editor.initializer(table.reshape(rows, -1, tile), node)
-        picked = Writer(editor, node).op("Gather", tiled[key], source(node, 1))
-        sizes = editor.constant(reshape_target(editor.fact(node.outputs[0]).shape) or (), node)
-        editor.replace(node, ir.node("Reshape", [picked, sizes]))
-    return result
+            tiled[key] = editor.initializer(array(source(node)).reshape(rows, -1, tile), node)
+        picked = editor.add(node, "Gather", tiled[key], source(node, 1))
+        editor.replace(node, "Reshape", picked, reshape_target(editor.shape(node.outputs[0])))
+
+    return rewrite_each("table", filter(_is_large_lookup, editor.nodes), check, replace)
 
 
-def _looks_up(editor: Editor, node: ir.Node) -> bool:
-    match editor.fact(source(node)).shape:
-        case (int(rows), int(width)) if width >= _LEAST_TILES and rows * width >= _LEAST_VALUES:
-            by_row = node.attributes.get_int("axis", 0) in (0, -2)
-            return by_row and floats(source(node)) is not None
-    return False
+def _is_large_lookup(node: ir.Node) -> bool:
+    rows, width = weight_shape(source(node)) if picks_rows(node) else (0, 0)
+    return width >= _LEAST_TILES and rows * width >= _LEAST_VALUES

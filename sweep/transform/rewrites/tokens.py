@@ -14,7 +14,9 @@ import onnx_ir as ir
 from sweep.graph.folding import sliced
 from sweep.graph.layout import static
 from sweep.graph.operators import RESHAPES
-from sweep.transform.rewrites.editing import Editor, Rewritten, Writer, is_op, source
+from sweep.transform.editor import Editor, discard
+from sweep.transform.queries import given, is_op, made_by, operand, source
+from sweep.transform.rewrites.editing import Rewritten, Writer
 from sweep.transform.rewrites.elementwise_rank import ELEMENTWISE
 from sweep.transform.rewrites.heads import split_heads
 
@@ -51,8 +53,8 @@ def skip_unread_tokens(model: ir.Model) -> Rewritten:
         parts[node.outputs[0], rows] = _copy(write, inputs, len(rows))
     for (node, _), rows in read.items():
         if node not in narrowed and source(node).producer() in narrowed:
-            sizes = editor.constant(_shape(editor, node.outputs[0]), node)
-            editor.replace(node, ir.node("Reshape", [parts[source(node), rows], sizes]))
+            sizes = editor.fixed_shape(node.outputs[0])
+            editor.replace(node, "Reshape", parts[source(node), rows], sizes)
     return Rewritten(len(narrowed))
 
 
@@ -65,7 +67,7 @@ def pad_tokens(model: ir.Model) -> Rewritten:
     filled: dict[ir.Value, ir.Value] = {}
     for node in _nodes(editor):
         write, inputs, places = Writer(editor, node), list(node.inputs), _row_inputs(editor, node)
-        tokens = _shape(editor, node.outputs[0])[-2] if places else 0
+        tokens = editor.fixed_shape(node.outputs[0])[-2] if places else 0
         goes_on = node.op_type in _STARTS or any(inputs[at] in padded for at in places)
         if grows := tokens in counts and goes_on:
             rows = np.arange(tokens + -tokens % _TILE) % tokens  # Copies stay finite and in range.
@@ -80,7 +82,7 @@ def pad_tokens(model: ir.Model) -> Rewritten:
             _hand_over(editor, node.outputs[0], result)
     for value, longer in reversed(padded.items()):
         if (last := value.producer()) and last.graph:  # Some reader takes no padding.
-            cut = Writer(editor, last).slice(longer, 0, _shape(editor, value)[-2], -2)
+            cut = Writer(editor, last).slice(longer, 0, editor.fixed_shape(value)[-2], -2)
             _hand_over(editor, value, cut)
     return Rewritten(len(padded))
 
@@ -92,13 +94,13 @@ def _over_padded_keys(
     editor, node, left = write.editor, write.node, inputs[0]
     if node.op_type != "MatMul" or left is None:
         return None
-    right, rank = source(node, 1), len(_shape(editor, source(node)))
-    *leading, depth, columns = _shape(editor, right)
+    right, rank = source(node, 1), len(editor.fixed_shape(source(node)))
+    *leading, depth, columns = editor.fixed_shape(right)
     if right in padded:
-        pads = np.array([0] * (2 * rank - 1) + [-depth % _TILE], np.int64)
+        pads = [0] * (2 * rank - 1) + [-depth % _TILE]
         return write.op("MatMul", write.op("Pad", left, pads), padded[right])
     turn, perm = right.producer(), (*range(len(leading)), len(leading) + 1, len(leading))
-    if turn and is_op(turn, "Transpose") and source(turn) in padded and editor.perm(turn) == perm:
+    if is_op(turn, "Transpose") and source(turn) in padded and editor.perm(turn) == perm:
         keys = write.op("Transpose", padded[source(turn)], perm=perm)
         return write.slice(write.op("MatMul", left, keys), 0, columns, -1)
     return None
@@ -106,31 +108,26 @@ def _over_padded_keys(
 
 def _hand_over(editor: Editor, old: ir.Value, new: ir.Value) -> None:
     editor.succeed(old, new)
-    editor.discard(old)
+    discard(old)
 
 
 def _nodes(editor: Editor) -> list[ir.Node]:
-    nodes = editor.model.graph if editor.opset >= _FIRST_OPSET else ()
+    nodes = editor.graph if editor.opset >= _FIRST_OPSET else ()
     return [node for node in nodes if is_op(node, node.op_type) and len(node.outputs) == 1]
-
-
-def _shape(editor: Editor, value: ir.Value | None) -> tuple[int, ...]:
-    """Empty where it is not fixed."""
-    return (value and static(editor.fact(value).shape)) or ()
 
 
 def _tokens_of_head(editor: Editor, node: ir.Node) -> int:
     """Of the product of one head's weights with its slice of the values. Else 0."""
-    values = source(node, 1).producer() if node.op_type == "MatMul" else None
-    is_head = values and is_op(values, "Slice") and _row_inputs(editor, values)
-    *_, queries, keys = 0, 0, *_shape(editor, source(node))
+    values = made_by(source(node, 1), "Slice") if node.op_type == "MatMul" else None
+    is_head = values and _row_inputs(editor, values)
+    *_, queries, keys = 0, 0, *editor.fixed_shape(source(node))
     return keys if is_head and queries == keys else 0
 
 
 def _row_inputs(editor: Editor, node: ir.Node) -> list[int]:
     """The places of the inputs whose rows become its own, one by one. Empty if it mixes rows."""
-    shape, kind = _shape(editor, node.outputs[0]), node.op_type
-    first, *others = shapes = [_shape(editor, value) for value in node.inputs]
+    shape, kind = editor.fixed_shape(node.outputs[0]), node.op_type
+    first, *others = shapes = [editor.fixed_shape(v) if v else () for v in node.inputs]
     if len(shape) < 2 or any(v and static(editor.fact(v).shape) is None for v in node.inputs):
         return []
     with_rows = [at for at, each in enumerate(shapes) if each[-2:-1] == shape[-2:-1]]
@@ -149,18 +146,18 @@ def _row_inputs(editor: Editor, node: ir.Node) -> list[int]:
 
 
 def _sliced_axis(editor: Editor, node: ir.Node) -> int | None:
-    axes = editor.fact(given).array() if (given := (*node.inputs, None)[3]) else None
-    rank = len(_shape(editor, source(node)))
+    axes = editor.fact(stated).array() if (stated := operand(node, 3)) else None
+    rank = len(editor.fixed_shape(source(node)))
     return int(axes.item()) % rank if axes is not None and axes.size == 1 else None
 
 
 def _picked_rows(editor: Editor, node: ir.Node) -> range | None:
     """Of a Gather or a Slice that takes some rows in their order, and all of each."""
-    shape = _shape(editor, source(node))
+    shape = editor.fixed_shape(source(node))
     if len(shape) < 2 or node.op_type not in ("Gather", "Slice"):
         return None
-    given = (editor.fact(value).array() for value in node.inputs[1:] if value)
-    controls = [control for control in given if control is not None]
+    known = (editor.fact(value).array() for value in given(node)[1:])
+    controls = [control for control in known if control is not None]
     is_gather = node.op_type == "Gather"
     axis = node.attributes.get_int("axis", 0) if is_gather else _sliced_axis(editor, node)
     if axis not in (-2, len(shape) - 2) or len(controls) < len(node.inputs) - 1:
@@ -175,10 +172,9 @@ def _copy(write: Writer, inputs: list[ir.Value | None], rows: int) -> ir.Value:
     """The writer's node, on inputs with another number of rows. It takes that node's name."""
     editor, node = write.editor, write.node
     if node.op_type in RESHAPES:
-        *leading, _, width = _shape(editor, node.outputs[0])
-        copy = ir.node("Reshape", [inputs[0], editor.constant([*leading, rows, width], node)])
+        *leading, _, width = editor.fixed_shape(node.outputs[0])
+        copy = editor.node(node, "Reshape", inputs[0], [*leading, rows, width])
     else:
-        copy = ir.node(node.op_type, inputs, dict(node.attributes))
-    result = editor.insert(copy, node)
+        copy = editor.node(node, node.op_type, *inputs, **node.attributes)
     copy.name, node.name = node.name, copy.name
-    return result
+    return copy.outputs[0]

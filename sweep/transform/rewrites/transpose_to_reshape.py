@@ -9,7 +9,9 @@ from functools import partial
 import onnx_ir as ir
 
 from sweep.graph.layout import Shape, is_identity, is_idle, reshape_target, static
-from sweep.transform.rewrites.editing import TOO_DYNAMIC, Editor, Rewritten, checked, source
+from sweep.transform.editor import Editor, redirect
+from sweep.transform.queries import source
+from sweep.transform.rewrites.editing import TOO_DYNAMIC, Rewritten, rewrite_each
 
 _ALLOWZERO_SINCE = 14
 
@@ -17,10 +19,7 @@ _ALLOWZERO_SINCE = 14
 def transpose_to_reshape(model: ir.Model) -> Rewritten:
     editor = Editor(model)
     matches = (node for node in editor.find("Transpose") if _is_idle(editor, node))
-    passed, result = checked("Transpose", matches, partial(_check, editor))
-    for node in passed:
-        _replace(editor, node)
-    return result
+    return rewrite_each("Transpose", matches, partial(_check, editor), partial(_replace, editor))
 
 
 def _is_idle(editor: Editor, node: ir.Node) -> bool:
@@ -30,7 +29,7 @@ def _is_idle(editor: Editor, node: ir.Node) -> bool:
 
 def _new_shape(editor: Editor, node: ir.Node) -> Shape | None:
     """None where the Transpose leaves every axis in its place."""
-    perm, shape = editor.perm(node) or (), editor.fact(source(node)).shape or ()
+    perm, shape = editor.perm(node) or (), editor.shape(source(node))
     return None if is_identity(perm) else tuple(shape[axis] for axis in perm)
 
 
@@ -47,9 +46,9 @@ def _check(editor: Editor, node: ir.Node) -> str | None:
 
 def _replace(editor: Editor, node: ir.Node) -> None:
     if shape := _new_shape(editor, node):
-        inputs = [source(node), editor.constant(static(shape) or reshape_target(shape) or (), node)]
-        editor.replace(node, ir.node("Reshape", inputs, {"allowzero": 1} if 0 in shape else {}))
+        sizes = static(shape) or reshape_target(shape)
+        editor.replace(node, "Reshape", source(node), sizes, allowzero=1 if 0 in shape else None)
     elif node.outputs[0].is_graph_output():  # Its name is part of the interface.
-        editor.replace(node, ir.node("Identity", [source(node)]))
+        editor.replace(node, "Identity", source(node))
     else:
-        editor.redirect(node.outputs[0], source(node))
+        redirect(node.outputs[0], source(node))

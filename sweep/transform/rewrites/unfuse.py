@@ -9,16 +9,10 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from sweep.transform.rewrites.editing import (
-    Editor,
-    Rewritten,
-    Writer,
-    checked,
-    is_unused,
-    source,
-)
+from sweep.transform.editor import Editor
+from sweep.transform.queries import MICROSOFT, is_unused, operand, source
+from sweep.transform.rewrites.editing import Rewritten, Writer, rewrite_each
 
-_DOMAIN = "com.microsoft"
 _PARAMETERS = {
     "Relu": (),
     "Sigmoid": (),
@@ -35,12 +29,9 @@ _CLIP_TAKES_INPUTS_SINCE = 11
 
 def unfuse_operators(model: ir.Model) -> Rewritten:
     editor = Editor(model)
-    fused = (n for n in model.graph.all_nodes() if n.domain == _DOMAIN and n.op_type in _PARTS)
-    matches = (Writer.before(editor, node, typed_as=source(node)) for node in fused)
-    passed, result = checked("fused node", matches, _check)
-    for writer in passed:
-        editor.replace(writer.node, _PARTS[writer.node.op_type](writer))
-    return result
+    fused = (n for n in editor.nodes if n.domain == MICROSOFT and n.op_type in _PARTS)
+    matches = (Writer(editor, node) for node in fused)
+    return rewrite_each("fused node", matches, _check, lambda at: _PARTS[at.node.op_type](at))
 
 
 def _check(writer: Writer) -> str | None:
@@ -60,27 +51,24 @@ def _clips_by_inputs(writer: Writer) -> bool:
 def _layer(writer: Writer) -> ir.Node:
     node, attributes = writer.node, writer.node.attributes
     activation = attributes.get_string("activation", "")
-    given = (attributes.get_float(f"activation_{name}") for name in ("alpha", "beta"))
-    values = attributes.get_floats("activation_params") or list(given)
+    stated = (attributes.get_float(f"activation_{name}") for name in ("alpha", "beta"))
+    values = attributes.get_floats("activation_params") or list(stated)
     pairs = zip(_PARAMETERS.get(activation, ()), values, strict=False)
     parameters = {name: value for name, value in pairs if value is not None}
-    own = [found for name, found in attributes.items() if not name.startswith("activation")]
-    plain = ir.Node("", node.op_type.removeprefix("Fused"), node.inputs[:3], own)
-    value = _plus(writer, writer.editor.insert(plain, node), 3)
+    own = {name: found for name, found in attributes.items() if not name.startswith("activation")}
+    value = _plus(writer, writer.op(node.op_type.removeprefix("Fused"), *node.inputs[:3], **own), 3)
     if _clips_by_inputs(writer):
-        return ir.node("Clip", [value, *map(writer.number, parameters.values())])
-    return ir.node(activation or "Identity", [value], parameters)
+        return writer.replace("Clip", value, *map(writer.number, parameters.values()))
+    return writer.replace(activation or "Identity", value, **parameters)
 
 
-def _plus(writer: Writer, value: ir.Value, index: int) -> ir.Value:
+def _plus(writer: Writer, value: ir.Value, at: int) -> ir.Value:
     """With the node's optional input added to it."""
-    inputs = writer.node.inputs
-    addend = inputs[index] if index < len(inputs) else None
-    return value if addend is None else writer.op("Add", value, addend)
+    return writer.op("Add", value, addend) if (addend := operand(writer.node, at)) else value
 
 
 def _bias_gelu(writer: Writer) -> ir.Node:
-    return ir.node("Gelu", [_plus(writer, source(writer.node), 1)], domain=_DOMAIN)
+    return writer.replace("Gelu", _plus(writer, source(writer.node), 1), domain=MICROSOFT)
 
 
 def _fast_gelu(writer: Writer) -> ir.Node:
@@ -88,7 +76,7 @@ def _fast_gelu(writer: Writer) -> ir.Node:
     slope = math.sqrt(2 / math.pi)
     factor = op("Add", op("Mul", op("Mul", x, x), number(0.044715 * slope)), number(slope))
     gate = op("Add", op("Tanh", op("Mul", x, factor)), number(1))
-    return ir.node("Mul", [op("Mul", x, number(0.5)), gate])
+    return writer.replace("Mul", op("Mul", x, number(0.5)), gate)
 
 
 def _skip_layer_norm(writer: Writer) -> ir.Node:
@@ -98,7 +86,7 @@ def _skip_layer_norm(writer: Writer) -> ir.Node:
         writer.editor.succeed(old, total)
     # ONNX Runtime has LayerNormalization at every opset, and ONNX from 17.
     epsilon = node.attributes.get_float("epsilon", 1e-12)
-    return ir.node("LayerNormalization", [total, *node.inputs[2:4]], {"epsilon": epsilon})
+    return writer.replace("LayerNormalization", total, *node.inputs[2:4], epsilon=epsilon)
 
 
 _PARTS: dict[str, Callable[[Writer], ir.Node]] = {

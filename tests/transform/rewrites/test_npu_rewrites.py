@@ -86,6 +86,10 @@ def attention(parts=PLAIN, sizes=(1, 2, 3, 4), mask=(1, 1, 1, 3), more=""):
     )
 
 
+def in_turn(*functions):
+    return lambda model: [function(model) for function in functions]
+
+
 @st.composite
 def attentions(draw):
     parts = [draw(st.sampled_from(list(t.values()))) for t in (HEADS, SCORES, MASKING, WEIGHING)]
@@ -107,8 +111,8 @@ def test_every_spelling_of_attention_is_split(drawn):
 @given(attentions())
 def test_the_rewrites_keep_the_outputs_one_after_another(drawn):
     model, heads = drawn
-    for function in (fold_scales, additive_masks, expand_masks, split_heads, matmul_to_gemm):
-        _, model = rewrite(function, model)
+    steps = fold_scales, additive_masks, expand_masks, split_heads, matmul_to_gemm
+    _, model = rewrite(in_turn(*steps), model)
     assert operators(model).count("Softmax") == heads
     assert operators(model).count("MatMul") == 2 * heads
 
@@ -137,8 +141,8 @@ def test_tokens_are_padded_to_eights_and_the_padding_weighs_nothing(data, tokens
     model = attention(parts, (batch, 2, tokens, 2), mask)
     if picks:
         model = reading(model, "z = Gather<axis=1>(y, at)", at=np.int64(-1))
-        _, model = rewrite(skip_unread_tokens, rewrite(split_heads, model)[1])
-    result, padded = rewrite(pad_tokens, model)
+    steps = (split_heads, skip_unread_tokens) if picks else ()
+    (*_, result), padded = rewrite(in_turn(*steps, pad_tokens), model)
     assert bool(result.changed) == (tokens > 32 and not picks)
     assert product_rows(padded)[-4:] == [1 if picks else tokens + -tokens % 8] * 4
 
@@ -243,6 +247,14 @@ def test_a_layer_with_a_bias_becomes_a_gemm(leading, bias):
     _, after = rewrite(matmul_to_gemm, parse(text, W=(4, 5), b=bias))
     dynamic = sum(isinstance(size, str) for size in leading)
     assert ("Gemm" in operators(after)) == (bias == (5,) and dynamic < 2)
+
+
+def test_a_bias_may_be_added_in_a_branch():
+    text = """g (bool c, float[1,2,4] x) => (float[1,2,4] y) { m = MatMul(x, W)
+        y = If(c) <then_branch = t () => (float[1,2,4] a) { a = Add(m, b) },
+            else_branch = e () => (float[1,2,4] n) { n = Neg(x) }> }"""
+    _, after = rewrite(matmul_to_gemm, parse(text, W=(4, 4), b=(4,)), c=np.array(True))
+    assert "Gemm" in operators(after)
 
 
 @quickly

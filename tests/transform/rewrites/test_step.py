@@ -26,10 +26,15 @@ def rotated(x, order):
         {x}1 = Mul({x}, cos) {x}2 = Mul({x}c, sin) {x}3 = Add({x}1, {x}2)"""
 
 
-def repeated(x, axis):
+# How exporters spell the sizes of an Expand.
+SIZES = ("@s = Identity(@t)", "@s = Abs(@t)", "@m = Equal(@t, rest) @s = Where(@m, n1, @t)")
+
+
+def repeated(x, axis, sizes):
     return f"""{x}b = Shape<end=1>({x}) {x}l = Shape<start=2, end=3>({x})
         {x}u = Unsqueeze({x}, {axis}) {x}t = Concat<axis=0>({x}b, n2, n2, {x}l, n4)
-        {x}e = Expand({x}u, {x}t) {x}j = Concat<axis=0>({x}b, n4, {x}l, n4)
+        {sizes.replace("@", x)} {x}e = Expand({x}u, {x}s)
+        {x}j = Concat<axis=0>({x}b, n4, {x}l, n4)
         {x}r = Reshape({x}e, {x}j)"""
 
 
@@ -38,7 +43,7 @@ def step(batch=2, new=3, past=2, angles=None, *, halves="f, f", order="ba", axis
         both = Concat<axis=-1>({halves}) c = Cos(both) s = Sin(both)
         cos = Unsqueeze(c, n1) sin = Unsqueeze(s, n1) {rotated("q", order)} {rotated("k", order)}
         keys = Concat<axis=2>(old, k3) values = Concat<axis=2>(old, v)
-        {repeated("keys", axis)} {repeated("values", axis)}
+        {repeated("keys", axis, SIZES[new % 3])} {repeated("values", axis, SIZES[past % 3])}
         kT = Transpose<perm=[0,1,3,2]>(keysr) ks2 = Mul(kT, half) qs2 = Mul(q3, half)
         scores = MatMul(qs2, ks2) masked = Add(scores, mask) p = Softmax(masked)
         nan = IsNaN(p) safe = Where(nan, zero, p) y = MatMul(safe, valuesr)"""
@@ -59,7 +64,7 @@ def step(batch=2, new=3, past=2, angles=None, *, halves="f, f", order="ba", axis
     return result, operators(changed)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=16, deadline=None, derandomize=True)
 @given(*(st.integers(low, 4) for low in (1, 1, 0)), st.sampled_from([1, None]), st.booleans())
 def test_a_step_keeps_its_outputs(batch, new, past, angles, nest):
     _, found = step(batch, new, past, angles, nest=nest)

@@ -6,9 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor, downstream, given, readers, sole_reader, upstream, weight
+from sweep.transform.editor import Editor
 from sweep.transform.quantize.layers import MOVERS
 from sweep.transform.quantize.observe.ranges import MASK_BELOW, Range, ValueRange
+from sweep.transform.queries import (
+    attribute,
+    downstream,
+    given,
+    made_by,
+    readers,
+    sole_reader,
+    source,
+    upstream,
+    weight,
+)
 
 SOFT_MASK = -10000.0
 """It masks as well as the least float32 does, and a few of them add up within float16."""
@@ -30,11 +41,8 @@ def soften_masks(editor: Editor) -> bool:
     """Raise the constants that mask a Softmax and do nothing else. False if there are none."""
     changed = False
     for value in _before_softmax(editor):
-        node = value.producer()
-        filled = (
-            node.attributes.get("value") if node and node.op_type == "ConstantOfShape" else None
-        )
-        tensor = filled.as_tensor() if filled else value.const_value
+        node = made_by(value, "ConstantOfShape")
+        tensor = attribute(node, "value") if node else value.const_value
         if tensor is None or tensor.dtype != ir.DataType.FLOAT:
             continue
         if (tensor.numpy() < SOFT_MASK).any() and _only_masks(value):
@@ -74,7 +82,7 @@ def _carries(node: ir.Node) -> bool:
 
 
 def _before_softmax(editor: Editor) -> set[ir.Value]:
-    return upstream((given(n)[0] for n in editor.nodes if n.op_type == "Softmax"), _carries)
+    return upstream((source(n) for n in editor.nodes if n.op_type == "Softmax"), _carries)
 
 
 def _only_masks(value: ir.Value) -> bool:

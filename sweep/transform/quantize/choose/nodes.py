@@ -7,10 +7,12 @@ import onnx_ir as ir
 
 from sweep.errors import ModelError, unknown
 from sweep.graph import ir_files
+from sweep.graph.operators import READS_SHAPE
 from sweep.transform.draft import Draft
-from sweep.transform.editor import MEASURES, Editor, attribute, given, subgraphs, to_ir
+from sweep.transform.editor import Editor, to_ir
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.layers import FLOATS, LAYERS, layer_name
+from sweep.transform.queries import attribute, given, subgraphs
 
 _FUSED_LATER = {"Erf": "Gelu", "ReduceMean": "LayerNormalization"}
 _STEERING_INPUTS = {
@@ -48,7 +50,7 @@ def _from_sizes(nodes: list[ir.Node]) -> set[ir.Node]:
     for node in nodes:
         sources = {value.producer() for value in given(node) if not value.const_value}
         derived = sources and sources <= found and node.op_type not in LAYERS
-        if node.op_type in MEASURES or (derived and not subgraphs(node)):
+        if node.op_type in READS_SHAPE or (derived and not subgraphs(node)):
             found.add(node)
     return found
 
@@ -62,7 +64,9 @@ def _only_steering(nodes: list[ir.Node]) -> set[ir.Node]:
         return reader in found or at in range(len(reader.inputs))[steering]
 
     for node in reversed(nodes):
-        uses = [use for v in node.outputs for use in v.uses() if use.node.op_type not in MEASURES]
+        uses = [
+            use for v in node.outputs for use in v.uses() if use.node.op_type not in READS_SHAPE
+        ]
         inner = uses and not any(value.is_graph_output() for value in node.outputs)
         if node.op_type in _PLAIN_ARITHMETIC and inner and all(steers(*use) for use in uses):
             found.add(node)
@@ -85,7 +89,7 @@ def follow_names(recipe: Recipe, before: Draft, after: Draft) -> Recipe:
     """The recipe, naming also what its kept nodes became by inlining and fusion."""
     if not (recipe.keep_float or recipe.keep_16bit or recipe.keep_8bit):
         return recipe
-    old, new = Editor(before), Editor(after)
+    old, new = Editor.of(before), Editor.of(after)
     return replace(
         recipe,
         keep_float=_followed(recipe.keep_float, old, new),

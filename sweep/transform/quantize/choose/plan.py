@@ -8,17 +8,6 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import (
-    MICROSOFT,
-    attribute,
-    downstream,
-    given,
-    operand,
-    sole_reader,
-    upstream,
-    weight,
-    weight_shape,
-)
 from sweep.transform.flags.fixes import FUSED
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.masks import find_masks
@@ -36,7 +25,20 @@ from sweep.transform.quantize.layers import (
 )
 from sweep.transform.quantize.observe.ranges import BIAS_BITS, LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
-from sweep.transform.rewrites import editing
+from sweep.transform.queries import (
+    MICROSOFT,
+    attribute,
+    downstream,
+    given,
+    is_weight,
+    operand,
+    scalar,
+    sole_reader,
+    source,
+    upstream,
+    weight,
+    weight_shape,
+)
 
 _CPU_LAYERS = frozenset({"Conv", "Gemm", "MatMul"})
 _CPU_GLUE = (MOVERS - {"Expand", "GatherElements", "Tile"}) | {
@@ -52,7 +54,6 @@ _QUANTIZABLE = frozenset(_NPU_ONLY.split()) | LAYERS | MOVERS | _CPU_GLUE
 _ONE_OPERAND = MOVERS | {"Clip", "Pad"}
 _WITH_WEIGHTS = LAYERS | {"InstanceNormalization", "LayerNormalization", "PRelu"}
 _MIXED_SCALES = 8
-_QUOTE = "'"
 _FIXED = {("Sigmoid", 16): Grid(2**-16, 0, 16), ("Tanh", 16): Grid(2**-15, 2**15, 16)}
 """The HTP takes no others."""
 _FAULTY = {("Log", 16), ("LRN", 16)}
@@ -93,9 +94,9 @@ def choose(study: Study, recipe: Recipe) -> Choice:
     plans = planner.plans({n: b for n, b in bits.items() if (n.op_type, b) not in _FAULTY})
     stored_only = [node for node in able if has_weights(node) and node not in nodes]
     unable = set(chosen).difference(able)
-    notes = []
+    notes, quoted = [], partial(listed, quote="'")
     if stored_only:
-        names = listed(stored_only, _QUOTE)
+        names = quoted(stored_only)
         notes.append(f"Stored in 8 bits but computed in float, for want of a CPU kernel: {names}.")
     if widened:
         notes.append(f"{len(widened)} of {len(nodes)} nodes have 16 bits, for their outliers.")
@@ -110,7 +111,7 @@ def choose(study: Study, recipe: Recipe) -> Choice:
         notes.append(f"These nodes cannot be quantized, and stay in float: {kinds}.")
     layers = [node for node in chosen if node in unable and has_weights(node)]
     left = grouped(layers, planner.obstacle).items()
-    warnings = (f"Left in float, as {why}: {listed(nodes, _QUOTE)}." for why, nodes in left)
+    warnings = (f"Left in float, as {why}: {quoted(nodes)}." for why, nodes in left)
     return Choice(plans, stored_only, tuple(notes), tuple(warnings))
 
 
@@ -124,14 +125,14 @@ class _Planner:
             return False
         if node.op_type in LAYERS and not _has_plain_bias(node):
             return False
-        if node.op_type == "Pow" and editing.scalar(given(node)[1]) != 2:
+        if node.op_type == "Pow" and scalar(source(node, 1)) != 2:
             return False  # In integers, the HTP takes nine times as long for it.
         return all(value in self.masks.spans or self._has_range(value) for value in _tensors(node))
 
     def obstacle(self, layer: ir.Node) -> str:
         if layer.op_type in FUSED:
             return UNFUSE
-        if all(weight_shape(value) is None for value in layer.inputs):
+        if not any(map(is_weight, layer.inputs)):
             return "its weights are not float32"
         if layer in self.masks.in_float:
             return "it reads values that hold a mask"
@@ -151,7 +152,7 @@ class _Planner:
             in_float = not self.recipe.whole_graph and node.op_type in ("Gemm", "MatMul")
             absorbed.add(relu := None if in_float else self._relu_after(node, bits))
             grid = partial(self._grid, width=bits[node], bits=bits)
-            operands = {0: given(node)[0]} if (kernel := kernel_of(node)) else _operands(node)
+            operands = {0: source(node)} if (kernel := kernel_of(node)) else _operands(node)
             outputs = () if in_float else (relu or node).outputs
             results = {at: grid(value) for at, value in enumerate(outputs) if value.name}
             inputs = {at: grid(value) for at, value in operands.items()}
@@ -161,9 +162,8 @@ class _Planner:
             if self.recipe.whole_graph and multiplies_activations(node) and bits[node] == 16:
                 # QNN narrows keys and values unasked. Written out, that loss is simulated too.
                 inputs[1] = Grid.over(inputs[1].span, 8)
-            kept = not (kernel and self.study.has(kernel, 4)) or is_named(
-                node, self.recipe.keep_8bit
-            )
+            narrow = kernel and self.study.has(kernel, 4)
+            kept = not narrow or is_named(node, self.recipe.keep_8bit)
             plans[node] = Plan(inputs, results, relu, 8 if kept else 4)
         return plans
 
@@ -187,13 +187,12 @@ class _Planner:
             return None
         wider = bits.get(after, _bits(after, self.recipe)) > bits[node]
         kept = wider or is_named(after, self.recipe.keep_float)
-        return (
-            after if _rectifies(after) and not kept and self._has_range(after.outputs[0]) else None
-        )
+        absorbs = _rectifies(after) and not kept and self._has_range(after.outputs[0])
+        return after if absorbs else None
 
     def _grid(self, value: ir.Value, width: int, bits: Mapping[ir.Node, int]) -> Grid:
         while (node := value.producer()) and bits.get(node) == width and _keeps_grid(node):
-            value = given(node)[0]
+            value = source(node)
         if value in self.masks.spans:
             return Grid.over(self.masks.spans[value], width)
         if (values := weight(value)) is not None:
@@ -230,7 +229,7 @@ def _bits(node: ir.Node, recipe: Recipe) -> int:
 def _operands(node: ir.Node) -> dict[int, ir.Value]:
     """The inputs that are data, as opposed to indices and settings, by their place."""
     if node.op_type in _ONE_OPERAND or node.op_type.startswith("Reduce"):
-        return {0: given(node)[0]}
+        return {0: source(node)}
     return {at: v for at, v in enumerate(node.inputs) if v and (at or node.op_type != "Where")}
 
 
@@ -252,10 +251,9 @@ def _has_plain_bias(node: ir.Node) -> bool:
     """Integer kernels add a constant for each channel, and scale nothing."""
     if any(attribute(node, factor, 1.0) != 1 for factor in ("alpha", "beta")):
         return False
-    if operand(node, 2) is None:
+    if (bias := operand(node, 2)) is None:
         return True
-    bias = weight_shape(node.inputs[2])
-    return bias is not None and set(bias[:-1]) <= {1} and kernel_of(node) is not None
+    return is_weight(bias) and set(weight_shape(bias)[:-1]) <= {1} and kernel_of(node) is not None
 
 
 def _rectifies(node: ir.Node) -> bool:
@@ -279,7 +277,7 @@ def _gaining_on_cpu(study: Study, nodes: list[ir.Node]) -> list[ir.Node]:
         # A sum with a float saves no conversion, and a residual stream would lose by rounding.
         if any(rounded) and (all(rounded) or node.op_type != "Add"):
             after.update(node.outputs)
-    between = after & upstream((given(node)[0] for node in layers), passes)
+    between = after & upstream((source(node) for node in layers), passes)
     return [n for n in nodes if n in layers or (n in glue and n.outputs[0] in between)]
 
 

@@ -58,6 +58,12 @@ class Correlations:
         if sum(waiting.shape[1] for waiting in self._waiting) >= _ROWS_A_PRODUCT:
             self.sums()
 
+    def energy(self) -> np.ndarray | None:
+        """The sum of each input's squares, as [group, input]. None unless all sums are known."""
+        if not self.rows or not all(np.isfinite(block).all() for block in self.sums()):
+            return None
+        return np.hstack([np.einsum("gii->gi", block) for block in self.sums()])
+
     def divided(self, divisors: np.ndarray) -> "Correlations":
         """Those of the inputs, each divided by its number."""
         other, parts = copy.copy(self), zip(self.sums(), self.blocks, strict=False)
@@ -88,18 +94,17 @@ def round_weights(
     overall = np.maximum(peaks, sums).max(keepdims=True).clip(1e-12)
     # A channel of zeros gets a scale too, and no product of two scales underflows.
     scale = (np.maximum(peaks, sums).clip(overall * 1e-6) if per_channel else overall) / top
-    known = inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())
+    energy = inputs.energy()
     if bits < 8 and per_channel:
-        energy = np.hstack([np.einsum("gii->gi", s) for s in inputs.sums()]) if known else None
         scale *= _best_shrink(matrix / scale, energy, top)
     exact = matrix / scale
-    steps = _with_feedback(exact, inputs, top) if known else _nearest(exact, top)
+    steps = _nearest(exact, top) if energy is None else _with_feedback(exact, inputs, top)
     total = steps[..., first] + steps[..., second]
     steps[..., second] -= total - total.clip(-_TOP - 1, _TOP + 1)
     return Rounded(steps.astype(np.int8), scale)
 
 
-def round_blocks(matrix: np.ndarray, size: int, inputs: Correlations, bits: int) -> Rounded:
+def round_blocks(matrix: np.ndarray, size: int, inputs: Correlations | None, bits: int) -> Rounded:
     """[output channel, input] with error feedback, as [output channel, block, input]."""
     top, width = 2 ** (bits - 1) - 1, matrix.shape[1]
 
@@ -111,12 +116,11 @@ def round_blocks(matrix: np.ndarray, size: int, inputs: Correlations, bits: int)
     # The largest weight gets the negative end, which has a step more.
     scale = np.where(high > -low, high, low) / -min(top + 1, _TOP)
     scale[np.abs(scale) < 1e-30] = 1e-30
-    if not (inputs.rows and all(np.isfinite(block).all() for block in inputs.sums())):
+    if inputs is None or (energy := inputs.energy()) is None:
         return Rounded(_nearest(blocks / scale, top).astype(np.int8), scale)
     if bits < 8:
-        energy = in_blocks(np.hstack([np.einsum("gii->gi", s) for s in inputs.sums()]))[0]
         by_block = np.ascontiguousarray((blocks / scale).swapaxes(0, 1))
-        scale *= _best_shrink(by_block, energy, top, _BLOCK_SHRINKS).swapaxes(0, 1)
+        scale *= _best_shrink(by_block, in_blocks(energy)[0], top, _BLOCK_SHRINKS).swapaxes(0, 1)
     units = np.repeat(scale[None, ..., 0], size, axis=2)[..., :width]
     steps = _with_feedback(matrix[None], inputs, top, units)
     return Rounded(in_blocks(steps[0].astype(np.int8)), scale)

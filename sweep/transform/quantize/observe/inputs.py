@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import attribute, given
 from sweep.transform.quantize.choose.rounding import Correlations
 from sweep.transform.quantize.layers import Kernel
+from sweep.transform.queries import attribute, source
 
 _ROWS_A_SAMPLE = 128
 
@@ -21,7 +21,7 @@ class Moments:
         self.readers: dict[ir.Value, list[tuple[Kernel, ir.Node]]] = defaultdict(list)
         for kernel, nodes in layers.items():
             for node in (node for node in nodes if node.op_type != "ConvTranspose"):
-                self.readers[given(node)[0]].append((kernel, node))
+                self.readers[source(node)].append((kernel, node))
         self.correlations = {kernel: Correlations(kernel.width) for kernel in layers}
         self._correlates = correlates
         self._sums: dict[ir.Node, np.ndarray] = {}

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor, given, weight_shape
+from sweep.transform.editor import Editor
 from sweep.transform.quantize.choose.rounding import Correlations
 from sweep.transform.quantize.layers import pools, use_of
 from sweep.transform.quantize.observe.inputs import some_rows
 from sweep.transform.quantize.observe.tensors import batched, observe
+from sweep.transform.queries import source, weight_shape
 from sweep.transform.samples import Calibration
 
 SAMPLES_FOR_PEAKS = 24
@@ -50,10 +51,7 @@ def correlate(
     editor: Editor, products: Collection[ir.Node], calibration: Calibration
 ) -> Iterator[tuple[ir.Node, Correlations]]:
     named = {node: pool for node, pool in pools(editor).items() if node in products}
-    widths = {
-        pool: (weight_shape(node.inputs[1]) or ())[1 - use_of(node)[1]]
-        for node, pool in named.items()
-    }
+    widths = {pool: weight_shape(n.inputs[1])[1 - use_of(n)[1]] for n, pool in named.items()}
     sizes = {pool: Correlations.size_bytes(1, width) for pool, width in widths.items()}
     for batch in batched(sizes, _HELD_BYTES):
         found = {pool: Correlations(widths[pool]) for pool in batch}
@@ -69,7 +67,7 @@ def _rows(
 ) -> Iterator[tuple[str, np.ndarray]]:
     read = defaultdict(set)
     for node, pool in named.items():
-        read[given(node)[0]].add(pool)
+        read[source(node)].add(pool)
     for value, found in observe(editor, read, calibration):
         if found.size and np.isfinite(found).all():
             yield from ((pool, found.reshape(-1, found.shape[-1])) for pool in read[value])

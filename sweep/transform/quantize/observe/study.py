@@ -4,7 +4,7 @@ It is cached apart from the variant, so that the variants of a search can share 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -17,11 +17,11 @@ import onnx_ir as ir
 from sweep import cache
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.errors import ModelError
-from sweep.files import writing
 from sweep.transform.draft import Draft
-from sweep.transform.editor import Editor, array, attribute, release
+from sweep.transform.editor import Editor, release
 from sweep.transform.flags.quant import CALIBRATIONS
 from sweep.transform.flags.recipe import Recipe
+from sweep.transform.quantize.arrays import ArrayStore
 from sweep.transform.quantize.choose.rounding import Correlations, Rounded, round_weights
 from sweep.transform.quantize.layers import Kernel, borders_on_heads, kernel_of
 from sweep.transform.quantize.observe.inputs import Moments
@@ -29,6 +29,7 @@ from sweep.transform.quantize.observe.ranges import Histogram, Range, ValueRange
 from sweep.transform.quantize.observe.tensors import batched, observe
 from sweep.transform.quantize.prepare.static import prepare_for_integers
 from sweep.transform.quantize.prepare.stems import stems
+from sweep.transform.queries import array, attribute
 from sweep.transform.samples import Calibration
 from sweep.transform.variant import builder_key
 
@@ -65,28 +66,24 @@ class Study:
     extents: Mapping[ir.Value, ValueRange]
     """Of every float32 activation that a sample gave rise to."""
     notes: tuple[str, ...]
-    folder: Path
+    arrays: ArrayStore
     corrects_biases: bool
 
     def rounded(self, kernel: Kernel, bits: int) -> Rounded:
-        with np.load(self.folder / _file((kernel, bits))) as arrays:
-            return Rounded(arrays["steps"], arrays["scale"])
+        return Rounded(*self.arrays.load((kernel, bits)))
 
     def has(self, kernel: Kernel, bits: int) -> bool:
-        return (self.folder / _file((kernel, bits))).is_file()
+        return (kernel, bits) in self.arrays
 
     def drift(self, layer: ir.Node, bits: int) -> np.ndarray | None:
         """What rounding its weights takes from each output channel, if its bias is to add that."""
-        file = self.folder / _file((layer.outputs[0].name, bits))
-        if not (self.corrects_biases and file.is_file()):
-            return None
-        with np.load(file) as arrays:
-            return np.asarray(arrays["drift"])
+        key = layer.outputs[0].name, bits
+        return self.arrays.load(key)[0] if self.corrects_biases and key in self.arrays else None
 
 
 def study(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path) -> Study:
     # An aligned convolution that stayed in float would only be slower.
-    aligns = recipe.align_channels and bool(stems(Editor(draft), recipe))
+    aligns = recipe.align_channels and bool(stems(Editor.of(draft), recipe))
     general = replace(recipe, align_channels=aligns, **_APPLIED_LATER)
     key = cache.key(builder_key(), draft.digest, asdict(general), calibration.key)
     folder = cache.entry("study", key, partial(_write, draft, general, calibration, scratch))
@@ -99,9 +96,9 @@ def study(draft: Draft, recipe: Recipe, calibration: Calibration, scratch: Path)
             f"{len(calibration.files)} samples calibrate, so ranges have room for inputs "
             f"{most:.2g} times as large. More samples give finer steps.",
         )
-    editor = Editor(ready := Draft.read(folder / _MODEL, draft.op_libraries))
+    editor = Editor.of(ready := Draft.read(folder / _MODEL, draft.op_libraries))
     by_value = {value: extents[value.name] for value in editor.values() if value.name in extents}
-    return Study(ready, editor, by_value, notes, folder, recipe.bias_correction)
+    return Study(ready, editor, by_value, notes, ArrayStore(folder), recipe.bias_correction)
 
 
 def _write(
@@ -111,7 +108,7 @@ def _write(
     release(draft)
     ready.save(folder / _MODEL, external_data=True)
     del ready  # Read back, its weights stay in the file.
-    editor = Editor(Draft.read(folder / _MODEL, draft.op_libraries))
+    editor = Editor.of(Draft.read(folder / _MODEL, draft.op_libraries))
     layers = defaultdict(list)
     for node in editor.nodes:
         if kernel := kernel_of(node):
@@ -127,9 +124,7 @@ def _write(
                 histograms[value].add(seen)
         unseen = set()
         for kernel in kernels:
-            for subject, arrays in _round(kernel, layers[kernel], moments, recipe):
-                with writing(folder):
-                    np.savez(folder / _file(subject), allow_pickle=False, **arrays)
+            _round(kernel, layers[kernel], moments, recipe, ArrayStore(folder))
     extents = {
         method: {str(value.name): found.extent(method) for value, found in histograms.items()}
         for method in CALIBRATIONS
@@ -155,10 +150,6 @@ def _growth(
     return growth
 
 
-def _file(subject: object) -> str:
-    return f"{cache.key(subject)}.npz"
-
-
 def _scales_channels(layer: ir.Node, recipe: Recipe) -> bool:
     if layer.op_type == "ConvTranspose" and attribute(layer, "group", 1) > 1:
         return False  # Its axis of channels has those of every group.
@@ -167,8 +158,8 @@ def _scales_channels(layer: ir.Node, recipe: Recipe) -> bool:
 
 
 def _round(
-    kernel: Kernel, nodes: list[ir.Node], moments: Moments, recipe: Recipe
-) -> Iterator[tuple[object, dict[str, np.ndarray]]]:
+    kernel: Kernel, nodes: list[ir.Node], moments: Moments, recipe: Recipe, store: ArrayStore
+) -> None:
     matrix = kernel.matrix(array(nodes[0].inputs[1]))
     if not np.isfinite(matrix).all():
         return
@@ -177,8 +168,8 @@ def _round(
     inputs = moments.correlations.pop(kernel)
     for bits in {8, recipe.weight_bits if per_channel else 8}:
         rounded = round_weights(matrix, per_channel, pairs, inputs, bits)
-        yield (kernel, bits), {"steps": rounded.steps, "scale": rounded.scale}
+        store.save((kernel, bits), rounded.steps, rounded.scale)
         for node in nodes:
             if (mean := moments.mean(node)) is not None:
                 drift = np.einsum("goi,gi->go", matrix - rounded.values, mean)
-                yield (node.outputs[0].name, bits), {"drift": drift.ravel().astype(np.float32)}
+                store.save((node.outputs[0].name, bits), drift.ravel().astype(np.float32))

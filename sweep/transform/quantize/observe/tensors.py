@@ -15,7 +15,8 @@ import onnx_ir as ir
 from sweep.errors import ModelError
 from sweep.graph import walk
 from sweep.transform.draft import Draft
-from sweep.transform.editor import Editor, attribute, defined_in, given, subgraphs
+from sweep.transform.editor import Editor
+from sweep.transform.queries import attribute, defined_in, given, subgraphs
 from sweep.transform.runtime import open_session, refusing
 from sweep.transform.samples import Calibration, Feeds
 
@@ -39,7 +40,7 @@ def observe(editor: Editor, values: Iterable[ir.Value], calibration: Calibration
     A tensor that no sample gives rise to is left out. Keep statistics, and not the arrays.
     """
     graph = editor.graph
-    whole = partial(editor.part, graph.inputs, graph, graph.outputs, graph.initializers.values())
+    whole = partial(editor.part, graph, graph.inputs, graph.outputs, graph.initializers.values())
 
     def stream() -> Iterator[_Values]:
         for feeds in calibration.samples(lambda: whole().model):
@@ -55,7 +56,7 @@ def agree(before: Draft, after: Draft, names: Collection[str], calibration: Cali
         values = [value for value in editor.values() if value.name in names]
         return {str(v.name): array for v, array in observe(editor, values, calibration.first(1))}
 
-    old, new = seen(Editor(before)), seen(Editor(after))
+    old, new = seen(Editor.of(before)), seen(Editor.of(after))
     return all(_is_near(old[name], new[name]) for name in old.keys() & new.keys())
 
 
@@ -89,7 +90,7 @@ def _groups(
         return []
     outputs = _session(editor, graph, values, largest).get_outputs()
     tensors = [v for v, output in zip(values, outputs, strict=True) if _ARRAY.match(output.type)]
-    measures = [editor.node(graph, "Size", [value]) for value in tensors]
+    measures = [editor.node(graph, "Size", value) for value in tensors]
     try:
         sizes = [node.outputs[0] for node in measures]
         found = next(_fetch(editor, graph, sizes, lambda: iter([largest])))
@@ -136,7 +137,7 @@ def _session(editor: Editor, graph: ir.Graph, outputs: list[ir.Value], feeds: _V
     """A subgraph cannot show its tensors, so it becomes a model, whose inputs are like `feeds`."""
     read = dict.fromkeys((*graph.initializers.values(), *_captured(graph)))
     stored, is_main = [value for value in read if value.const_value], graph is editor.graph
-    draft = editor.part(graph.inputs if is_main else [], graph, outputs, stored)
+    draft = editor.part(graph, graph.inputs if is_main else [], outputs, stored)
     fed = [] if is_main else [value for value in (*graph.inputs, *read) if not value.const_value]
     draft.model.graph.input.extend(_declared(str(value.name), feeds[value]) for value in fed)
     for node in filter(walk.may_draw, walk.all_nodes(draft.model)):

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor, array, attribute, given, reach, readers, sole_reader
+from sweep.graph import walk
+from sweep.transform.editor import Editor
 from sweep.transform.quantize.layers import Kernel, kernel_of, layer_name
 from sweep.transform.quantize.observe.tensors import observe
+from sweep.transform.queries import array, attribute, given, is_op, readers, sole_reader, source
 from sweep.transform.samples import Calibration
 
 _PASS_SCALES = frozenset(
@@ -74,7 +76,7 @@ def _families(layers: Mapping[ir.Node, Kernel]) -> Iterator[_Family]:
 
     convolutions, seen = [node for node in layers if node.op_type == "Conv"], set[ir.Value]()
     for start in (node.outputs[0] for node in convolutions if node.outputs[0] not in seen):
-        seen |= (values := reach([start], joined))
+        seen |= (values := walk.reach([start], joined))
         sources = {value.producer() for value in values if not _passes(value.producer())}
         ends = [node for value in values for node in readers(value) if not _passes(node)]
         inner = not any(value.is_graph_output() for value in values)
@@ -87,8 +89,7 @@ def _passes(node: ir.Node | None) -> bool:
     if node is None or node.domain or len(node.outputs) != 1:
         return False
     if node.op_type == "Flatten" and attribute(node, "axis", 1) == 1:
-        before = given(node)[0].producer()
-        return before is not None and before.op_type == "GlobalAveragePool"
+        return is_op(source(node).producer(), "GlobalAveragePool")
     return node.op_type in _PASS_SCALES
 
 

@@ -10,18 +10,12 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor, attribute, given, operand, readers, weight_shape
+from sweep.transform.editor import Editor
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes
-from sweep.transform.quantize.layers import (
-    Outcome,
-    grouped,
-    is_product,
-    matrix_of,
-    tied_uses,
-    use_of,
-)
+from sweep.transform.quantize.layers import grouped, is_product, matrix_of, tied_uses, use_of
 from sweep.transform.quantize.observe.products import Channels, measure_channels
+from sweep.transform.queries import attribute, operand, readers, source, weight_shape
 from sweep.transform.samples import Calibration
 
 _FLOOR = 1e-3
@@ -49,13 +43,16 @@ def smooth(
     recipe: Recipe,
     calibration: Calibration,
     seen: Mapping[ir.Node, Channels] | None = None,
-) -> Outcome:
-    """Rescale the inputs of the products that the recipe converts, where that lowers the noise."""
+) -> tuple[dict[ir.Node, np.ndarray], tuple[str, ...]]:
+    """Rescale the inputs of the products that the recipe converts, where that lowers the noise.
+
+    Returns what each layer's input channels were divided by, and a note.
+    """
     if not recipe.smooth:
-        return Outcome()
+        return {}, ()
     tied = {} if recipe.whole_graph else tied_uses(editor)  # Rescaled, they would be stored twice.
     products = (n for n in chosen_nodes(editor, recipe) if is_product(n) and use_of(n) not in tied)
-    groups = grouped(products, lambda node: (node.graph, given(node)[0]))
+    groups = grouped(products, lambda node: (node.graph, source(node)))
     seen = measure_channels(editor, calibration) if seen is None else seen
     divisors: dict[ir.Node, np.ndarray] = {}
     count, stored = 0, _Stored()
@@ -63,16 +60,14 @@ def smooth(
         if (scales := _rescale(editor, nodes, seen[nodes[0]], recipe, stored)) is not None:
             count += 1
             divisors |= dict.fromkeys(nodes, scales)
-    note = (
-        f"Smoothing rescaled {count} of the {len(groups)} tensors that are multiplied by weights."
-    )
-    return Outcome(count > 0, (note,), divisors=divisors)
+    share = f"{count} of the {len(groups)} tensors"
+    return divisors, (f"Smoothing rescaled {share} that are multiplied by weights.",)
 
 
 def _rescale(
     editor: Editor, products: list[ir.Node], channels: Channels, recipe: Recipe, stored: _Stored
 ) -> np.ndarray | None:
-    matrix, value = np.hstack([matrix_of(node) for node in products]), given(products[0])[0]
+    matrix, value = np.hstack([matrix_of(node) for node in products]), source(products[0])
     if not (channels.peaks.any() and matrix.any() and np.isfinite(matrix).all()):
         return None
     scales = _scales(channels.peaks, np.abs(matrix).max(axis=1), recipe.smooth)
@@ -109,8 +104,7 @@ def _noise(channels: Channels, matrix: np.ndarray, scales: np.ndarray) -> float:
 def _scale(editor: Editor, node: ir.Node, at: int, factors: np.ndarray, stored: _Stored) -> None:
     """As a new weight, since other nodes may read the old one."""
     by = np.atleast_2d(factors).T if at == 1 and attribute(node, "transB") else factors
-    old = node.inputs[at]
-    assert old is not None
+    old = source(node, at)
     if (key := (old, by.shape, by.tobytes())) not in stored:
         stored[key] = editor.derived(old, lambda values: values * by)
     node.replace_input_with(at, stored[key])
@@ -127,7 +121,7 @@ def _folds(value: ir.Value, nodes: list[ir.Node], width: int) -> list[_Input]:
     def fold(at: int) -> list[_Input]:
         if _has_channels(maker, at, width):
             return [(maker, at)]
-        return _folds(given(maker)[at], [maker], width)
+        return _folds(source(maker, at), [maker], width)
 
     match maker.domain, maker.op_type:
         case "", "Mul":
@@ -144,7 +138,7 @@ def _folds(value: ir.Value, nodes: list[ir.Node], width: int) -> list[_Input]:
 
 def _has_channels(node: ir.Node, at: int, width: int) -> bool:
     """A scalar does not count: as a vector, it would keep a GELU from being fused."""
-    shape = weight_shape(node.inputs[at]) or ()
+    shape = weight_shape(node.inputs[at])
     if node.op_type in ("MatMul", "Gemm") and at == 1:
         return is_product(node) and shape[use_of(node)[1]] == width
     return shape[-1:] == (width,)

@@ -4,13 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto
 
 from sweep.errors import ModelError
 from sweep.graph import walk
 from sweep.transform.bake import Baker
 from sweep.transform.draft import Draft
-from sweep.transform.editor import MICROSOFT, Editor, array, attribute, given, weight_shape
+from sweep.transform.editor import Editor
 from sweep.transform.exact import LAYER_NORM_OPSET, convert_opset
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.masks import SOFT_MASK, soften_masks
@@ -19,7 +18,7 @@ from sweep.transform.quantize.observe.tensors import agree
 from sweep.transform.quantize.prepare.equalize import equalize
 from sweep.transform.quantize.prepare.smooth import smooth
 from sweep.transform.quantize.prepare.stems import align_channels
-from sweep.transform.rewrites import editing
+from sweep.transform.queries import MICROSOFT, array, attribute, given, weight_shape
 from sweep.transform.rewrites.linear import fold_scales, matmul_to_gemm
 from sweep.transform.rewrites.spell_out import multiply_out_powers
 from sweep.transform.samples import Calibration
@@ -43,18 +42,18 @@ def prepare_for_integers(
     if "gelu_fusion" in fusions and (fused := _fuse_tanh_gelu(draft, calibration, scratch)):
         draft = fused
         notes.append("The Tanh form of GELU became the NPU's own, which is within 0.0005 of it.")
-    editor = Editor(draft)
+    editor = Editor.of(draft)
     for node in editor.nodes:  # A fused node takes the name of its last part, which users can keep.
         node.name = names.get(node.outputs[0].name or "", node.name)
-    if recipe.whole_graph and "BatchNormalization" in draft.operators:
+    if recipe.whole_graph:
         _spell_out_batch_norms(editor)
     if recipe.whole_graph and not recipe.ops and multiply_out_powers(editor.model).changed:
-        editor = Editor(editor.draft())
+        editor = Editor.of(editor.draft())
     if "matmul_add_fusion" in fusions and not recipe.ops:
         # The HTP adds a Gemm's bias for nothing, and that bias can make up for the rounding.
         fold_scales(editor.model)
         matmul_to_gemm(editor.model)
-        editor = Editor(editor.draft())
+        editor = Editor.of(editor.draft())
     if recipe.whole_graph and soften_masks(editor):
         notes.append(f"Attention masks were raised to {SOFT_MASK:g}, which float16 can hold.")
     if recipe.align_channels:
@@ -65,24 +64,22 @@ def prepare_for_integers(
         recipe = replace(recipe, keep_float=rescaled)  # They need no second smoothing.
         if rescaled:
             notes.append("Smoothing rescaled the channels between convolutions.")
-    if (smoothed := smooth(editor, recipe, calibration)).changed:
-        notes += smoothed.notes
-    return editor.draft(), tuple(notes)
+    divisors, smoothed = smooth(editor, recipe, calibration)
+    return editor.draft(), (*notes, *(smoothed if divisors else ()))
 
 
 def _spell_out_batch_norms(editor: Editor) -> None:
     """On one grid, small variances would be zero. And the HTP gets its integer form wrong."""
-    fact = editing.Editor(editor.model).fact
-    for norm in (node for node in editor.nodes if node.op_type == "BatchNormalization"):
+    for norm in editor.find("BatchNormalization"):
         x, *constants = given(norm)
-        rank = len(fact(x).shape or ())
+        rank = len(editor.shape(x))
         if rank < 2 or len(norm.outputs) > 1 or not all(map(weight_shape, constants)):
             continue
         gain, bias, mean, variance = map(array, constants)
         gain = gain / np.sqrt(variance + np.float32(attribute(norm, "epsilon", 1e-5)))
         shape = -1, *[1] * (rank - 2)
         times, plus = (editor.constant(v.reshape(shape)) for v in (gain, bias - mean * gain))
-        editor.replace(norm, "Add", [editor.add(norm.graph, "Mul", x, times), plus])
+        editor.replace(norm, "Add", editor.add(norm.graph, "Mul", x, times), plus)
 
 
 def _fuse_norms(draft: Draft, calibration: Calibration, scratch: Path) -> Draft | None:
@@ -107,7 +104,7 @@ def _fuse_gelu(draft: Draft) -> Draft | None:
     from onnxruntime.quantization.fusions import FusionGelu
     from onnxruntime.quantization.onnx_model import ONNXModel
 
-    model = ONNXModel(Editor(draft).draft().model)
+    model = ONNXModel(Editor.of(draft).draft().model)
     if not FusionGelu(model).apply():
         return None
     model.set_opset_import(MICROSOFT, 1)
@@ -119,8 +116,7 @@ def _fuse_tanh_gelu(draft: Draft, calibration: Calibration, scratch: Path) -> Dr
     baked = Baker(draft, scratch).bake(["fast_gelu_fusion"]) if "Tanh" in draft.operators else None
     if baked is None:
         return None
-    model = ModelProto()
-    model.CopyFrom(baked.after.model)
+    model = baked.after.copy()
     nodes = [n for n in walk.all_nodes(model) if n.op_type == "FastGelu" and len(n.input) == 1]
     if not (nodes and agree(draft, baked.after, {node.output[0] for node in nodes}, calibration)):
         return None

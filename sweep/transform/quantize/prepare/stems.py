@@ -9,11 +9,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor, array, attribute, downstream, given
+from sweep.transform.editor import Editor
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes
 from sweep.transform.quantize.layers import kernel_of
-from sweep.transform.rewrites import editing
+from sweep.transform.queries import array, attribute, downstream, given, source
 
 _COLOURS = 3
 _MOST_TAPS = 49
@@ -30,9 +30,8 @@ def stems(editor: Editor, recipe: Recipe) -> list[ir.Node]:
 
 def align_channels(editor: Editor, recipe: Recipe) -> None:
     """The model computes the same."""
-    fact = editing.Editor(editor.model).fact
     for conv in stems(editor, recipe):
-        sides = (fact(given(conv)[0]).shape or ())[2:]
+        sides = editor.shape(source(conv))[2:]
         even = bool(sides) and all(isinstance(side, int) and side % 2 == 0 for side in sides)
         (_fold_pixels if even and _halves(conv) else _add_channel)(editor, conv)
 
@@ -57,8 +56,7 @@ def _halves(conv: ir.Node) -> bool:
 def _add_channel(editor: Editor, conv: ir.Node) -> None:
     image, weights, *_ = given(conv)
     widths = np.array([(0, 0), (0, 1), (0, 0), (0, 0)], np.int64)
-    pads = editor.constant(widths.T.ravel())
-    conv.replace_input_with(0, editor.add(conv.graph, "Pad", image, pads))
+    conv.replace_input_with(0, editor.add(conv.graph, "Pad", image, widths.T.ravel()))
     conv.replace_input_with(1, editor.constant(np.pad(array(weights), widths), weights))
 
 
@@ -74,6 +72,4 @@ def _fold_pixels(editor: Editor, conv: ir.Node) -> None:
     folded = split.transpose(0, 3, 5, 1, 2, 4).reshape(len(weights), -1, *blocks)
     pads = np.concatenate([(before + lead) // 2, (after - lead - window) // 2 + blocks])
     pixels = editor.add(conv.graph, "SpaceToDepth", image, blocksize=2)
-    editor.replace(
-        conv, "Conv", [pixels, editor.constant(folded, stored), *bias], pads=pads.tolist()
-    )
+    editor.replace(conv, "Conv", pixels, editor.constant(folded, stored), *bias, pads=pads.tolist())

@@ -12,13 +12,14 @@ import onnx
 import onnx_ir as ir
 
 from sweep.errors import ModelError
-from sweep.transform.editor import MEASURES, MICROSOFT, Editor, array, given, redirect, subgraphs
+from sweep.graph.operators import READS_SHAPE
+from sweep.transform.editor import Editor
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.masks import soften_masks
 from sweep.transform.quantize.choose.nodes import chosen_nodes
 from sweep.transform.quantize.layers import Outcome, has_weights, listed
 from sweep.transform.quantize.observe.tensors import observe
-from sweep.transform.rewrites import editing
+from sweep.transform.queries import MICROSOFT, array, given, source, subgraphs
 from sweep.transform.samples import Calibration
 
 _HALF = np.finfo(np.float16)
@@ -37,10 +38,9 @@ _Tensors = tuple[dict[int, ir.Value], list[ir.Value]]
 def write_half(editor: Editor, recipe: Recipe, calibration: Calibration) -> Outcome:
     notes = ["Attention masks were raised to fit float16."] if soften_masks(editor) else []
     peaks, warnings = _peaks(editor, calibration)
-    fact = editing.Editor(editor.model).fact
 
     def type_of(value: ir.Value) -> int:
-        return ir.DataType.FLOAT if value in peaks else fact(value).elem_type
+        return ir.DataType.FLOAT if value in peaks else editor.fact(value).elem_type
 
     halved, beyond, unknown = {}, [], []
     for node in chosen_nodes(editor, recipe):
@@ -119,7 +119,7 @@ def _convert(editor: Editor, halved: Mapping[ir.Node, _Tensors]) -> None:
         return first, editor.add(value.graph, "Max", first, first) if value in in_norms else first
 
     for node in editor.nodes:
-        if node.op_type in MEASURES and (twin := twins.get(given(node)[0])):
+        if node.op_type in READS_SHAPE and (twin := twins.get(source(node))):
             node.replace_input_with(0, twin)
         inputs, outputs = halved.get(node, ({}, []))
         for at, value in inputs.items():
@@ -130,7 +130,7 @@ def _convert(editor: Editor, halved: Mapping[ir.Node, _Tensors]) -> None:
             node.replace_input_with(at, twins[value])
         for value in outputs:
             first, wide = cast(value, ir.DataType.FLOAT)
-            redirect(value, wide, but=first)
+            editor.succeed(value, wide, but=first)
             twins[value] = twins[wide] = value
 
 

@@ -10,18 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from sweep.graph.layout import Shape, reshape_target
-from sweep.transform.editor import (
-    MICROSOFT,
-    Editor,
-    array,
-    attribute,
-    given,
-    operand,
-    redirect,
-    remove,
-    weight,
-    weight_shape,
-)
+from sweep.transform.editor import Editor, Input
 from sweep.transform.flags.fixes import FUSED
 from sweep.transform.flags.quant import BLOCKS
 from sweep.transform.flags.recipe import Recipe
@@ -42,7 +31,15 @@ from sweep.transform.quantize.layers import (
 )
 from sweep.transform.quantize.prepare.products import Products
 from sweep.transform.quantize.write.shortlist import for_proposing, shortlisted, write_shortlists
-from sweep.transform.rewrites import editing
+from sweep.transform.queries import (
+    MICROSOFT,
+    array,
+    attribute,
+    operand,
+    source,
+    weight,
+    weight_shape,
+)
 
 _INT8_ACTIVATIONS = 4
 """The `accuracy_level` that lets the CPU round activations by block, and multiply integers."""
@@ -58,7 +55,6 @@ def write_products(found: Products, recipe: Recipe) -> Outcome:
     tables, left = tied_uses(editor), defaultdict(list)
     packed: dict[tuple[Use, float], Packed] = {}  # Once, however many nodes read a matrix.
     kept = {use_of(n) for n in layers if is_product(n) and is_named(n, recipe.keep_8bit)}
-    fact = editing.Editor(editor.model).fact if recipe.whole_graph else None
     for node in layers:
         other = None if recipe.precision in BLOCKS else _OTHERS.get((node.domain, node.op_type))
         if node.op_type in ("MatMul", "Gemm") and is_product(node) and _are_finite(node, 1):
@@ -70,7 +66,8 @@ def write_products(found: Products, recipe: Recipe) -> Outcome:
                     packed[key] = _pack_blocks(found, recipe, node, bits)
                 else:
                     packed[key] = _pack(editor, recipe, node, matrix_of(node) * np.float32(key[1]))
-            _multiply(editor, node, packed[key], fact(given(node)[0]).shape if fact else None)
+            npu_shape = editor.shape(source(node)) if recipe.whole_graph else ()
+            _multiply(editor, node, packed[key], npu_shape)
         elif not (other and _are_finite(node, 1, 2) and other(editor, recipe, node)):
             left[node.op_type].append(node)
     notes = [
@@ -82,7 +79,7 @@ def write_products(found: Products, recipe: Recipe) -> Outcome:
     if recipe.shortlist and not projections:
         notes.append("No layer takes a shortlist: it needs an output that scores a vocabulary.")
     tied = {table: packed[use, 1] for use, table in tables.items() if (use, 1) in packed}
-    return Outcome(len(layers) > sum(map(len, left.values())), tuple(notes), (), tied)
+    return Outcome(len(layers) > sum(map(len, left.values())), (*found.notes, *notes), (), tied)
 
 
 def _why(op_type: str, precision: str) -> str:
@@ -118,38 +115,37 @@ def _pack_blocks(found: Products, recipe: Recipe, node: ir.Node, bits: int) -> P
         arrays = nbits.DefaultWeightOnlyQuantizer(config).qbits_block_quant(matrix)
         arrays = arrays[: 2 if recipe.signed else 3]
     parts = [found.editor.constant(part, node.inputs[1]) for part in arrays]
-    shape, axis = weight_shape(node.inputs[1]) or (), use_of(node)[1]
+    shape, axis = weight_shape(node.inputs[1]), use_of(node)[1]
     sizes = {"K": shape[1 - axis], "N": shape[axis], "accuracy_level": _INT8_ACTIVATIONS}
     # The blocks are in order, so there is no index of groups.
     return Packed([*parts, None, None][:4], 0, sizes | layout)
 
 
-def _multiply(editor: Editor, node: ir.Node, packed: Packed, npu_shape: Shape | None) -> None:
+def _multiply(editor: Editor, node: ir.Node, packed: Packed, npu_shape: Shape) -> None:
     """The kernel adds a bias without another pass. The NPU's takes none, and needs three axes."""
     weights, axis = use_of(node)
-    width, addend = (weight_shape(weights) or ())[axis], operand(node, 2)
+    width, addend = weight_shape(weights)[axis], operand(node, 2)
     is_bias = not npu_shape and (addend is None or weight_shape(addend) == (width,))
     if addend and (beta := attribute(node, "beta", 1.0)) != 1:
-        addend = editor.add(node.graph, "Mul", addend, editor.constant(np.float32(beta)))
+        addend = editor.add(node.graph, "Mul", addend, np.float32(beta))
     if addend is None and is_bias and (after := bias_after(node, width)):
         add, addend = after
-        redirect(add.outputs[0], node.outputs[0])
-        remove(add)
-    op_type = "MatMulNBits" if packed.blocks else "DynamicQuantizeMatMul"
-    inputs = [node.inputs[0], *packed.parts, addend if is_bias else None]
-    new = editor.replace(node, op_type, inputs, domain=MICROSOFT, **packed.blocks)
-    result = new.outputs[0]
-    if (sizes := reshape_target(npu_shape)) and len(sizes) != 3:
-        ends = (editor.constant(np.array(s)) for s in ([1, -1, sizes[-1]], [*sizes[:-1], width]))
-        new.replace_input_with(0, editor.add(new.graph, "Reshape", given(new)[0], next(ends)))
-        result = _followed_by(editor, result, "Reshape", next(ends))
+        editor.absorb(node, add)
     if addend and not is_bias:
-        _followed_by(editor, result, "Add", addend)
+        _follow(editor, node, "Add", addend)
+    rows = source(node)
+    if (sizes := reshape_target(npu_shape)) and len(sizes) != 3:
+        rows = editor.add(node.graph, "Reshape", rows, [1, -1, sizes[-1]])
+        _follow(editor, node, "Reshape", [*sizes[:-1], width])
+    op_type = "MatMulNBits" if packed.blocks else "DynamicQuantizeMatMul"
+    inputs = rows, *packed.parts, addend if is_bias else None
+    editor.replace(node, op_type, *inputs, domain=MICROSOFT, **packed.blocks)
 
 
-def _followed_by(editor: Editor, value: ir.Value, op_type: str, other: ir.Value) -> ir.Value:
-    redirect(value, result := editor.add(value.graph, op_type, value, other), but=result)
-    return result
+def _follow(editor: Editor, node: ir.Node, op_type: str, other: Input) -> None:
+    """Put an operator between the node and its readers."""
+    result = editor.add(node.graph, op_type, node.outputs[0], other)
+    editor.succeed(node.outputs[0], result, but=result)
 
 
 def _attention(editor: Editor, recipe: Recipe, node: ir.Node) -> bool:
@@ -157,13 +153,12 @@ def _attention(editor: Editor, recipe: Recipe, node: ir.Node) -> bool:
     if any(node.inputs[5:]) or len(set(attribute(node, "qkv_hidden_sizes", ()))) > 1:
         return False
     weights, scales, zeros = _pack(editor, recipe, node, matrix_of(node)).parts
-    x, x_scale, x_zero = editor.node(
-        node.graph, "DynamicQuantizeLinear", given(node)[:1], 3
-    ).outputs
+    rounding = editor.node(node.graph, "DynamicQuantizeLinear", source(node), outputs=3)
+    x, x_scale, x_zero = rounding.outputs
     bias, mask, past = (operand(node, at) for at in (2, 3, 4))
     inputs = [x, weights, bias, x_scale, scales, mask, x_zero, zeros, past]
-    kept = {**node.attributes, "qkv_hidden_sizes": None}
-    editor.replace(node, "QAttention", inputs, domain=MICROSOFT, **kept)
+    kept = {**node.attributes, "domain": MICROSOFT, "qkv_hidden_sizes": None}
+    editor.replace(node, "QAttention", *inputs, outputs=len(node.outputs), **kept)
     return True
 
 
@@ -174,11 +169,9 @@ def _lstm(editor: Editor, recipe: Recipe, node: ir.Node) -> bool:
         _pack(editor, recipe, node, array(node.inputs[at]).swapaxes(1, 2)).parts for at in (1, 2)
     )
     states = (operand(node, at) for at in range(3, _LSTM_INPUTS))
-    inputs, kept = (
-        [node.inputs[0], w, r, *states, *of_w, *of_r],
-        {**node.attributes, "layout": None},
-    )
-    editor.replace(node, "DynamicQuantizeLSTM", inputs, domain=MICROSOFT, **kept)
+    inputs = [node.inputs[0], w, r, *states, *of_w, *of_r]
+    kept = {**node.attributes, "domain": MICROSOFT, "layout": None}
+    editor.replace(node, "DynamicQuantizeLSTM", *inputs, outputs=len(node.outputs), **kept)
     return True
 
 

@@ -11,16 +11,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import (
-    MICROSOFT,
-    array,
-    given,
-    operand,
-    readers,
-    redirect,
-    remove,
-    weight,
-)
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.plan import Choice, Plan
 from sweep.transform.quantize.choose.rounding import Rounded, round_channels, stored_parts
@@ -37,6 +27,7 @@ from sweep.transform.quantize.layers import (
 )
 from sweep.transform.quantize.observe.ranges import LARGEST_BIAS, Grid
 from sweep.transform.quantize.observe.study import Study
+from sweep.transform.queries import MICROSOFT, array, is_op, operand, readers, source, weight
 
 _FIRST_OPSET_WITH_16_BITS = 21
 _LEAST_STEP = 2**-21
@@ -68,9 +59,8 @@ class _Writer:
         self.packed: dict[Use, Packed] = {}
         wide = any(g.bits == 16 for plan in choice.plans.values() for g in plan.inputs.values())
         self._domain = MICROSOFT if wide and self.editor.opset < _FIRST_OPSET_WITH_16_BITS else ""
-        self._read_in_two_forms = {
-            v for v in self.editor.graph.inputs if len(_forms(v, choice)) > 1
-        }
+        fed = self.editor.graph.inputs
+        self._read_in_two_forms = {value for value in fed if len(_forms(value, choice)) > 1}
         """QNN would round such an input on the CPU, and take the two forms for one tensor."""
         self._graph: ir.Graph | None = None
         self._constants: dict[object, ir.Value] = {}
@@ -102,32 +92,30 @@ class _Writer:
         # ONNX Runtime quantizes the weights of a layer between DQ and Q. A Clip stops it.
         grid = self._rounded.get((self._graph, operand(node, 0)))
         if grid and node.op_type in _QUANTIZED_ON_LOADING:
-            node.replace_input_with(0, self._clipped(given(node)[0], grid))
+            node.replace_input_with(0, self._clipped(source(node), grid))
 
     def _multiply_integers(self, node: ir.Node, kernel: Kernel, grid: Grid) -> None:
         """As Q/DQ, a product of known shapes would be fused with its bias into a float Gemm."""
-        integers, (scale, zero) = self._integers_of(given(node)[0], grid), self._parameters(grid)
+        integers, (scale, zero) = self._integers_of(source(node), grid), self._parameters(grid)
         weights, scales, zeros = self._weights(node, kernel, self.study.rounded(kernel, 8), 8)
         bias, after = self.study.drift(node, 8), bias_after(node, kernel.dims[1])
         if after and after[0] not in self.choice.plans:
             bias = array(after[1]) if bias is None else array(after[1]) + bias
-            redirect(after[0].outputs[0], node.outputs[0])
-            remove(after[0])
+            self.editor.absorb(node, after[0])
         inputs = [integers, weights, scale, scales, zero, zeros]
         inputs += self._stored([] if bias is None else [bias])
-        self.editor.replace(node, "MatMulIntegerToFloat", inputs, domain=MICROSOFT)
+        self.editor.replace(node, "MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
 
     def _quantize(self, node: ir.Node, plan: Plan) -> None:
         for at, grid in plan.inputs.items():
-            value = node.inputs[at]
-            assert value is not None
-            node.replace_input_with(at, self._floats_of(self._integers_of(value, grid), grid))
+            integers = self._integers_of(source(node, at), grid)
+            node.replace_input_with(at, self._floats_of(integers, grid))
         if plan.relu:
-            redirect(plan.relu.outputs[0], node.outputs[0])
-            remove(plan.relu)
+            self.editor.absorb(node, plan.relu)
         for at, grid in plan.results.items():
             integers = self._convert("QuantizeLinear", node.outputs[at], *self._parameters(grid))
-            redirect(node.outputs[at], result := self._floats_of(integers, grid), but=integers)
+            result = self._floats_of(integers, grid)
+            self.editor.succeed(node.outputs[at], result, but=integers)
             self._integers[self._graph, result, grid] = integers
             self._rounded[self._graph, result] = grid
 
@@ -135,8 +123,8 @@ class _Writer:
         if (values := weight(value)) is not None:
             return self._stored([grid.integers(values)], value)[0]
         if (key := (self._graph, value, grid)) not in self._integers:
-            source = self._clipped(value, grid) if self._needs_clip(value) else value
-            self._integers[key] = self._convert("QuantizeLinear", source, *self._parameters(grid))
+            floats = self._clipped(value, grid) if self._needs_clip(value) else value
+            self._integers[key] = self._convert("QuantizeLinear", floats, *self._parameters(grid))
         return self._integers[key]
 
     def _needs_clip(self, value: ir.Value) -> bool:
@@ -144,7 +132,7 @@ class _Writer:
         if self.recipe.whole_graph:
             return value in self._read_in_two_forms
         # The CPU would round first and pool bytes, in its slowest layout.
-        return (pool := value.producer()) is not None and pool.op_type == "MaxPool"
+        return is_op(value.producer(), "MaxPool")
 
     def _floats_of(self, integers: ir.Value, grid: Grid) -> ir.Value:
         if (key := (self._graph, integers, grid)) not in self._floats:
@@ -157,9 +145,8 @@ class _Writer:
         if node.op_type != "MatMul" and (drift := self.study.drift(node, bits)) is not None:
             bias = drift if bias is None else bias + drift
         if self.recipe.whole_graph:
-            rounded = rounded.no_finer_than(
-                np.array(_LEAST_STEP * plan.results[0].scale / grid.scale)
-            )
+            least = np.array(_LEAST_STEP * plan.results[0].scale / grid.scale)
+            rounded = rounded.no_finer_than(least)
         if bias is not None:
             bias = np.broadcast_to(bias.ravel(), max(kernel.dims[kernel.axis], bias.size))
             least = np.abs(bias) / (grid.scale * LARGEST_BIAS)

@@ -55,7 +55,7 @@ def _round_log_ratios(
     blocks_ms: Sequence[float], references: Sequence[Sequence[float]]
 ) -> list[float]:
     return [
-        math.log(block) - fmean(map(math.log, others))
+        math.log(block) - fmean([math.log(each) for each in others])
         for block, *others in zip(blocks_ms, *references, strict=False)
     ]
 

@@ -66,7 +66,7 @@ def _bimodal(runs: Sequence[Sequence[float]]) -> str | None:
 
 
 def is_loaded(sessions: Sequence[Session]) -> bool:
-    return _outside_load(sessions) is not None
+    return bool(sessions and _outside_load(sessions))
 
 
 def _outside_load(sessions: Sequence[Session]) -> str | None:

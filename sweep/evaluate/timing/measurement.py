@@ -9,9 +9,9 @@ from sweep.evaluate.protocol import Protocol
 from sweep.evaluate.setup import Setup
 from sweep.evaluate.status import CONTROL
 from sweep.evaluate.timing.caveats import caveats, is_loaded
-from sweep.evaluate.timing.readings import Measurement, judged, reading_of
+from sweep.evaluate.timing.readings import Measurement, reading_of
 from sweep.evaluate.timing.timer import ReferenceLost, Timer, neighbour_effect
-from sweep.evaluate.timing.verdicts import measure
+from sweep.evaluate.timing.verdicts import Verdicts, measure
 from sweep.stats import Judgement
 
 _ALONE = "Timed in whole sessions, since it changes the state of the whole device."
@@ -34,7 +34,16 @@ def time_candidates(
     def time_group(group: Sequence[Candidate], alternating: bool) -> Measurement:
         trials = {each.name: each for each in group}
         timer = Timer((baseline, control), trials, setup.protocol, alternating, on_progress)
-        return _measure(timer, len(candidates), wants_more)
+        outcome = measure(
+            list(trials),
+            timer.session,
+            setup.protocol,
+            baseline=baseline.name,
+            comparisons=len(candidates),
+            wants_more=wants_more,
+        )
+        warnings = (*caveats(outcome.sessions, baseline.name), *filter(None, [outcome.void]))
+        return replace(measurement_of(timer, outcome), warnings=warnings)
 
     try:
         first = time_group(together, crowded is not None)
@@ -47,38 +56,27 @@ def time_candidates(
         first,
         readings={**theirs, **first.readings},
         failures={**apart.failures, **first.failures},
+        void=first.void or apart.void,
         disturbed=first.disturbed or apart.disturbed or bool(busy),
         notes=(*alternates, *first.notes, *apart.notes),
         warnings=(*busy, *first.warnings, *(apart.warnings if apart.void else ())),
     )
 
 
-def _measure(
-    timer: Timer, comparisons: int, wants_more: Callable[[Mapping[str, Judgement]], bool]
-) -> Measurement:
-    baseline, protocol = timer.references[0].name, timer.protocol
-    outcome = measure(
-        list(timer.trials),
-        timer.session,
-        protocol,
-        baseline=baseline,
-        comparisons=comparisons,
-        wants_more=wants_more,
-    )
+def measurement_of(timer: Timer, outcome: Verdicts) -> Measurement:
+    names = *(each.name for each in timer.references), *timer.trials
     readings = {
-        name: reading_of(series, protocol.pace_ms)
-        for name, series in outcome.series.items()
-        if name not in timer.failures
+        name: reading_of(outcome.series[name], timer.protocol.pace_ms, outcome.judgements.get(name))
+        for name in names
+        if name in outcome.series and name not in timer.failures
     }
-    verdicts = {n: judged(readings[n], j) for n, j in outcome.judgements.items() if n in readings}
     return Measurement(
-        readings | verdicts,
+        readings,
         timer.failures,
         mode="alternating" if timer.alternating else "interleaved",
         void=outcome.void is not None,
         disturbed=timer.disturbed or is_loaded(outcome.sessions),
         notes=tuple(timer.notes),
-        warnings=(*caveats(outcome.sessions, baseline), *filter(None, [outcome.void])),
     )
 
 

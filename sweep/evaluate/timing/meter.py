@@ -43,7 +43,7 @@ class Stopwatch:
         self, baseline: Candidate, candidates: Sequence[Candidate], brief: bool, tick: Tick
     ) -> Measurement:
         """To a verdict on each. `brief` takes automatic iterations, whatever the protocol has."""
-        protocol = self.setup.protocol.replace(**{"iterations": AUTO} if brief else {})
+        protocol = self.setup.protocol.replace(iterations=AUTO) if brief else self.setup.protocol
         if not protocol.auto and self.seconds(baseline, 2) > time_left_s():
             raise OutOfTime  # At once, which leaves the time to other cells.
         return time_candidates(replace(self.setup, protocol=protocol), baseline, candidates, tick)
@@ -143,9 +143,8 @@ class Estimator:
     ) -> Measurement:
         """A compiler repeats itself."""
         own = replace(self._read(candidate, baseline, baseline), gains=True)
-        return Measurement(
-            {**self.race(baseline, baseline, (), False).readings, candidate.name: own}
-        )
+        usual = self._read(baseline, baseline, baseline)
+        return Measurement({baseline.name: usual, candidate.name: own})
 
     def seconds(self, baseline: Candidate, candidates: int) -> float:
         return 0.0

@@ -82,9 +82,9 @@ class Measurement:
     warnings: tuple[str, ...] = ()
 
 
-def reading_of(series: Series, pace_ms: float | None, ratio: float = 1.0) -> Reading:
+def reading_of(series: Series, pace_ms: float | None, judged: Judgement | None) -> Reading:
     """Only the planned sessions give the figures: every trial of the cell took part in those."""
-    timings = series.timings[: series.planned]
+    timings, ratio = series.timings[: series.planned], (judged or series).ratio
     medians = tuple(rounded(median(timing.samples_ms)) for timing in series.timings)
     samples = [sample for timing in timings for sample in timing.samples_ms]
     energies = [timing.energy_mj for timing in timings if timing.energy_mj is not None]
@@ -104,10 +104,18 @@ def reading_of(series: Series, pace_ms: float | None, ratio: float = 1.0) -> Rea
         ratio=rounded(ratio),
         **_of_a_job([phase for timing in timings for phase in timing.phases]),
     )
+    if judged:
+        figures = replace(
+            figures,
+            ratio_ci=_rounded_ends(judged.ci),
+            ratio_ci_corrected=_rounded_ends(judged.ci_corrected),
+            verdict=judged.verdict,
+            confirmed=judged.verdict in DIFFERENT,
+        )
     notes = ["Ended early: clearly far slower."] * any(t.ended_early for t in series.timings)
     notes += dict.fromkeys(note for timing in series.timings for note in timing.notes)
     runs = tuple(tuple(float(f"{ms:.5g}") for ms in t.samples_ms) for t in series.timings)
-    return Reading(figures, Cost(0, ratio), notes=tuple(notes), samples_ms=runs)
+    return Reading(figures, Cost(0, ratio), figures.verdict is Verdict.FASTER, tuple(notes), runs)
 
 
 def _of_a_job(phases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -116,33 +124,20 @@ def _of_a_job(phases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     times = {n: rounded(fmean(each["components"].get(n, 0) for each in phases)) for n in names}
     own = [each["ms"] - sum(each["components"].values()) for each in phases]
     generated = [each for each in phases if "tokens" in each]
+    firsts = [each["first_token_ms"] for each in generated]
     rates = [
         (p["tokens"] - 1) / (p["ms"] - p["first_token_ms"]) for p in generated if p["tokens"] > 1
     ]
     return {
         "components_ms": times or None,
         "pipeline_ms": rounded(max(0, fmean(own))) if own else None,
-        "first_token_ms": rounded(median(p["first_token_ms"] for p in generated))
-        if generated
-        else None,
+        "first_token_ms": rounded(median(firsts)) if firsts else None,
         "tokens_per_s": rounded(1000 * median(rates)) if rates else None,
     }
 
 
-def judged(reading: Reading, found: Judgement) -> Reading:
-    def ends(interval: tuple[float, float] | None) -> tuple[float, float] | None:
-        return interval and (rounded(interval[0]), rounded(interval[1]))
-
-    figures = replace(
-        reading.figures,
-        ratio=rounded(found.ratio),
-        ratio_ci=ends(found.ci),
-        ratio_ci_corrected=ends(found.ci_corrected),
-        verdict=found.verdict,
-        confirmed=found.verdict in DIFFERENT,
-    )
-    gains = found.verdict is Verdict.FASTER
-    return replace(reading, figures=figures, cost=Cost(0, found.ratio), gains=gains)
+def _rounded_ends(interval: tuple[float, float] | None) -> tuple[float, float] | None:
+    return interval and (rounded(interval[0]), rounded(interval[1]))
 
 
 def rounded(value: float) -> float:

@@ -1,5 +1,6 @@
 """Getting sessions out of a device: in groups that fit, or one by one where neighbours disturb."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -86,8 +87,8 @@ class Timer:
     def _next_group(self, waiting: int) -> int:
         if self.alternating or not waiting:
             return waiting
-        groups = -(-waiting // self._group)
-        return -(-waiting // groups)
+        groups = math.ceil(waiting / self._group)
+        return math.ceil(waiting / groups)
 
     def _time(self, group: Sequence[Candidate], short: bool) -> Session:
         if self.alternating:
@@ -166,9 +167,8 @@ class Timer:
             raise ReferenceLost(faulted(error.fault, error.candidate.facts))
         if error.fault.loading and group > 1:
             self._group = group // 2
-            self.notes.append(
-                f"A session could not be created, so {self._group} trial(s) are timed at once."
-            )
+            trials = "one trial is" if self._group == 1 else f"{self._group} trials are"
+            self.notes.append(f"A session could not be created, so {trials} timed at once.")
         else:
             self._alternate("A session works alone but not beside others")
         return 0
@@ -187,10 +187,8 @@ def neighbour_effect(baseline: Candidate, protocol: Protocol) -> str | None:
     brief = protocol if protocol.auto else protocol.replace(warmup=min(protocol.warmup, 10))
     attempt = partial(_beside_a_neighbour, baseline, brief)
     if isinstance(outcome := attempt(), Rejection):
-        witness, recovery_s = (
-            partial(_starts, baseline, brief),
-            retry.recovery_s(baseline.connection),
-        )
+        witness = partial(_starts, baseline, brief)
+        recovery_s = retry.recovery_s(baseline.connection)
         outcome, _ = retry.settle(outcome, attempt, witness, Origin.FLAG, recovery_s)
     if not isinstance(outcome, Rejection):
         return outcome

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import fmean, median
 
 from sweep import stats
 from sweep.device.deadline import OutOfTime
@@ -37,6 +37,14 @@ class Series:
     planned: int = 0
     """How many of its sessions every trial got. The rest were run to confirm it."""
 
+    @property
+    def ratio(self) -> float:
+        return math.exp(fmean(self.log_ratios or [0]))
+
+    @property
+    def extra_log_ratios(self) -> list[float]:
+        return self.log_ratios[self.planned :]
+
 
 @dataclass(frozen=True)
 class Verdicts:
@@ -61,11 +69,9 @@ def measure(
 
     The looks are fixed beforehand and share the error rate, so stopping at any of them is valid.
     """
-    tally = _Tally(protocol, baseline, comparisons or max(1, len(names)))
+    tally = Tally(protocol, (baseline, CONTROL), comparisons or max(1, len(names)))
     if not tally.take(time_session, names, protocol.sessions, short=False) and not tally.sessions:
         raise OutOfTime
-    for series in tally.series.values():
-        series.planned = len(series.timings)
     judged = tally.judge_all()
     waiting = [name for name, found in judged.items() if tally.is_open(name, found)]
     for size in protocol.batches():
@@ -80,12 +86,10 @@ def measure(
         waiting = [name for name in (*trials, CONTROL) if tally.is_open(name, judged[name])]
     # Those with no session of their own to wait for gain from the better known spread.
     fresh = tally.judge_all()
-    judged |= {n: fresh[n] for n, s in tally.series.items() if n in fresh and not _extra(s)}
+    judged |= {
+        name: each for name, each in fresh.items() if not tally.series[name].extra_log_ratios
+    }
     return _unless_void(Verdicts(dict(tally.series), judged, tally.sessions, None))
-
-
-def _extra(series: Series) -> list[float]:
-    return series.log_ratios[series.planned :]
 
 
 def _unless_void(outcome: Verdicts) -> Verdicts:
@@ -100,9 +104,12 @@ def _unless_void(outcome: Verdicts) -> Verdicts:
     return replace(outcome, judgements=unsure, void=why)
 
 
-class _Tally:
-    def __init__(self, protocol: Protocol, baseline: str, comparisons: int) -> None:
-        self.protocol, self.baseline, self.comparisons = protocol, baseline, comparisons
+class Tally:
+    """Each candidate against the references other than itself. The first is the baseline."""
+
+    def __init__(self, protocol: Protocol, references: Sequence[str], comparisons: int = 1) -> None:
+        self.protocol, self.references, self.comparisons = protocol, references, comparisons
+        self.baseline = references[0]
         self.series: defaultdict[str, Series] = defaultdict(Series)
         self.sessions: list[Session] = []
 
@@ -110,19 +117,20 @@ class _Tally:
         """Add so many sessions. False if the budget ended first; the finished ones are kept."""
         try:
             for _ in range(count):
-                self._add(time(names, short))
+                self.add(time(names, short), planned=not short)
         except OutOfTime:
             return False
         return True
 
-    def _add(self, sessions: Sequence[Session]) -> None:
+    def add(self, sessions: Sequence[Session], *, planned: bool) -> None:
         self.sessions += sessions
         for session in sessions:
             blocks = {n: t.readings(self.protocol.objective) for n, t in session.timings.items()}
             for name, timing in session.timings.items():
                 self.series[name].timings.append(timing)
+                self.series[name].planned += planned
                 if name != self.baseline:
-                    against = [blocks[other] for other in (self.baseline, CONTROL) if other != name]
+                    against = [blocks[other] for other in self.references if other != name]
                     ratio = stats.session_log_ratio(blocks[name], against)
                     self.series[name].log_ratios.append(ratio)
 
@@ -175,8 +183,7 @@ class _Tally:
             looks=looks * (_AUTO_CAUTION if self.protocol.auto else 1),
             threshold=threshold,
         )
-        if found.verdict in DIFFERENT and not stats.agrees(
-            _extra(series), found.ratio < 1, threshold
-        ):
+        is_repeated = stats.agrees(series.extra_log_ratios, found.ratio < 1, threshold)
+        if found.verdict in DIFFERENT and not is_repeated:
             return replace(found, verdict=Verdict.INCONCLUSIVE)
         return found

@@ -1,12 +1,16 @@
-"""A device that does not take several sessions at once, played by real workers."""
+"""A device that does not take several sessions at once."""
 
 from dataclasses import replace
 
 import pytest
 
 from sweep.device.job import Job
+from sweep.device.supervisor import Worker
 from sweep.evaluate.candidate import Candidate, Hypothesis
 from sweep.evaluate.protocol import Protocol
+from sweep.evaluate.setup import Setup
+from sweep.evaluate.timing.meter import Stopwatch, with_confirmation
+from sweep.evaluate.timing.session import Session, Timing
 from sweep.evaluate.timing.timer import Timer, group_size, neighbour_effect
 from sweep.graph.load import read_graph
 from sweep.targets import CPU
@@ -35,8 +39,11 @@ def test_groups_fit_in_memory(baseline):
     assert [group_size(big, free) for free in (300, 500, 1000, 10**6)] == [0, 1, 5, 12]
 
 
-def test_groups_are_halved_where_a_session_cannot_be_created(baseline, tmp_path, monkeypatch):
-    rig.sabotage(monkeypatch, how="memory", at="load", crowd=[str(tmp_path), 3])
+def test_groups_are_halved_where_a_session_cannot_be_created(cpu, baseline, monkeypatch):
+    alive = set()
+    monkeypatch.setattr(Worker, "__enter__", lambda worker: alive.add(worker) or worker)
+    monkeypatch.setattr(Worker, "close", lambda worker: alive.discard(worker))
+    cpu.harm = lambda _job: "restart" if len(alive) > 3 else None
     crowded = timer(baseline, ["a", "b"])
     sessions = crowded.session(["a", "b"], False)
     assert sorted(sorted(session.timings) for session in sessions) == [
@@ -60,3 +67,23 @@ def test_sessions_alternate_where_a_neighbour_breaks_them(baseline, tmp_path, mo
 def test_a_neighbour_that_slows_a_session_is_noticed(baseline, tmp_path, monkeypatch):
     rig.sabotage(monkeypatch, how="crawl", at="run", crowd=[str(tmp_path), 1])
     assert "changes another's latency" in neighbour_effect(baseline, PROTOCOL)
+
+
+@pytest.mark.parametrize(("control_ms", "gains"), [(10, True), (13, False)])
+def test_a_trial_that_is_timed_alone_answers_to_its_own_control(
+    baseline, tmp_path, monkeypatch, control_ms, gains
+):
+    def session(timer, names, _short):
+        times = {"baseline": 10, "control": control_ms if timer.alternating else 10}
+        times |= dict.fromkeys(names, 5)
+        return [Session({name: Timing(blocks=[[ms]]) for name, ms in times.items()})]
+
+    monkeypatch.setattr(Timer, "session", session)
+    connection = replace(baseline.connection, target=replace(CPU, device_wide_options=("mode",)))
+    baseline = replace(baseline, connection=connection)
+    job = replace(baseline.job, provider_options={"mode": "burst"})
+    burst = replace(baseline, hypothesis=Hypothesis("burst"), job=job)
+    stopwatch = Stopwatch(Setup(None, connection, (), PROTOCOL, tmp_path))
+    found = stopwatch.compare(baseline, [burst], False, lambda: None)
+    found = with_confirmation(found, "burst", None, PROTOCOL.threshold)
+    assert (found.readings["burst"].gains, found.void) == (gains, not gains)

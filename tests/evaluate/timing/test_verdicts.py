@@ -18,7 +18,7 @@ def machine(rng, truths, *, offset=0.018, drift=0.0, throttle=False, tails=False
 
     def time_session(names, _short):
         arms = ["baseline", "control", *names]
-        slots = np.array([rng.permutation(len(arms)) for _ in range(ROUNDS)])
+        slots = rng.permuted(np.tile(np.arange(len(arms)), (ROUNDS, 1)), axis=1)
         when = (np.arange(ROUNDS)[:, None] + slots / len(arms)) / ROUNDS
         clock = drift * when + (0.7 * (when > rng.random()) if throttle else 0)
         noise = rng.standard_t(2, when.shape) * 0.03 if tails else rng.normal(0, 0.01, when.shape)

@@ -22,10 +22,10 @@ def blame(inspector: Inspector, failure: Rejection, recovery_s: float) -> Reject
     job, reference = failure.session
 
     def works(**changes: Any) -> bool:
+        changed = replace(job, **changes)
         try:
-            changed = replace(job, **changes)
-            found = reference.violation(inspector.inspect(changed).outputs[0])
-            return (found or first_violation(inspector, changed, reference)) is None
+            seen = inspector.inspect(changed).outputs
+            return first_violation(inspector, changed, reference, seen) is None
         except WorkerFault as fault:
             pause(0 if fault.kind is FaultKind.FAILED else recovery_s)
             return False

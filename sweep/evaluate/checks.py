@@ -14,7 +14,7 @@ from sweep.evaluate import retry
 from sweep.evaluate.blame import blame
 from sweep.evaluate.candidate import Candidate, Facts, Hypothesis, Rejection, faulted
 from sweep.evaluate.identity import same_as
-from sweep.evaluate.session import check_session
+from sweep.evaluate.session import SessionCheck
 from sweep.evaluate.setup import Setup, Workers, connect
 from sweep.evaluate.status import BASELINE, SAFE_BASELINE, Origin, Status
 from sweep.graph.load import read_graph
@@ -45,14 +45,25 @@ def check(
     It is a no-op if it would run just as the baseline or one of the `earlier` candidates does.
     """
     attempt = partial(_attempt, setup, workers, hypothesis, baseline, earlier)
-    first = attempt()
-    if not (isinstance(first, Rejection) and first.is_fault):
+    outcome = retried(setup, workers, attempt(), partial(attempt, afresh=True), baseline)
+    if isinstance(outcome, Rejection):
+        return blame(workers.inspector, outcome, retry.recovery_s(setup.connection))
+    return outcome
+
+
+def retried(
+    setup: Setup,
+    workers: Workers,
+    first: Candidate | Rejection,
+    attempt: Callable[[], Candidate | Rejection],
+    baseline: Candidate | None,
+) -> Candidate | Rejection:
+    """A check's `first` outcome, with a fault settled. One that goes away was a disturbance."""
+    if isinstance(first, Candidate) or not first.is_fault:
         return first
-    outcome, disturbed = settled(setup, workers, first, partial(attempt, afresh=True), baseline)
-    if isinstance(outcome, Candidate) or not outcome.is_fault:
-        return replace(outcome, disturbed=True)
-    recovery_s = retry.recovery_s(setup.connection)
-    return blame(workers.inspector, replace(outcome, disturbed=disturbed), recovery_s)
+    outcome, disturbed = settled(setup, workers, first, attempt, baseline)
+    has_passed = isinstance(outcome, Candidate) or not outcome.is_fault
+    return replace(outcome, disturbed=disturbed or has_passed)
 
 
 def settled(
@@ -70,21 +81,19 @@ def settled(
 
     def witness() -> bool:
         workers.close()
-        if baseline is None:
-            return device_works(setup.connection)
-        if baseline.components:
-            return _runs(workers, baseline)
-        # The whole check, since a shorter one would more easily slip between a device's faults.
-        checked = _attempt(setup, workers, baseline.hypothesis, None, ())
-        return isinstance(checked, Candidate) and _still_compiles(workers, checked)
+        return _works(setup, workers, baseline) if baseline else device_works(setup.connection)
 
     suspect = Origin.FLAG if baseline else Origin.MODEL
     return retry.settle(failure, again, witness, suspect, retry.recovery_s(setup.connection))
 
 
-def _runs(workers: Workers, workload: Candidate) -> bool:
+def _works(setup: Setup, workers: Workers, baseline: Candidate) -> bool:
     try:
-        return bool(workers.inspector.inspect(workload.job).outputs)
+        if baseline.components:
+            return bool(workers.inspector.inspect(baseline.job).outputs)
+        # The whole check, since a shorter one would more easily slip between a device's faults.
+        checked = _attempt(setup, workers, baseline.hypothesis, None, ())
+        return isinstance(checked, Candidate) and _still_compiles(workers, checked)
     except WorkerFault:
         return False
 
@@ -93,10 +102,7 @@ def _still_compiles(workers: Workers, candidate: Candidate) -> bool:
     """A saved context can load on a device that compiles nothing, as when memory is short."""
     if candidate.job == candidate.portable:
         return True
-    try:
-        parts = workers.inspector.inspect(candidate.portable, ()).parts
-    except WorkerFault:
-        return False
+    parts = workers.inspector.inspect(candidate.portable, ()).parts
     return any(part.on_target for part in parts or ())
 
 
@@ -139,10 +145,8 @@ def _attempt(
         return replace(no_op, facts=replace(facts, notes=(*said, *news)))
     size_mb = float(f"{model_bytes(variant.path) / 1e6:.4g}")
     facts = replace(facts, size_mb=size_mb, notes=(*said, *variant.notes, *variant.warnings))
-    unchecked = replace(unchecked, facts=facts)
-    outcome = check_session(
-        setup, workers.inspector, unchecked, variant, lossless, baseline, afresh
-    )
+    session = SessionCheck(setup, workers.inspector, baseline, afresh)
+    outcome = session.check(replace(unchecked, facts=facts), flags, variant, lossless)
     if isinstance(outcome, Rejection):
         return outcome
     exact = _is_exact(setup, outcome, flags)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sweep.evaluate.rows import Array, Clues, Matching, Outputs, matchings
+from sweep.evaluate.rows import Array, Matching, Outputs, Selection, matchings
 from sweep.evaluate.scales import parts, tiers
 
 WHOLE = ""
@@ -32,14 +32,6 @@ class Difference:
         return min(self.error, self.rounding)
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The outputs whose rows the model picks by their values, as with TopK or suppression."""
-
-    outputs: tuple[str, ...] = ()
-    clues: Clues = field(default_factory=Clues)
-
-
 Measures = dict[str, Difference]
 """Of one output, by what was measured: the `WHOLE`, a part, the worst spot, or its rows."""
 
@@ -61,7 +53,7 @@ def measure_all(
     listed = {name: want[name] for name in selection.outputs if name in want}
     if _needs(found[name] for name in listed) <= _IN_ORDER:
         return found
-    for matching in matchings(got, listed, selection.clues, tolerance):
+    for matching in matchings(got, listed, selection, tolerance):
         paired = {name: _measure_rows(name, matching) for name in matching.want}
         if _needs(paired.values()) < _needs(found[name] for name in paired):
             counts = [n for n in listed if n not in paired and is_row_count(got, want, n, matching)]

@@ -2,12 +2,14 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sweep import cache
 from sweep.device.job import CPU_PROVIDER, Job
 from sweep.device.supervisor import FaultKind, WorkerFault
+from sweep.evaluate.cached import cached_json
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.placement import Part
 from sweep.files import write_atomic
@@ -15,7 +17,6 @@ from sweep.graph.hashing import content_hash
 from sweep.targets.detect import Connection
 
 _CONTEXT, _FACTS, _SECONDS = "context.onnx", "facts.json", "seconds.json"
-_CYCLES = "cycles.json"
 _COMPILES = "Each session compiles the model, and its time to start includes that."
 
 
@@ -68,7 +69,7 @@ def compile_once(
         start = time.perf_counter()
         parts = inspector.inspect(replace(job, config={**job.config, **saving}), ()).parts
         write_atomic(folder / _SECONDS, json.dumps(time.perf_counter() - start))
-        _write_parts(folder, parts)
+        write_atomic(folder / _FACTS, json.dumps(parts or [], default=vars))
 
     key = _key(job, connection)
     if afresh and (stale := cache.lookup("context", key)):
@@ -79,7 +80,7 @@ def compile_once(
         if fault.kind is not FaultKind.FAILED:
             raise
         return [Way(job, note=f"No context could be saved: {fault.reason} {_COMPILES}")]
-    parts = _read_parts(folder)
+    parts = _parts(json.loads((folder / _FACTS).read_text(encoding="utf-8")))
     if not (folder / _CONTEXT).is_file() or not any(part.on_target for part in parts):
         return [Way(job)]
     loading = replace(job, model=folder / _CONTEXT, compiled_from=job.model)
@@ -108,26 +109,19 @@ def compile_to_estimate(
     if estimator is None:
         return None
 
-    def make(folder: Path) -> None:
+    def estimate() -> tuple[int | None, list[Part]]:
         with cache.scratch() as scratch:
             file = scratch / "profile.csv"
             options = {**job.provider_options, **estimator.options(file)}
             parts = inspector.inspect(replace(job, provider_options=options), ()).parts
-            write_atomic(folder / _CYCLES, json.dumps(estimator.read(file)))
-            _write_parts(folder, parts)
+            return estimator.read(file), parts or []
 
     try:
-        folder = cache.entry("estimate", _key(job, connection), make)
+        cycles, saved = cached_json("estimate", _key(job, connection), estimate)
     except WorkerFault:
         return None  # The estimate is for another chip, whose refusal says nothing of ours.
-    cycles = json.loads((folder / _CYCLES).read_text(encoding="utf-8"))
-    return (cycles, _read_parts(folder)) if cycles else None
+    return (cycles, _parts(saved)) if cycles else None
 
 
-def _write_parts(folder: Path, parts: list[Part] | None) -> None:
-    write_atomic(folder / _FACTS, json.dumps([asdict(part) for part in parts or ()]))
-
-
-def _read_parts(folder: Path) -> list[Part]:
-    saved = json.loads((folder / _FACTS).read_text(encoding="utf-8"))
+def _parts(saved: list[dict[str, Any]]) -> list[Part]:
     return [Part(part["on_target"], tuple(map(tuple, part["nodes"]))) for part in saved]

@@ -4,17 +4,18 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sweep import cache
 from sweep.device.job import Job
 from sweep.device.supervisor import Worker
+from sweep.evaluate.cached import cached_json
 from sweep.evaluate.candidate import Estimate
 from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.setup import Model, Setup
-from sweep.files import write_atomic
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
 from sweep.targets.target import Rates
@@ -56,19 +57,22 @@ def _time_on_cpu_ms(
 ) -> float:
     """Nodes may have no names, so of each operator the slowest count as those that fall back."""
 
-    def make(folder: Path) -> None:
-        with cache.scratch() as scratch, Worker(job.runtime, inspector.log) as worker:
-            profiled = replace(before_compiling(job), profile=scratch / "profile")
-            worker.ask("load", inspector.timeout_s, job=profiled.to_json())
-            worker.ask("time", inspector.timeout_s, lead_in=_PROFILED_RUNS, count=0, limit_s=0)
-            trace = Path(worker.ask("end_profile", inspector.timeout_s))
-            events = json.loads(trace.read_text(encoding="utf-8", errors="replace"))
-        times_us: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for event in (each for each in events if each["name"].endswith("_kernel_time")):
-            times_us[event["args"]["op_name"]][event["name"]].append(event["dur"])
-        slowest = (sorted(map(min, times_us[op].values()))[-n:] for op, n in fallen.items())
-        write_atomic(folder / "ms.json", json.dumps(sum(map(sum, slowest)) / 1000))
+    def measure() -> float:
+        times_us = _node_times_us(inspector, before_compiling(job))
+        return sum(sum(times_us.get(op, [])[-count:]) for op, count in fallen.items()) / 1000
 
     # By the model and not the variant, so that noise cannot part two with the same fallback.
-    folder = cache.entry("fallback", cache.key(model.content, model.inputs_key, fallen), make)
-    return float(json.loads((folder / "ms.json").read_text(encoding="utf-8")))
+    return float(cached_json("fallback", (model.content, model.inputs_key, fallen), measure))
+
+
+def _node_times_us(inspector: Inspector, job: Job) -> dict[str, list[int]]:
+    """By operator, the best time of each of its nodes, in rising order."""
+    with cache.scratch() as scratch, Worker(job.runtime, inspector.log) as worker:
+        ask = partial(worker.ask, timeout_s=inspector.timeout_s)
+        ask("load", job=replace(job, profile=scratch / "profile").to_json())
+        ask("time", lead_in=_PROFILED_RUNS, count=0, limit_s=0)
+        events = json.loads(Path(ask("end_profile")).read_text(encoding="utf-8", errors="replace"))
+    times_us: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for event in (each for each in events if each["name"].endswith("_kernel_time")):
+        times_us[event["args"]["op_name"]][event["name"]].append(event["dur"])
+    return {op: sorted(map(min, nodes.values())) for op, nodes in times_us.items()}

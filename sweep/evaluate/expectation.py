@@ -6,22 +6,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import onnxruntime
-
 from sweep import cache
 from sweep.device.job import Job
-from sweep.device.supervisor import FaultKind, WorkerFault
+from sweep.device.supervisor import WorkerFault
 from sweep.errors import ModelError
 from sweep.evaluate import retry
+from sweep.evaluate.cached import key_of
 from sweep.evaluate.candidate import Facts, Rejection, faulted
 from sweep.evaluate.compare import Difference
 from sweep.evaluate.inspector import Inspector
-from sweep.evaluate.outputs import make_reference
+from sweep.evaluate.outputs import first_violation, make_reference
 from sweep.evaluate.reference import MAX_TOLERANCE, Reference
 from sweep.evaluate.setup import Model, Original, Setup, Workers
-from sweep.evaluate.status import Origin
+from sweep.evaluate.status import Origin, Status
 from sweep.evaluate.whole.recording import unoptimized
-from sweep.graph.hashing import content_hash
 from sweep.targets import CPU
 from sweep.targets.detect import detect, device_works
 from sweep.transform.flags.parse import changes_graph, is_lossy, is_precision
@@ -69,7 +67,8 @@ def _with_references(setup: Setup, workers: Workers) -> Setup:
     components = {name: with_reference(own, workers) for name, own in setup.components.items()}
     jobs = dict(recording.job.components)
     for name, own in components.items():
-        if own.reference and not _is_right(workers.inspector, own, jobs[name]):
+        job = replace(jobs[name], inputs=own.model.inputs_file)
+        if own.reference and not _is_right(workers.inspector, job, own.reference):
             jobs[name] = unoptimized(jobs[name])
     tolerances = [own.reference.tolerance for own in components.values() if own.reference]
     tolerance = min(MAX_TOLERANCE, _ROUNDING_OF_A_JOB * max(tolerances, default=MAX_TOLERANCE))
@@ -80,13 +79,11 @@ def _with_references(setup: Setup, workers: Workers) -> Setup:
     )
 
 
-def _is_right(inspector: Inspector, setup: Setup, job: Job) -> bool:
-    assert setup.reference
+def _is_right(inspector: Inspector, job: Job, reference: Reference) -> bool:
     try:
-        seen = inspector.inspect(replace(job, inputs=setup.model.inputs_file))
+        return first_violation(inspector, job, reference, inspector.inspect(job).outputs) is None
     except WorkerFault:
         return False
-    return setup.reference.violation(seen.outputs[0]) is None
 
 
 def _original(workers: Workers, model: Model) -> Original:
@@ -100,8 +97,7 @@ def _original(workers: Workers, model: Model) -> Original:
         except WorkerFault as fault:
             workers.close()
             cache.require_whole(model.path, model.inputs_file)
-            reason = f"{_advice(model, fault)} ONNX Runtime says: {fault.reason}"
-            return replace(faulted(fault, Facts()), reason=reason)
+            return faulted(fault, Facts())
 
     outcome = attempt()
     if isinstance(outcome, Rejection):
@@ -109,15 +105,16 @@ def _original(workers: Workers, model: Model) -> Original:
         outcome, _ = retry.settle(outcome, attempt, witness, Origin.MODEL, CPU.recovery_s)
     if isinstance(outcome, Original):
         return outcome
+    said = outcome.reason
     if not outcome.confirmed:
-        said = outcome.reason.partition("ONNX Runtime says: ")[2]
         raise ModelError(f"Sessions keep failing on this machine: {said} Check `sweep doctor`.")
-    raise ModelError(f"{model.source} does not run on the CPU, even unoptimized. {outcome.reason}")
+    problem = f"{model.source} does not run on the CPU, even unoptimized."
+    raise ModelError(f"{problem} {_advice(model, outcome)} ONNX Runtime says: {said}")
 
 
-def _advice(model: Model, fault: WorkerFault) -> str:
-    known = next((fix for sign, fix in _ADVICE.items() if sign in fault.reason), None)
-    runs = fault.kind is FaultKind.FAILED and not fault.loading
+def _advice(model: Model, failure: Rejection) -> str:
+    known = next((fix for sign, fix in _ADVICE.items() if sign in failure.reason), None)
+    runs = failure.status is Status.FAILED and not failure.refused
     return known or (runs and model.inputs.advice()) or "Check it with onnx.checker."
 
 
@@ -161,7 +158,6 @@ def expectation(
 
 
 def _reference(inspector: Inspector, model: Model, path: Path) -> Reference:
-    content = model.content if path == model.path else content_hash(path)
-    key = cache.key(content, model.inputs_key, model.op_libraries, onnxruntime.__version__)
     job = Job(path, model.inputs_file, op_libraries=model.op_libraries)
-    return make_reference(inspector, job, key)
+    content = model.content if path == model.path else None
+    return make_reference(inspector, job, cache.key(key_of(job, content), model.inputs_key))

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from sweep import cache
 from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
 from sweep.errors import ModelError
+from sweep.evaluate.cached import cached_json
 from sweep.evaluate.candidate import Candidate, Rejection
 from sweep.evaluate.compiled import before_compiling
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.setup import Setup
 from sweep.evaluate.status import Status
-from sweep.files import read_text, write_atomic
 from sweep.graph.hashing import computation_hash
 from sweep.transform.flags.parse import is_precision
 
@@ -59,15 +58,15 @@ def _graph(setup: Setup, inspector: Inspector, job: Job) -> str | None:
     """
     session = before_compiling(job) if setup.target.bakes_fusions else job
 
-    def make(folder: Path) -> None:
+    def optimize() -> str:
         with cache.scratch() as scratch:
             inspector.inspect(replace(session, save_optimized=scratch / "g.onnx"), ())
-            write_atomic(folder / "hash", computation_hash(scratch / "g.onnx"))
+            return computation_hash(scratch / "g.onnx")
 
     # The model's path stands for its content, since it lies in the cache.
-    key = cache.key(replace(session, inputs=None), setup.connection.device)
+    key = replace(session, inputs=None), setup.connection.device
     try:
-        return read_text(cache.entry("optimized", key, make) / "hash")
+        return str(cached_json("optimized", key, optimize))
     except (WorkerFault, ModelError):
         return None
 

@@ -1,9 +1,8 @@
 """Loading a configuration once, untimed, to see its graph, its placement and its outputs."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -14,9 +13,10 @@ from sweep.device.job import CPU_PROVIDER, Job
 from sweep.device.runtimes import Runtime
 from sweep.device.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 from sweep.errors import ModelError
+from sweep.evaluate.cached import NOISE_VERSION, per_file
 from sweep.evaluate.placement import Part, read_parts
 from sweep.evaluate.rows import Outputs
-from sweep.files import require_space, stamp, write_atomic
+from sweep.files import require_space, write_atomic
 from sweep.graph import walk
 from sweep.graph.hashing import content_hash
 from sweep.graph.limits import GraphError
@@ -24,8 +24,6 @@ from sweep.graph.load import read_graph
 from sweep.workload import npz
 from sweep.workload.snapshot import copy_model
 
-NOISE_VERSION = 1
-"""In the key of all that is cached from fixed noise. Raise it when the noise changes."""
 _MIN_FREE_BYTES = 16 * 2**20
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 
@@ -67,7 +65,7 @@ class Inspector:
         return replace(real, outputs=self._inspect(fixed, jitters, exact).outputs)
 
     def _inspect(self, job: Job, jitters: Sequence[float], exact: Sequence[str]) -> Inspection:
-        outputs, runs_ms, memory = [], [], 0
+        outputs, runs_ms = [], []
         with cache.scratch() as folder, self._worker(job) as worker:
             parts = worker.ask("load", self.timeout_s, job=job.to_json())["parts"]
             for jitter in jitters:
@@ -77,8 +75,7 @@ class Inspector:
                 )
                 runs_ms.append(run_ms)
                 outputs.append(npz.load_saved(file))
-            with suppress(psutil.Error):
-                memory = worker.ready().memory_info().rss
+            memory = memory_of(worker)
         placed = None if parts is None else read_parts(parts, job.provider)
         return Inspection(placed, outputs, min(runs_ms, default=0), memory)
 
@@ -97,6 +94,18 @@ class Inspector:
                     yield npz.load_saved(file)
                 finally:
                     worker.resume()
+
+    @contextmanager
+    def running(self, job: Job) -> Iterator[Callable[[Path | Outputs], Outputs]]:
+        """As `outputs_on`, for samples that are not known beforehand. The first loads the job."""
+        asked: list[Path | Outputs] = []
+        with closing(self.outputs_on(job, iter(asked.pop, None))) as outputs:
+
+            def run(sample: Path | Outputs) -> Outputs:
+                asked.append(sample)
+                return next(outputs)
+
+            yield run
 
     @contextmanager
     def loaded(self, job: Job) -> Iterator[Worker]:
@@ -130,13 +139,19 @@ class Inspector:
                 worker.close()
 
 
+def memory_of(worker: Worker) -> int:
+    with suppress(psutil.Error):
+        return int(worker.ready().memory_info().rss)
+    return 0
+
+
 def repeatable(job: Job) -> Job:
     """The job itself, or if its model draws random numbers, that on a copy with fixed noise."""
     if job.components:
         return job if (fixed := job.with_each(repeatable)) == job else fixed
     source = job.compiled_from or job.model
     try:
-        found = _fixed(source, stamp(source))
+        found = _fixed(source)
     except (ModelError, GraphError):  # The session will say if it cannot run either.
         return job
     if found is None:
@@ -153,8 +168,8 @@ def repeatable(job: Job) -> Job:
     return replace(job, model=model, compiled_from=None, config=config)
 
 
-@lru_cache(maxsize=16)
-def _fixed(model: Path, _stamp: object) -> tuple[str, bytes] | None:
+@per_file
+def _fixed(model: Path) -> tuple[str, bytes] | None:
     if not any(map(walk.may_draw, walk.all_nodes(light := read_graph(model)))):
         return None
     from sweep.transform import noise  # onnx-ir is slow to import.

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,19 +14,11 @@ from sweep import cache
 from sweep.device.job import Job
 from sweep.device.supervisor import FaultKind, WorkerFault
 from sweep.evaluate.branches import explore
-from sweep.evaluate.compare import (
-    ROWS,
-    WHOLE,
-    Difference,
-    Measures,
-    Selection,
-    compare,
-    measure_all,
-)
-from sweep.evaluate.inspector import NOISE_VERSION, Inspector, fed, inputs_of, repeatable
+from sweep.evaluate.compare import ROWS, WHOLE, Difference, Measures, compare, measure_all
+from sweep.evaluate.inspector import Inspector, fed, inputs_of, repeatable
 from sweep.evaluate.probes import with_rankings
 from sweep.evaluate.reference import MAX_TOLERANCE, Reference, spelled
-from sweep.evaluate.rows import Clues, Outputs
+from sweep.evaluate.rows import Outputs, Selection
 from sweep.evaluate.structure import selection_of
 from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
@@ -33,7 +26,7 @@ from sweep.graph.traits import traits
 from sweep.workload import npz
 from sweep.workload.uses import Uses
 
-_CHECK_VERSION = 5  # Raise it when a cached reference would no longer be made the same way.
+_CHECK_VERSION = 6  # Raise it when a cached reference would no longer be made the same way.
 _SENSITIVITY_MARGIN = 3.0
 
 
@@ -60,14 +53,17 @@ def make_reference(inspector: Inspector, job: Job, key: str | None = None) -> Re
     """Run the job's model unoptimized. With a `key`, the result is cached."""
     if key is None:
         return _make(inspector, job)
-    name = cache.key(key, _CHECK_VERSION, NOISE_VERSION)
+    name = cache.key(key, _CHECK_VERSION)
     return _read(cache.entry("reference", name, lambda to: _write(_make(inspector, job), to)))
 
 
-def first_violation(inspector: Inspector, job: Job, reference: Reference) -> Difference | None:
-    """Run the job on the inputs that take its other branches, which have the shapes of its own."""
-    if not reference.others:
-        return None
+def first_violation(
+    inspector: Inspector, job: Job, reference: Reference, seen: Sequence[Outputs] = ()
+) -> Difference | None:
+    """In the job's outputs that were `seen`, or else on the inputs that take its other branches."""
+    found = next(filter(None, map(reference.violation, seen)), None)
+    if found or not reference.others:
+        return found
     feeds = [{**inputs_of(job), **change} for change, _ in reference.others]
     with closing(inspector.outputs_on(job, feeds)) as runs:
         for (change, other), outputs in zip(reference.others, runs, strict=True):
@@ -147,7 +143,7 @@ def _read(folder: Path) -> Reference:
         facts["margins"],
         tuple(facts["random"]),
         facts["run_ms"],
-        Selection(tuple(facts["selection"]["outputs"]), Clues(**facts["selection"]["clues"])),
+        Selection(**facts["selection"]),
         tuple((npz.load_saved(other / "change.npz"), _read(other)) for other in inner),
         tuple(facts["untaken"]),
     )

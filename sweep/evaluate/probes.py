@@ -1,6 +1,5 @@
 """Looking inside a model, by running a copy that has other outputs."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,10 +13,9 @@ from onnx.helper import make_node
 from sweep import cache
 from sweep.device.job import Job
 from sweep.device.supervisor import WorkerFault
-from sweep.evaluate.compare import Selection
+from sweep.evaluate.cached import cached_json
 from sweep.evaluate.inspector import Inspector, fed
-from sweep.evaluate.rows import MOST_ROWS, Array, Outputs
-from sweep.files import read_text, write_atomic
+from sweep.evaluate.rows import MOST_ROWS, Array, Outputs, Selection
 from sweep.graph import walk
 from sweep.graph.load import read_graph
 
@@ -73,15 +71,15 @@ def loudest_first(inspector: Inspector, job: Job, files: Sequence[Path]) -> list
         values = np.nan_to_num(np.array(list(peaks.values()), np.float64).clip(0, 1e30))
         return int((values > np.finfo(np.float16).max).sum()), float(np.log1p(values).sum())
 
-    def make(folder: Path) -> None:
-        names, found = [f"{name}:peak" for name in grown], [(0, 0.0)] * len(files)
-        plain = replace(job, opt_level="disable")
-        with _probe(plain, model, names, nodes) as probe, suppress(WorkerFault):
-            found = list(map(loudness, inspector.outputs_on(probe, files))) if grown else found
-        write_atomic(folder / "loudness.json", json.dumps(found))
+    def measure() -> list[tuple[int, float]]:
+        names = [f"{name}:peak" for name in grown]
+        with _probe(replace(job, opt_level="disable"), model, names, nodes) as probe:
+            return list(map(loudness, inspector.outputs_on(probe, files)))
 
-    key = cache.key(job.model, files)  # Both lie in the cache, under their content's hash.
-    found = json.loads(read_text(cache.entry("loudness", key, make) / "loudness.json"))
+    found = [(0, 0.0)] * len(files)
+    with suppress(WorkerFault):
+        # The model and the samples lie in the cache, under their content's hash.
+        found = cached_json("loudness", (job.model, files), measure) if grown else found
     return [file for _, file in sorted(zip(found, files, strict=True), reverse=True)]
 
 
@@ -99,7 +97,7 @@ def with_rankings(
         for node in nodes
         if seen and 0 < seen[node.output[0]].size <= MOST_ROWS
     ]
-    return replace(selection, clues=replace(selection.clues, rankings=rankings))
+    return replace(selection, rankings=rankings)
 
 
 def _ranking(node: NodeProto, scores: Array, best: Array) -> list[list[float]]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sweep.evaluate.compare import WHOLE, Difference, Selection, largest, measure_all
-from sweep.evaluate.rows import Array, Outputs
+from sweep.evaluate.compare import WHOLE, Difference, largest, measure_all
+from sweep.evaluate.rows import Array, Outputs, Selection
 
 MAX_TOLERANCE = 0.5
 _NOTABLE_MARGIN = 0.01

@@ -24,9 +24,11 @@ _LEAST_UNEXPLAINED = 5e-3  # However long the list, float32 loses no row without
 
 
 @dataclass(frozen=True)
-class Clues:
-    """What is known of how a model picks its rows, beyond its outputs."""
+class Selection:
+    """How a model picks rows by their values, as with TopK or suppression."""
 
+    outputs: Sequence[str] = ()
+    """Those whose rows are picked."""
     thresholds: Sequence[float] = ()
     """Scores at which a list may end."""
     rankings: Sequence[Sequence[Sequence[float]]] = ()
@@ -48,11 +50,11 @@ class Matching:
     """The relative change of the scores that would explain the order, and what came or went."""
 
 
-_NO_CLUES = Clues()
+_UNKNOWN = Selection()
 
 
 def matchings(
-    got: Outputs, want: Outputs, clues: Clues = _NO_CLUES, tolerance: float = _LEAST_MOVE
+    got: Outputs, want: Outputs, selection: Selection = _UNKNOWN, tolerance: float = _LEAST_MOVE
 ) -> Iterator[Matching]:
     """One for each axis that may be a list's."""
     both = [n for n in want if n in got and got[n].ndim == want[n].ndim]
@@ -64,13 +66,13 @@ def matchings(
             resized.setdefault(pairs[axes[0]], {})[name] = axes[0]
     for group in resized.values():
         new, old = ({n: np.moveaxis(s[n], a, 0) for n, a in group.items()} for s in (got, want))
-        yield from _matchings(new, old, 1, clues, tolerance)
+        yield from _matchings(new, old, 1, selection, tolerance)
     alike = {n: want[n].shape for n in both if got[n].shape == want[n].shape and want[n].size}
     starts = {s[: axis + 1] for s in alike.values() for axis in range(len(s)) if s[axis] > 1}
     for start in sorted(start for start in starts if math.prod(start) <= MOST_ROWS):
         rests = {n: s[len(start) :] for n, s in alike.items() if s[: len(start)] == start}
         new, old = ({n: s[n].reshape(-1, *r) for n, r in rests.items()} for s in (got, want))
-        yield from _matchings(new, old, math.prod(start[:-1]), clues, tolerance)
+        yield from _matchings(new, old, math.prod(start[:-1]), selection, tolerance)
 
 
 def _pairings(got: Sequence[Array], want: Sequence[Array], tolerance: float) -> list[Pairs]:
@@ -142,27 +144,29 @@ class _Side:
 
 
 def _matchings(
-    got: Outputs, want: Outputs, lists: int, clues: Clues, tolerance: float
+    got: Outputs, want: Outputs, lists: int, selection: Selection, tolerance: float
 ) -> Iterator[Matching]:
     owners = [
         np.repeat(np.arange(lists), len(next(iter(s.values()))) // lists) for s in (got, want)
     ]
     pairings = _pairings([owners[0], *got.values()], [owners[1], *want.values()], tolerance)
     # What most rows do is no guide where ties may have replaced most of them.
-    for pairs in pairings if clues.rankings else pairings[-1:]:
+    for pairs in pairings if selection.rankings else pairings[-1:]:
         new, old = (
             _Side(owner, paired, np.delete(np.arange(len(owner)), paired))
             for owner, paired in zip(owners, pairs, strict=True)
         )
-        yield _matching(got, want, new, old, clues)
+        yield _matching(got, want, new, old, selection)
 
 
-def _matching(got: Outputs, want: Outputs, new: _Side, old: _Side, clues: Clues) -> Matching:
+def _matching(
+    got: Outputs, want: Outputs, new: _Side, old: _Side, selection: Selection
+) -> Matching:
     counts = [len(new.lists), len(old.lists)]
-    roundings = [_rounding(a, b, new, old, clues.thresholds) for a, b in _scores(got, want)]
+    roundings = [_rounding(a, b, new, old, selection.thresholds) for a, b in _scores(got, want)]
     roundings += [
         _ranked_rounding(np.array(best), np.array(runners_up), old)
-        for best, runners_up in clues.rankings
+        for best, runners_up in selection.rankings
         if counts == [len(best)] * 2 and len(old.paired)
     ]
     moved = float(np.count_nonzero(np.sort(old.paired) != old.paired)) / max(counts)

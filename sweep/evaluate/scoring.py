@@ -22,6 +22,7 @@ from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.probes import loudest_first
 from sweep.evaluate.setup import Original, Setup
 from sweep.evaluate.whole.answers import score_answers
+from sweep.workload.samples.store import labels_of
 
 _FEWEST, _FEWEST_TO_ACCEPT, FEWEST_IN_A_CLOSE_CALL = 6, 24, 120
 _BRIEF_S, _DEAR_S, _PATIENT_S = 3.0, 10.0, 30.0
@@ -145,8 +146,9 @@ def _on_the_timed_inputs(
 ) -> Scores:
     """One set is all that there is, or generated ones are not worth more runs."""
     reference, got = original.reference, inspector.inspect(job).outputs[0]
-    feed = original.model.inputs.arrays
-    return score_outputs(original.job, feed, reference.outputs, got, limits, reference.random)
+    feed, labels = original.model.inputs.arrays, labels_of(original.model.samples.typical)
+    want, random = reference.outputs, reference.random
+    return score_outputs(original.job, feed, want, got, limits, random, labels)
 
 
 def _enough_on_emulator(

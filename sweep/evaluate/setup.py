@@ -1,9 +1,9 @@
 """A cell's fixed facts, and the processes that build and check in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar
 
 from sweep import cache
 from sweep.device.calls import Caller
@@ -27,6 +27,8 @@ from sweep.workload.inputs import Inputs
 from sweep.workload.pipelines.layout import Layout
 from sweep.workload.samples.store import Samples
 from sweep.workload.snapshot import Snapshot, model_bytes
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -202,38 +204,31 @@ class Workers:
     def build(self, model: Model, flags: Sequence[str], target: Target) -> Variant:
         if not is_pinned(model, flags, target) and not any(map(changes_graph, flags)):
             return Variant(model.path, model.path)
-        ingredients = _ingredients(model, flags, target)
-        built = self.builder.call(
-            build_variant, model.path, _for_builder(flags, target), **ingredients
-        )
+        built = self._call(build_variant, model, flags, target)
         return replace(built, matched=tuple(flag for flag in built.matched if flag in flags))
 
     def rank(self, model: Model, flags: Sequence[str], target: Target) -> list[Layer]:
         """The layers that these flags quantize, the most harmful first."""
+        return self._call(rank_layers, model, flags, target)
+
+    def _call(
+        self, step: Callable[..., T], model: Model, flags: Sequence[str], target: Target
+    ) -> T:
+        # The builder knows a target by name, and so has our processor's defaults, not the worker's.
+        spelled = flags if target is TARGETS.get(target.name) else spelled_out(flags, target)
         return self.builder.call(
-            rank_layers,
+            step,
             model.path,
-            _for_builder(flags, target),
-            **_ingredients(model, flags, target),
+            spelled,
+            content=model.content,
+            shapes=model.inputs.shapes if is_pinned(model, flags, target) else None,
+            calibration=model.samples.calibration,
+            target=target.name,
+            own_inputs=model.own_inputs,
+            op_libraries=model.op_libraries,
         )
 
 
 def is_pinned(model: Model, flags: Sequence[str], target: Target) -> bool:
     wanted = target.needs_static_shapes or PINNED in flags
     return model.inputs.must_pin or (wanted and model.traits.dynamic_shapes)
-
-
-def _for_builder(flags: Sequence[str], target: Target) -> Sequence[str]:
-    """It knows a target by name, and so has our processor's defaults and not the worker's."""
-    return flags if target is TARGETS.get(target.name) else spelled_out(flags, target)
-
-
-def _ingredients(model: Model, flags: Sequence[str], target: Target) -> dict[str, Any]:
-    return {
-        "content": model.content,
-        "shapes": model.inputs.shapes if is_pinned(model, flags, target) else None,
-        "calibration": model.samples.calibration,
-        "target": target.name,
-        "own_inputs": model.own_inputs,
-        "op_libraries": model.op_libraries,
-    }

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from onnx import ModelProto, NodeProto
 
-from sweep.evaluate.compare import Selection
-from sweep.evaluate.rows import Clues
+from sweep.evaluate.rows import Selection
 from sweep.graph import walk
 from sweep.graph.operators import READS_SHAPE
 from sweep.graph.traits import is_dynamic
@@ -50,5 +49,5 @@ def selection_of(model: ModelProto, outputs: Iterable[str]) -> Selection:
     numbers = map(Uses(model).scalar, cuts)
     return Selection(
         tuple(name for name in outputs if name in picked or name.partition("[")[0] in picked),
-        Clues(sorted({number for number in numbers if isinstance(number, float)})),
+        sorted({number for number in numbers if isinstance(number, float)}),
     )

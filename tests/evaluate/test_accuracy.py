@@ -18,6 +18,7 @@ from sweep.evaluate.accuracy.meanings import Meaning, meanings_of
 from sweep.evaluate.accuracy.metrics import measure
 from sweep.evaluate.accuracy.record import Accuracy
 from sweep.evaluate.accuracy.running import Scores, score
+from sweep.evaluate.accuracy.texts import word_errors
 from sweep.evaluate.inspector import Inspector
 from sweep.results.wording.accuracy import accuracy_text
 from sweep.workload.samples import Provenance
@@ -180,6 +181,17 @@ def test_too_few_samples_support_no_limit():
     assert "applies to none" in summary(scores_of(top1=[1] * 9), "cosine=0.9").reason
 
 
+@pytest.mark.parametrize(("said", "meets"), [("", True), ("out of nowhere", False)])
+def test_a_text_that_the_original_leaves_empty_counts_once_it_is_not(said, meets):
+    texts = {"text": ("so it goes", "so it goes"), "remark": ("", said)}
+    row = {
+        (figure, name): value
+        for name, pair in texts.items()
+        for figure, value in word_errors(*pair, spoken=False).items()
+    }
+    assert summary(Scores((row,) * 20), "wer=0.1").meets is meets
+
+
 def test_ruin_is_said_without_a_limit():
     found = summary(scores_of(cosine=[0.12] * 9))
     assert (found.meets, found.ruined, "ruined" in found.reason) == (None, True, True)
@@ -222,7 +234,7 @@ def test_the_phrase():
     assert text.endswith("on generated inputs (3 sets), with seeded weights")
 
 
-def test_scoring_runs_the_original_once_a_sample(tmp_path, monkeypatch):
+def test_scoring_runs_the_original_once_a_sample(tmp_path, monkeypatch, cpu):
     head = "g (int64[1] i) => (float[1, 3] {0}) <float[4, 3] w = {{1,2,3,4,5,6,7,8,9,1,5,2}}>"
     onnx.save(model := parse(head.format("y") + "{ y = Gather(w, i) }"), a := tmp_path / "a.onnx")
     onnx.save(parse(head.format("z") + "{ g = Gather(w, i) z = Add(g, g) }"), b := tmp_path / "b")

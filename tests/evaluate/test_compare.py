@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.evaluate.compare import Selection
 from sweep.evaluate.reference import Reference
-from sweep.evaluate.rows import Clues
+from sweep.evaluate.rows import Selection
 
 
 def normal(*shape, seed=0):
@@ -81,7 +80,7 @@ def detections(rows, scores):
 
 
 def detector(outputs, *thresholds):
-    return Reference(outputs, 1e-4, selection=Selection(tuple(outputs), Clues(thresholds)))
+    return Reference(outputs, 1e-4, selection=Selection(tuple(outputs), thresholds))
 
 
 SCORES = np.linspace(0.9, 0.4, 200, dtype=np.float32)

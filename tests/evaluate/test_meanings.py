@@ -21,6 +21,7 @@ from sweep.evaluate.compare import compare
 from sweep.results.wording import accuracy as phrases
 from sweep.workload.samples import Provenance
 from sweep.workload.usercode import user_workers
+from tests.lab import rig
 from tests.workload.graphs import parse, run
 
 PLAIN = "g (float[] x) => (float[] y) { y = Relu(x) }"
@@ -137,7 +138,7 @@ def test_huge_values_are_left_out_only_where_a_mask_is_added(body, is_mask, tmp_
     assert accuracy(file, [(want, lost)]).error > 0.3
 
 
-def test_only_the_rows_of_padded_tokens_are_left_out(tmp_path):
+def test_only_the_rows_of_padded_tokens_are_left_out(tmp_path, cpu):
     file = saved(tmp_path, ENCODER, table=normal(9, 6) / 2)
     ones, start = np.ones((1, 6), np.int64), np.array([[1, 1, 1, 1, 0, 0]])
 
@@ -153,7 +154,7 @@ def test_only_the_rows_of_padded_tokens_are_left_out(tmp_path):
     assert error("y", 1, types=start) == 1
 
 
-def test_an_input_that_hides_nothing_is_no_mask(tmp_path):
+def test_an_input_that_hides_nothing_is_no_mask(tmp_path, cpu):
     text = "g (int64[1, T] a, int64[1, T] b) => (float[1, T, 4] y) { y = Gather(table, a) }"
     file = saved(tmp_path, text, table=normal(6, 4))
     feed = {"a": np.arange(6)[None], "b": np.array([[1, 1, 1, 1, 0, 0]])}
@@ -264,7 +265,7 @@ def test_intervals_across_samples_hold_the_truth(plain, metric, truth):
     assert 88 <= held <= 99
 
 
-def test_an_output_that_is_empty_when_timed_counts_on_the_other_samples(tmp_path):
+def test_an_output_that_is_empty_when_timed_counts_on_the_other_samples(tmp_path, cpu):
     text = """g (float[1, 4] x) => (float[N, 4] boxes, float[1, 4] y) <int64[1] axes = {1}> {
         y = Relu(x) best = ReduceMax<keepdims=0>(x, axes) found = Greater(best, bar)
         scaled = Mul(x, gain) boxes = Compress<axis=0>(scaled, found) }"""
@@ -279,6 +280,18 @@ def test_an_output_that_is_empty_when_timed_counts_on_the_other_samples(tmp_path
         workspace=tmp_path / "w",
     )
     assert results.trials[-1].accuracy.error == pytest.approx(0.2, rel=1e-4)
+
+
+def test_a_users_metric_gets_the_label_of_an_only_sample(tmp_path, cpu):
+    (tmp_path / "m.py").write_text("f = lambda sample, *_: sample['label']", encoding="utf-8")
+    results = cpu.run(
+        tmp_path,
+        rig.dense(tmp_path / "m.onnx"),
+        hypotheses="baseline",
+        samples=[{"x": np.float32(normal(4, 16)), "label": np.array(7)}],
+        accuracy=f"{tmp_path / 'm.py'}:f=5",
+    )
+    assert results.trials[0].accuracy.custom == {"m.py:f": 7}
 
 
 def test_the_record_names_what_was_not_compared(plain):

@@ -103,7 +103,7 @@ def test_a_fault_behind_noise_shows_and_the_real_model_is_placed(tmp_path):
     assert ("RandomNormal" in operators, "Gather" in operators) == (True, False)
 
 
-def test_what_quantizing_costs_a_noisy_model_is_measured(tmp_path):
+def test_what_quantizing_costs_a_noisy_model_is_measured(tmp_path, cpu):
     model = rig.save(tmp_path / "m.onnx", NOISY.format("Identity"), w=(64, 64))
     assert 1e-4 < sweep.optimize(model, flags=["precision=w8"]).accuracy.error < 0.05
 
@@ -122,7 +122,7 @@ def test_a_saved_context_is_checked_with_the_same_noise(tmp_path):
     assert results.trials[0].output_error < 0.01
 
 
-def test_draws_keep_their_noise_where_a_fusion_swaps_operands(tmp_path):
+def test_draws_keep_their_noise_where_a_fusion_swaps_operands(tmp_path, cpu):
     graph = """g (float[4, 64] x) => (float[4, 64] y) {
         a = RandomNormal<shape = [4, 64]>() b = RandomNormal<shape = [4, 64]>()
         z = Mul(b, x) h = MatMul(z, w) y = Add(a, h) }"""

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sweep.device.job import Job
 from sweep.evaluate.accuracy.metrics import measure
 from sweep.evaluate.blame import culprits
+from sweep.evaluate.cached import cached_json, key_of
 from sweep.evaluate.compare import compare
 from sweep.evaluate.placement import Part, summarize
 from sweep.evaluate.protocol import Protocol
@@ -95,3 +97,18 @@ def test_a_value_that_falls_near_zero_by_chance_is_no_part_of_its_own(small, is_
     got = want + np.float32(40)
     row, _ = measure({"y": want}, {"y": got}, {}, {}, ())
     assert (row["error", "y"] > 1) == is_measured_alone
+
+
+def test_a_rebuilt_operator_library_has_other_outputs(tmp_path):
+    one = Job(tmp_path / "m.onnx", op_libraries=(str(library := tmp_path / "ops.dll"),))
+    whole, keys = Job(tmp_path / "program", components={"m": one}), set()
+    for code in (b"old", b"rebuilt"):
+        library.write_bytes(code)
+        keys |= {key_of(one, "content"), key_of(one, "content"), key_of(whole)}
+    assert len(keys) == 4
+
+
+def test_a_value_is_computed_once_and_a_failure_is_not_kept(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        cached_json("test", tmp_path, lambda: 1 / 0)
+    assert [cached_json("test", tmp_path, each) for each in (lambda: (1,), list)] == [[1], [1]]

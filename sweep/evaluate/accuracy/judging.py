@@ -38,7 +38,7 @@ def summarize(
     if not values:
         return None
     means = {metric: float(each.mean()) for metric, each in values.items()}
-    misses = list(missed(scores, limits))
+    misses = list(_missed(scores, limits))
     lacking = None if misses or not limits else _lacking(scores, limits, held_out, doubt)
     compared = {name for row in scores.rows for metric, name in row if metric != POINTS}
     is_real = origin is not Provenance.GENERATED and not seeded_weights
@@ -77,6 +77,11 @@ def _lacking(
     scores: Scores, limits: Sequence[Limit], held_out: bool, doubt: str | None
 ) -> str | None:
     """Why figures within the limits do not show that they are met."""
+    inapplicable = (
+        f"{limit.metric} applies to none of the outputs. Choose another metric."
+        for limit in limits
+        if not _applies(scores, limit.metric)
+    )
     random = (
         f"The output '{n}' differs from run to run, so it cannot be compared."
         for n in scores.left_out
@@ -87,8 +92,7 @@ def _lacking(
         for name, rates in scores.by_output(WER).items()
         if rates.any() and name in scores.stored(ONLY_WORDS) and not is_judged
     )
-    few = too_few(scores, limits, held_out)
-    reasons = *inapplicable(scores, limits), doubt, *random, *changed, *few
+    reasons = *inapplicable, doubt, *random, *changed, _too_few(scores, limits, held_out)
     return next(filter(None, reasons), None)
 
 
@@ -151,12 +155,6 @@ def _interval(metric: str, values: np.ndarray) -> tuple[float, float]:
     return max(least, min(mean, centre - half)), min(most, max(mean, centre + half))
 
 
-def inapplicable(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
-    """A sentence for each limit whose metric applies to no output."""
-    for metric in (limit.metric for limit in limits if not _applies(scores, limit.metric)):
-        yield f"{metric} applies to none of the outputs. Choose another metric."
-
-
 def _applies(scores: Scores, metric: str) -> bool:
     """A figure across samples may only lack more of them."""
     across = {COSINE: NUMBER, RANK: POINTS}.get(metric, metric)
@@ -165,7 +163,7 @@ def _applies(scores: Scores, metric: str) -> bool:
     )
 
 
-def missed(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
+def _missed(scores: Scores, limits: Sequence[Limit]) -> Iterator[str]:
     """A sentence for each limit that a mean lies beyond."""
     for limit in limits:
         worst = _worst(scores, limit.metric)
@@ -183,27 +181,26 @@ def is_only_rounding(scores: Scores) -> bool:
 
 
 def samples_needed(scores: Scores, limits: Sequence[Limit]) -> int:
-    measured = (limit for limit in limits if _applies(scores, limit.metric))
-    return max((_needed(scores, limit) for limit in measured), default=1)
+    return max((_needed(scores, limit) for limit in limits), default=1)
 
 
-def too_few(scores: Scores, limits: Sequence[Limit], held_out: bool) -> Iterator[str]:
-    """A sentence, if the samples are too few to support the limits."""
-    limits = [limit for limit in limits if _applies(scores, limit.metric)]
-    if not limits or is_only_rounding(scores):
-        return
-    needed, limit = max(((_needed(scores, m), m) for m in limits), key=lambda n: n[0])
-    if (count := sum(map(bool, scores.rows))) < needed:
-        kind = "held-out samples" if held_out or count == 1 else "samples"
-        yield (
-            f"Too few samples to support {limit}: it takes {needed} {kind}, and {count} "
-            f"{'was' if count == 1 else 'were'} measured. "
-            f"Give at least {math.ceil(needed / HELD_OUT_SHARE)} with --samples."
-        )
+def _too_few(scores: Scores, limits: Sequence[Limit], held_out: bool) -> str | None:
+    limit = max(limits, key=lambda each: _needed(scores, each))
+    needed, count = _needed(scores, limit), sum(map(bool, scores.rows))
+    if count >= needed or is_only_rounding(scores):
+        return None
+    kind = "held-out samples" if held_out or count == 1 else "samples"
+    return (
+        f"Too few samples to support {limit}: it takes {needed} {kind}, and {count} "
+        f"{'was' if count == 1 else 'were'} measured. "
+        f"Give at least {math.ceil(needed / HELD_OUT_SHARE)} with --samples."
+    )
 
 
 def _needed(scores: Scores, limit: Limit) -> int:
     """So many that a model just under the limit would err on an answer or pair, 19 times in 20."""
+    if not _applies(scores, limit.metric):
+        return 1
     right = limit.bound if limit.is_floor else 1 - limit.bound
     if limit.metric not in (TOP1, RANK, WER) or right <= 0:
         return FEWEST_SAMPLES
@@ -211,7 +208,8 @@ def _needed(scores: Scores, limit: Limit) -> int:
     if limit.metric == RANK:
         return max(_FEWEST_TO_RANK, math.ceil(math.sqrt(2 * answers)) + 1)
     counts = scores.by_output(WORDS if limit.metric == WER else ANSWERS).values()
-    return max(FEWEST_SAMPLES, math.ceil(answers / min(float(each.mean()) for each in counts)))
+    per_sample = min((float(each.mean()) for each in counts if each.any()), default=1)
+    return max(FEWEST_SAMPLES, math.ceil(answers / per_sample))
 
 
 def _ruin(scores: Scores, *, by_answers: bool, by_words: bool) -> str | None:

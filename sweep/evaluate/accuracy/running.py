@@ -1,12 +1,10 @@
 """Running a configuration on samples, and scoring its outputs against the original model's."""
 
-import json
 import math
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
-from importlib.metadata import version
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +20,15 @@ from sweep.evaluate.accuracy.masks import axes_under, may_mask_padding
 from sweep.evaluate.accuracy.meanings import Meaning, meanings_of
 from sweep.evaluate.accuracy.metrics import NUMBER, POINTS, SIDES, measure
 from sweep.evaluate.accuracy.texts import EDITS, WORDS
-from sweep.evaluate.inspector import NOISE_VERSION, Inspector
+from sweep.evaluate.cached import cached_json, key_of, per_file
+from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.rows import Array, Outputs
-from sweep.files import stamp
-from sweep.graph.hashing import content_hash
 from sweep.graph.load import read_graph
 from sweep.workload import npz
 from sweep.workload.samples.store import labels_of, place_of
 
 _MOST_CACHED_BYTES = 2 * 2**30  # Of one call's outputs. A language model's logits fill a disk.
-_OUTPUTS, _AXES = "outputs.npz", "padded_axes.json"
-_VERSION = version("onnxruntime")
+_OUTPUTS = "outputs.npz"
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,8 @@ class Scores:
             found = self._ranks
         elif metric == WER:  # A long text counts for more than a short one.
             words = {name: np.mean(counts) for name, counts in self.stored(WORDS).items()}
-            found = {n: np.array(e) / words[n] for n, e in self.stored(EDITS).items() if words[n]}
+            edits = {n: e for n, e in self.stored(EDITS).items() if words[n] or any(e)}
+            found = {name: np.array(each) / (words[name] or 1) for name, each in edits.items()}
         elif metric == TOP1:  # Values that never cross a threshold are no decisions about it.
             sides = {name: set(each) for name, each in self.stored(SIDES).items()}
             idle = [n for n in sides if sides[n] in ({1}, {2}, {4}) and found[n].min() == 1]
@@ -166,16 +163,14 @@ def _broken(array: Array) -> int:
 
 
 def _with_padding(known: dict[str, Meaning], original: Job, feed: Outputs) -> dict[str, Meaning]:
-    def find(mask: str, folder: Path) -> None:
-        axes = {}
+    def find(mask: str) -> dict[str, int]:
         with suppress(WorkerFault):  # A model may refuse what it was never meant to get.
-            axes = axes_under(mask, feed, partial(_run, original))
-        (folder / _AXES).write_text(json.dumps(axes), encoding="utf-8")
+            return axes_under(mask, feed, partial(_run, original))
+        return {}
 
     for mask in (name for name, array in feed.items() if may_mask_padding(array)):
-        key = cache.key(key_of(original), _AXES, mask)
-        file = cache.entry("outputs", key, partial(find, mask)) / _AXES
-        for name, axis in json.loads(file.read_text(encoding="utf-8")).items():
+        axes = cached_json("padding", (key_of(original), mask), partial(find, mask))
+        for name, axis in axes.items():
             known = known | {name: replace(known.get(name, Meaning()), padding=(mask, axis))}
     return known
 
@@ -193,19 +188,14 @@ def original_outputs(
 ) -> Generator[Outputs]:
     """From the cache, or else from a worker of their own, which starts at the first miss."""
     job = replace(original, opt_level="disable", inputs=None)
-    asked: list[Path] = []
     room_bytes = _MOST_CACHED_BYTES
-    with (
-        Inspector(inspector.log, inspector.timeout_s) as own,
-        closing(own.outputs_on(job, iter(asked.pop, None))) as computed,
-    ):
+    with Inspector(inspector.log, inspector.timeout_s) as own, own.running(job) as run:
         for file in files:
             if folder := cache.lookup("outputs", _outputs_key(job, file)):
                 outputs: Outputs = npz.load_saved(folder / _OUTPUTS)
             else:
-                asked.append(file)
                 with blaming(file):
-                    outputs = next(computed)
+                    outputs = run(file)
                 if room_bytes > 0:
                     remember(job, file, outputs)
             room_bytes -= sum(array.nbytes for array in outputs.values())
@@ -234,22 +224,6 @@ def _outputs_key(original: Job, file: Path) -> str:
     return cache.key(key_of(original), npz.digest(npz.load_saved(file)))
 
 
-def key_of(job: Job) -> str:
-    """Of what an original computes. A workload's files lie in the cache, named by their content."""
-    parts = {name: (own.model, own.opt_level) for name, own in job.components.items()}
-    content = (job.model, parts) if parts else _content(job.model, stamp(job.model))
-    return cache.key(content, job.runtime.name, _VERSION, job.op_libraries, NOISE_VERSION)
-
-
+@per_file
 def meanings_in(model: Path) -> dict[str, Meaning]:
-    return _meanings(model, stamp(model))
-
-
-@lru_cache(maxsize=8)
-def _content(model: Path, _stamp: object) -> str:
-    return content_hash(model)
-
-
-@lru_cache(maxsize=8)
-def _meanings(model: Path, _stamp: object) -> dict[str, Meaning]:
     return meanings_of(read_graph(model), model.parent)

@@ -18,6 +18,7 @@ from sweep.evaluate.rows import Outputs
 from sweep.evaluate.setup import Original, Workload
 from sweep.evaluate.whole.original import blaming
 from sweep.evaluate.whole.recording import following
+from sweep.files import stamp
 from sweep.workload import npz
 from sweep.workload.pipelines.layout import Kind
 from sweep.workload.samples.processors import running
@@ -39,17 +40,12 @@ def score_answers(
 ) -> Scores:
     """As `score`. Raises UserCodeError where the user's function fails with the original."""
     assert original.model.workload and original.recording
-    workload, scores, asked = original.model.workload, Scores(), list[Outputs]()
+    workload, scores = original.model.workload, Scores()
     blame = partial(blaming, workload.layout, longest_s=original.recording.longest_s)
     with (
         closing(original_outputs(inspector, original.job, files, blame)) as wanted,
-        closing(inspector.outputs_on(job, iter(asked.pop, None))) as answers,
+        inspector.running(job) as answer,
     ):
-
-        def answer(sample: Outputs) -> Outputs:
-            asked.append(sample)
-            return next(answers)
-
         for file, want in zip(files, wanted, strict=True):
             scores += _of_sample(workload, npz.load_saved(file), want, answer, limits)
             if stop and stop(scores):
@@ -83,7 +79,7 @@ def _of_sample(
     if layout.generates and not is_followed:
         row[ERROR, _TOKENS], taken_for[_TOKENS] = _error(want, got, _shared(want, got)), _LEADING
     want, got = (with_text(workload, each) for each in (want, got))
-    texts = {name for name, array in want.items() if array.dtype.kind == "U"}
+    texts = [name for name, array in want.items() if array.dtype.kind == "U"]
     for name in texts:
         theirs, ours = (" ".join(map(str, np.ravel(each.get(name, "")))) for each in (want, got))
         found = word_errors(theirs, ours, spoken=layout.kind is Kind.SPEECH)
@@ -120,7 +116,8 @@ def _error(want: Outputs, got: Outputs, steps: int) -> float:
 def with_text(workload: Workload, answer: Outputs) -> Outputs:
     if not workload.vocabulary:
         return answer
-    tokenizer = _tokenizer(tuple(workload.vocabulary.items()), workload.program)
+    files = workload.vocabulary
+    tokenizer = _tokenizer(tuple(files.items()), tuple(map(stamp, files.values())))
     # For CTC the blank has to stay until the repeats are merged, or "hello" would lose an "l".
     with running("The tokenizer cannot read the model's tokens", "Give the model's own"):
         text = tokenizer.decode(
@@ -131,5 +128,6 @@ def with_text(workload: Workload, answer: Outputs) -> Outputs:
 
 
 @lru_cache(maxsize=2)
-def _tokenizer(files: tuple[tuple[str, Path], ...], _program: Path) -> Any:
+def _tokenizer(files: tuple[tuple[str, Path], ...], _stamps: object) -> Any:
+    """The stamps are part of the cache's key, so that a file which has changed is read again."""
     return load_tokenizer(dict(files))

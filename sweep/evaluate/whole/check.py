@@ -3,20 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-import psutil
 
 from sweep import cache
 from sweep.device.job import Job
 from sweep.device.runtimes import DEFAULT
 from sweep.device.supervisor import WorkerFault
-from sweep.evaluate.accuracy.running import key_of
+from sweep.evaluate.cached import key_of
 from sweep.evaluate.candidate import Candidate, Estimate, Facts, Hypothesis, Rejection, faulted
-from sweep.evaluate.checks import check, settled
-from sweep.evaluate.inspector import Inspector
+from sweep.evaluate.checks import check, retried
+from sweep.evaluate.inspector import Inspector, memory_of
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.setup import Original, Setup, Workers, component_setup
 from sweep.evaluate.status import BASELINE, Status
@@ -44,12 +41,15 @@ def check_whole(
 ) -> Candidate | Rejection:
     """As `check`. A component that has passed with the same flags is not checked again."""
     start, passed = time.monotonic(), [*filter(None, [baseline]), *earlier]
-    if refusal := _refusal(setup, hypothesis):
+    placed = {name: component_setup(setup, name, hypothesis.flags) for name in setup.components}
+    if refusal := _refusal(setup, placed, hypothesis.flags):
         return refusal
     parts = {}
-    for name in setup.components:
+    for name, own in placed.items():
         known = [each.components[name] for each in passed if name in each.components]
-        if isinstance(outcome := _component(setup, workers, name, hypothesis, known), Rejection):
+        flags = flags_for(name, hypothesis.flags, setup.baseline_flags)
+        outcome = _component(own, workers, Hypothesis(name, flags, hypothesis.first_look), known)
+        if isinstance(outcome, Rejection):
             cure = scoped(name, outcome.cure)
             return replace(outcome, reason=f"{name}: {outcome.reason}", cure=cure, session=None)
         parts[name] = outcome
@@ -65,16 +65,14 @@ def check_whole(
         except WorkerFault as fault:
             return faulted(fault, whole.facts)
 
-    if isinstance(outcome := whole if setup.preflight else attempt(), Rejection):
-        outcome, _ = settled(setup, workers, outcome, attempt, baseline)
+    outcome = whole if setup.preflight else retried(setup, workers, attempt(), attempt, baseline)
     if isinstance(outcome, Rejection):
         return outcome
     return replace(outcome, check_s=time.monotonic() - start)
 
 
-def _refusal(setup: Setup, hypothesis: Hypothesis) -> Rejection | None:
-    facts, flags = Facts(setup.emulated), hypothesis.flags
-    placed = {name: component_setup(setup, name, flags) for name in setup.components}
+def _refusal(setup: Setup, placed: Mapping[str, Setup], flags: Sequence[str]) -> Rejection | None:
+    facts = Facts(setup.emulated)
     for name, own in placed.items():
         device = own.connection.device
         if own.target.needs_static_shapes and not own.model.samples.alike:
@@ -88,25 +86,24 @@ def _refusal(setup: Setup, hypothesis: Hypothesis) -> Rejection | None:
     if len({own.connection.runtime for own in placed.values()} - {DEFAULT}) > 1:
         return Rejection(Status.UNAVAILABLE, "Its targets need different runtimes.", facts)
     if all(own.target.name != setup.target.name for own in placed.values()):
-        sizes = (
-            " It takes calls of one size alone: use --target cpu."
-            * setup.target.needs_static_shapes
-        )
-        return Rejection(Status.SKIPPED, f"No component is on {setup.target.name}.{sizes}", facts)
+        reason = f"No component is on {setup.target.name}."
+        if setup.target.needs_static_shapes:
+            reason += " It takes calls of one size alone: use --target cpu."
+        return Rejection(Status.SKIPPED, reason, facts)
     return None
 
 
 def _component(
-    setup: Setup, workers: Workers, name: str, hypothesis: Hypothesis, known: Sequence[Candidate]
+    own: Setup, workers: Workers, hypothesis: Hypothesis, known: Sequence[Candidate]
 ) -> Candidate | Rejection:
-    own = component_setup(setup, name, hypothesis.flags)
-    flags = flags_for(name, hypothesis.flags, setup.baseline_flags)
+    """The hypothesis has the component's name and flags. What passes is named by how it runs."""
+    name, flags = hypothesis.name, hypothesis.flags
     here = [each for each in known if each.connection.target.name == own.target.name]
     usable = (each for each in here if hypothesis.first_look or not each.simulated)
     if same := next((each for each in usable if each.hypothesis.flags == flags), None):
         return same
     label = f"{name} on {own.target.name} {' + '.join(folded(flags))} {cache.key(flags)[:6]}"
-    asked = Hypothesis(label if flags or known else BASELINE, flags, hypothesis.first_look)
+    asked = replace(hypothesis, name=label if flags or known else BASELINE)
     others = [each for each in here[1:] if each.hypothesis.flags != flags]
     outcome = check(own, workers, asked, next(iter(here), None), others)
     if isinstance(outcome, Rejection) and outcome.twin and outcome.same_as:
@@ -220,9 +217,7 @@ def _rehearsed(setup: Setup, inspector: Inspector, candidate: Candidate) -> Cand
     with cache.scratch() as folder, inspector.loaded(job := candidate.job) as worker:
         timeout_s = len(job.timed) * (job.sample_timeout_s or inspector.timeout_s)
         found = worker.ask("rehearse", timeout_s, answer=str(file := folder / "answer.npz"))
-        answer, memory_bytes = npz.load_saved(file), 0
-        with suppress(psutil.Error):
-            memory_bytes = worker.ready().memory_info().rss
+        answer, memory_bytes = npz.load_saved(file), memory_of(worker)
     is_rival = setup.model is not setup.original.model
     exact = candidate.exact and (is_rival or setup.reference.violation(answer) is None)
     candidate = replace(candidate, exact=exact, run_ms=found["ms"], memory_bytes=memory_bytes)
@@ -231,9 +226,8 @@ def _rehearsed(setup: Setup, inspector: Inspector, candidate: Candidate) -> Cand
     if not is_own or tuple(found["work"]) == setup.original.recording.work:
         return candidate
     facts = replace(candidate.facts, notes=(*candidate.facts.notes, _SCRIPTED))
-    return replace(
-        candidate, job=replace(job, script=_script_of(setup.original, inspector)), facts=facts
-    )
+    scripted = replace(job, script=_script_of(setup.original, inspector))
+    return replace(candidate, job=scripted, facts=facts)
 
 
 def _script_of(original: Original, inspector: Inspector) -> Path:
@@ -248,6 +242,5 @@ def _script_of(original: Original, inspector: Inspector) -> Path:
             files = {"answer": str(folder / "answer.npz"), "script": str(folder / _SCRIPT)}
             worker.ask("rehearse", inspector.timeout_s, **files)
 
-    return (
-        cache.entry("script", cache.key(key_of(original.job), original.job.timed), make) / _SCRIPT
-    )
+    key = cache.key(key_of(original.job), original.job.timed)
+    return cache.entry("script", key, make) / _SCRIPT

@@ -19,7 +19,8 @@ from sweep import cache
 from sweep.device.job import Job
 from sweep.device.supervisor import TIMEOUT_S, FaultKind, Worker, WorkerFault
 from sweep.documents import Record, parse, read_json, write_json
-from sweep.evaluate.accuracy.running import key_of, remember
+from sweep.evaluate.accuracy.running import remember
+from sweep.evaluate.cached import key_of
 from sweep.evaluate.inspector import Inspector
 from sweep.evaluate.outputs import FLOAT32
 from sweep.evaluate.reference import Reference
@@ -30,7 +31,7 @@ from sweep.workload import npz
 from sweep.workload.pipelines.layout import Layout
 from sweep.workload.samples.store import place_of
 
-_VERSION = 1  # Raise it when a cached recording would no longer be made the same way.
+_VERSION = 2  # Raise it when a cached recording would no longer be made the same way.
 _MOST_CALLS, _MOST_BYTES = 80, 256 * 2**20
 """Kept of each component. The first two are kept whatever their size."""
 _TO_TIME = 8, 2, 8.0
@@ -45,17 +46,10 @@ _IDLE = {"session.intra_op.allow_spinning": "0"}
 _SUMMARY, _ANSWER = "summary.json", "answer.npz"
 
 
-class _Usage(Record):
-    calls: float
-    ms: float
-    kept: tuple[str, ...]
-    typical: str
-    alike: bool
-    tokens: int | None
-
-
 class _Summary(Record):
-    components: dict[str, _Usage]
+    """Its files are named from its own folder, which moves when it is whole."""
+
+    components: dict[str, Usage]
     timed: tuple[str, ...]
     ms: float
     longest_s: float
@@ -88,15 +82,7 @@ def record(model: Model, inspector: Inspector) -> Recording:
         sample_timeout_s=_timeout_s(found.longest_s, inspector.timeout_s),
     )
     usage = {
-        name: Usage(
-            own.calls,
-            own.ms,
-            own.ms / found.ms,
-            tuple(folder / file for file in own.kept),
-            folder / own.typical,
-            own.alike,
-            own.tokens,
-        )
+        name: replace(own, kept=tuple(map(folder.joinpath, own.kept)), typical=folder / own.typical)
         for name, own in sorted(found.components.items(), key=lambda item: -item[1].ms)
     }
     return Recording(job, usage, folder / _ANSWER, tuple(found.work), found.ms, found.longest_s)
@@ -113,9 +99,8 @@ def _write(model: Model, inspector: Inspector, job: Job, folder: Path) -> None:
         with blaming(layout, None):
             try:
                 worker, optimized = stack.enter_context(inspector.loaded(job)), True
-            except (
-                WorkerFault
-            ) as fault:  # An optimizer's fault is for the baseline's check to name.
+            except WorkerFault as fault:
+                # An optimizer's fault is for the baseline's check to name.
                 if fault.kind is FaultKind.TIMEOUT:
                     raise
                 job, optimized = job.with_each(unoptimized), False
@@ -137,19 +122,8 @@ def _write(model: Model, inspector: Inspector, job: Job, folder: Path) -> None:
             answer = npz.load_saved(run.folder / _ANSWER)
             npz.save({**npz.load_saved(run.sample), **following(layout, answer)}, folder / name)
         shutil.copyfile(timed[0].folder / _ANSWER, folder / _ANSWER)
-    usage = {
-        name: _Usage(
-            calls=fmean(run.found["calls"].get(name, 0) for run in everything),
-            ms=fmean(run.found["components"].get(name, 0) for run in everything),
-            kept=tuple(files),
-            typical=kept.typical(name),
-            tokens=_tokens(name, everything),
-            alike=len({s for run in everything for s in run.found["sizes"][name]}) == 1,
-        )
-        for name, files in kept.files.items()
-    }
     summary = _Summary(
-        components=usage,
+        components={name: _usage(name, kept, everything) for name in kept.files},
         timed=tuple(names),
         ms=fmean(run.found["ms"] for run in everything),
         longest_s=recorder.longest_s,
@@ -159,9 +133,18 @@ def _write(model: Model, inspector: Inspector, job: Job, folder: Path) -> None:
     write_json(folder / _SUMMARY, summary)
 
 
-def _tokens(component: str, runs: Sequence[_Run]) -> int | None:
-    found = [count for run in runs if (count := run.found["tokens_a_call"].get(component))]
-    return median_low(found) if found else None
+def _usage(name: str, kept: "_Kept", runs: Sequence[_Run]) -> Usage:
+    ms = fmean(run.found["components"].get(name, 0) for run in runs)
+    tokens = [count for run in runs if (count := run.found["tokens_a_call"].get(name))]
+    return Usage(
+        calls=fmean(run.found["calls"].get(name, 0) for run in runs),
+        ms=ms,
+        share=ms / fmean(run.found["ms"] for run in runs),
+        kept=tuple(map(Path, kept.files[name])),
+        typical=Path(kept.typical(name)),
+        alike=len({size for run in runs for size in run.found["sizes"][name]}) == 1,
+        tokens=median_low(tokens) if tokens else None,
+    )
 
 
 def following(layout: Layout, answer: Outputs) -> Outputs:

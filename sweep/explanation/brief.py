@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from sweep.explanation.grouping import grouped
 from sweep.explanation.records import Cause, Change, Divergence, Time
+from sweep.grouping import grouped
 
 _MOST_NAMED = 3
 _NOTABLE_PART = 0.03

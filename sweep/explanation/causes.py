@@ -11,13 +11,13 @@ from itertools import groupby
 
 from onnx import NodeProto, TensorProto
 
-from sweep.explanation.grouping import grouped
 from sweep.explanation.placement import NO_REASON, Placed
 from sweep.explanation.records import Cause, Stretch
 from sweep.graph import walk
 from sweep.graph.layout import MAX_LOW_RANK, static
 from sweep.graph.operators import DQ, Q
 from sweep.graph.shapes import Scope, infer
+from sweep.grouping import grouped
 from sweep.transform.flags.fixes import FUSED, SPELLED_OUT
 
 _OF_SHAPES = re.compile(r"shape|dynamic|must be (a )?constant", re.IGNORECASE)

@@ -8,12 +8,12 @@ from operator import attrgetter
 
 from onnx import NodeProto
 
-from sweep.explanation.grouping import grouped
 from sweep.explanation.profile import Profile, ProfiledNode
 from sweep.explanation.records import Share, Time
 from sweep.explanation.subject import Lineage, label
 from sweep.graph.lineage import Family
 from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS
+from sweep.grouping import grouped
 
 UNMAPPED = "(not mapped)"
 _NO_MODULE = "(no module)"

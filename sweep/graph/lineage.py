@@ -5,7 +5,6 @@ it replaces. Those names pair some nodes. Every other node joins the pair that i
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from onnx import GraphProto, NodeProto
 
 from sweep.graph.index import Index
 from sweep.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS, RESHAPES, TRANSPARENT
+from sweep.grouping import grouped
 
 _HEAVY = CONVOLUTIONS | MATRIX_PRODUCTS
 _CONVERSIONS = RESHAPES | TRANSPARENT | {"Transpose", "ReorderOutput", "MemcpyToHost"}
@@ -58,11 +58,8 @@ def families(original: GraphProto, derived: GraphProto) -> list[Family]:
     _spread(new, heads)
     _absorb_followers(old, new, heads, members)
     _absorb_sources(old, new, members)
-    before, after = defaultdict(list), defaultdict(list)
-    for index in old.order:
-        before[members.get(index)].append(index)
-    for index in new.order:
-        after[heads.get(index)].append(index)
+    before = grouped((members.get(index), index) for index in old.order)
+    after = grouped((heads.get(index), index) for index in new.order)
     named = dict.fromkeys(members[index] for index in old.order if index in members)
     return [Family(tuple(before[head]), tuple(after[head])) for head in named]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import cached_property
 
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.knowledge.records import Finding, Standing
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sweep.errors import spelling
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.knowledge.index import Findings
 from sweep.knowledge.records import RECIPES, Binding, Effect, Finding, ModelScope, Standing
 from sweep.objective import Objective

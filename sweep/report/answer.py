@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.results.cells import NOT_RUN, CellResult
 from sweep.results.records import Alarm, Interval, Run, Trial
 from sweep.results.wording.gain import short_flags

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweep.evaluate.status import CONTROL, Status
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.report.answer import trial_name
 from sweep.results.cells import CellResult
 from sweep.results.records import Champion, Trial

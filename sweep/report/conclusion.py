@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from sweep.evaluate.protocol import AUTO
 from sweep.evaluate.status import BASELINE, FAULTS, Status
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.report.answer import ASK_AGAIN, REFERENCES, is_sure_gain, ruin
 from sweep.report.shipping import GO_ON, NO_ANSWER_YET, Answer, Line, answers, unfinished
 from sweep.results.cells import CellResult, cell_results, threshold_of

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from sweep.errors import printable
 from sweep.evaluate.status import BASELINE
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.report.screen import console, write_whole
 from sweep.results.digest import Overview
 from sweep.results.wording.text import change, duration

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.report.families import size_of, tokens_text
 from sweep.report.html_figures import Figure, label, line, titled
 from sweep.results.cells import CellResult

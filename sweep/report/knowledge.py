@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.knowledge.matching import standing_text
 from sweep.knowledge.merging import Merged
 from sweep.knowledge.promotion import Proposal

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from sweep.analysis.optimization import Names, Optimization, Optimized
+from sweep.errors import listed
 from sweep.report.screen import print_warnings, write, write_whole
 from sweep.results.wording.accuracy import accuracy_text, taken_for
 from sweep.results.wording.gain import size_text
@@ -108,7 +109,4 @@ def _all(names: Names) -> tuple[str, ...]:
 
 def _sample(names: Iterable[str]) -> str:
     """The end of a long name says most."""
-    distinct = list(dict.fromkeys(names))
-    shown = [name if len(name) <= 40 else f"...{name[-37:]}" for name in distinct[:_SAMPLE]]
-    more = len(distinct) - len(shown)
-    return ", ".join(shown) + (f" and {more} more" if more else "")
+    return listed((n if len(n) <= 40 else f"...{n[-37:]}" for n in dict.fromkeys(names)), _SAMPLE)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from sweep.errors import printable
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, SAFE_BASELINE, Status
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.objective import Objective
 from sweep.report import tradeoffs
 from sweep.report.answer import bound, going_on, is_unconfirmed

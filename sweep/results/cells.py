@@ -6,7 +6,7 @@ from sweep.documents import Record
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.protocol import Protocol
 from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, Status
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.objective import Objective
 from sweep.results.records import Alarm, Cell, Champion, Results, Trial
 from sweep.targets.device import State

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from sweep.evaluate.status import BASELINE, SAFE_BASELINE, Status
+from sweep.grouping import grouped
 from sweep.objective import Objective
 from sweep.results.cells import CellResult
 from sweep.results.records import Cell, Champion, Trial
@@ -52,9 +53,7 @@ class Pick:
 
 def picks(results: Sequence[CellResult], threshold: float) -> Iterator[Pick]:
     """For each model that has a champion; for each of its sizes, unless one folder serves all."""
-    families: dict[str, list[CellResult]] = defaultdict(list)
-    for result in results:
-        families[result.cell.family or result.cell.model].append(result)
+    families = grouped((result.cell.family or result.cell.model, result) for result in results)
     for family in families.values():
         sizes = ranked_targets(family)
         own = [

@@ -13,7 +13,12 @@ from sweep.evaluate.timing.readings import Figures
 from sweep.privacy import anonymous
 from sweep.results.records import Champion
 from sweep.results.wording.accuracy import accuracy_text
-from sweep.results.wording.gain import gain_text, generation_text, size_text, speed_up
+from sweep.results.wording.gain import (
+    gain_text,
+    generation_text,
+    interval_text,
+    size_text,
+)
 from sweep.results.wording.text import command_line, duration
 from sweep.study.task import CellTask
 from sweep.study.workloads import spelled_out_in
@@ -48,9 +53,8 @@ def _facts(setup: Setup, champion: Champion, figures: Figures) -> Iterator[tuple
         if tokens := generation_text(figures.first_token_ms, figures.tokens_per_s):
             yield "Tokens", tokens
         if champion.ratio and champion.ratio_ci:
-            low, high = map(speed_up, reversed(champion.ratio_ci))
             gain = gain_text(champion.ratio, setup.protocol.objective)
-            yield "Gain", f"{gain}, against the baseline (95% interval {low} to {high})"
+            yield "Gain", f"{gain}, against the baseline {interval_text(champion.ratio_ci)}"
     yield "Accuracy", accuracy_text(champion.accuracy)
 
 

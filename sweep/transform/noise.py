@@ -20,7 +20,9 @@ from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from sweep.graph import ir_files, walk
 from sweep.graph.limits import GraphError
-from sweep.transform.rewrites.editing import Editor, Writer, source
+from sweep.transform.editor import Editor
+from sweep.transform.queries import MICROSOFT, source, subgraphs
+from sweep.transform.rewrites.editing import Writer
 
 _NUMBERS, _STATED = "sweep.draws", TypeAdapter(dict[str, PositiveInt])
 _TABLE_SIZE = 65_521  # A prime, so that no rows of a larger draw are equal.
@@ -41,10 +43,11 @@ _KINDS = {
 def with_fixed_noise(light: ModelProto) -> ModelProto | None:
     """A light model with the same weights, in the same places. None if it draws nothing."""
     editor = _editor(light)
-    numbers = _numbers(editor)
-    for node, number in numbers.items():
-        _Replacement(editor, node, np.random.default_rng([_KINDS[node.op_type], number])).apply()
-    return ir_files.to_proto(editor.model) if numbers else None
+    # All are set up before any is applied, since types are inferred from the graph as it was.
+    replacements = [_Replacement(editor, *draw) for draw in _numbers(editor).items()]
+    for replacement in replacements:
+        replacement.apply()
+    return ir_files.to_proto(editor.model) if replacements else None
 
 
 def with_draws_of(source: ModelProto, derived: ModelProto) -> ModelProto:
@@ -99,10 +102,7 @@ def _from_outputs(graph: ir.Graph) -> Iterator[ir.Node]:
                 continue
             seen.add(node)
             yield node
-            bodies = [
-                a.as_graph() for a in node.attributes.values() if isinstance(a.value, ir.Graph)
-            ]
-            reads = [*node.inputs, *(output for body in bodies for output in body.outputs)]
+            reads = [*node.inputs, *(output for body in subgraphs(node) for output in body.outputs)]
             if node.op_type in ("Shape", "Size", "RandomNormalLike", "RandomUniformLike"):
                 roots += reads
             else:
@@ -112,9 +112,11 @@ def _from_outputs(graph: ir.Graph) -> Iterator[ir.Node]:
 class _Replacement:
     """The nodes that stand in for one draw, in operators that every opset has."""
 
-    def __init__(self, editor: Editor, node: ir.Node, generator: np.random.Generator) -> None:
-        self.editor, self.node, self.generator = editor, node, generator
-        self.op = Writer(editor, node).op
+    def __init__(self, editor: Editor, node: ir.Node, number: int) -> None:
+        self.editor, self.node, self.op = editor, node, Writer(editor, node).op
+        self.generator = np.random.default_rng([_KINDS[node.op_type], number])
+        inferred = editor.fact(source(node)).elem_type if node.inputs else None
+        self.elem_type = node.attributes.get_int("dtype") or inferred
 
     def apply(self) -> None:
         spell = {"Dropout": self.dropout, "Multinomial": self.classes, "Bernoulli": self.coins}
@@ -132,7 +134,7 @@ class _Replacement:
             low, high = get("low", 0.0), get("high", 1.0)
             table = low + (high - low) * self.uniform()
         if self.node.inputs:
-            return [self.typed(self.like(table, source(self.node)), source(self.node))]
+            return [self.typed(self.like(table, source(self.node)))]
         shape = self.node.attributes.get_ints("shape", ())
         noise = self.look_up(table, self.constant(shape), self.constant(math.prod(shape)))
         return [self.op("Cast", noise, to=self.node.attributes.get_int("dtype", _FLOAT))]
@@ -141,7 +143,7 @@ class _Replacement:
         """As ONNX's function for it does, and so ONNX Runtime: 1 where the noise is greater."""
         chance = source(self.node)
         heads = self.op("Greater", self.like(self.uniform(), chance), self.floats(chance))
-        return [self.typed(heads, chance)]
+        return [self.typed(heads)]
 
     def classes(self) -> list[ir.Value]:
         """The largest of the logits plus Gumbel noise is a fair draw from their softmax."""
@@ -159,7 +161,7 @@ class _Replacement:
         ratio = self.op("Mul", ratio, self.floats(training))
         kept = self.op("Not", self.op("Less", self.like(self.uniform(), data), ratio))
         share = self.op("Sub", self.constant(1, np.float32), ratio)
-        factors = self.typed(self.op("Div", self.floats(kept), share), data)
+        factors = self.typed(self.op("Div", self.floats(kept), share))
         return [self.op("Mul", data, factors), kept]
 
     def uniform(self) -> np.ndarray:
@@ -172,19 +174,18 @@ class _Replacement:
         size = self.constant(_TABLE_SIZE)
         places = self.op("Range", self.constant(0), length, self.constant(1))
         if self.editor.opset < _RANGE_SINCE and (counter := places.producer()):
-            counter.domain = "com.microsoft"
+            counter.domain = MICROSOFT
             self.editor.model.opset_imports.setdefault(counter.domain, 1)
         wrapped = self.op("Sub", places, self.op("Mul", self.op("Div", places, size), size))
         flat = self.op("Gather", self.constant(table, np.float32), wrapped)
         keeps_zeros = {"allowzero": 1} if self.editor.opset >= _ALLOW_ZERO_SINCE else {}
         return self.op("Reshape", flat, shape, **keeps_zeros)
 
-    def typed(self, value: ir.Value, like: ir.Value) -> ir.Value:
-        """In the node's `dtype`, or else in that of `like`."""
-        kind = self.node.attributes.get_int("dtype") or self.editor.fact(like).elem_type
-        if not kind and self.editor.opset >= _CAST_LIKE_SINCE:
-            return self.op("CastLike", value, like)
-        return self.op("Cast", value, to=kind or _FLOAT)
+    def typed(self, value: ir.Value) -> ir.Value:
+        """In the node's `dtype`, or else in that of its input."""
+        if not self.elem_type and self.editor.opset >= _CAST_LIKE_SINCE:
+            return self.op("CastLike", value, source(self.node))
+        return self.op("Cast", value, to=self.elem_type or _FLOAT)
 
     def floats(self, value: ir.Value) -> ir.Value:
         return self.op("Cast", value, to=_FLOAT)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sweep.errors import ModelError, SweepError
 from sweep.files import encodable
+from sweep.grouping import grouped
 from sweep.workload import hub, zoo
 from sweep.workload.snapshot import without_links
 
@@ -63,9 +64,7 @@ def unique_names(refs: Iterable[ModelRef]) -> list[ModelRef]:
     models = [_by_own_name(ref) if ref.name in shared else ref for ref in models]
     counts = Counter(ref.name for ref in models)
     taken = {name for name, count in counts.items() if count == 1}
-    origins: dict[str, list[tuple[str, ...]]] = {}
-    for ref in models:
-        origins.setdefault(ref.name, []).append(_origin(ref.source))
+    origins = grouped((ref.name, _origin(ref.source)) for ref in models)
     depths = {name: _telling_depth(found) for name, found in origins.items()}
     for index, ref in enumerate(models):
         if counts[ref.name] > 1:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
+from sweep.errors import listed
 from sweep.evaluate.accuracy.limits import COSINE, ERROR, RANK, TOP1, WER
 from sweep.evaluate.accuracy.record import Accuracy
-from sweep.explanation.grouping import grouped
+from sweep.grouping import grouped
 from sweep.results.wording.text import plural
 from sweep.workload.samples import Provenance
 
@@ -50,8 +51,7 @@ def taken_for(accuracies: Iterable[Accuracy | None]) -> Iterator[str]:
     fullest = max(filter(None, accuracies), key=lambda each: each.samples, default=None)
     outputs = fullest.outputs if fullest else {}
     for text, names in grouped((text, f"'{name}'") for name, text in outputs.items()).items():
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-        yield f"Output {', '.join(names[:_MOST_NAMED])}{more}: {text}."
+        yield f"Output {listed(names, _MOST_NAMED)}: {text}."
 
 
 def _figures(accuracy: Accuracy) -> list[tuple[str, str, float, Callable[[float], str]]]:

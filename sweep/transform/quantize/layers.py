@@ -1,14 +1,16 @@
 """What every stage knows of layers: the nodes that multiply by weights."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from sweep import errors
 from sweep.graph.operators import RESHAPES
+from sweep.grouping import grouped
 from sweep.transform.editor import Editor
 from sweep.transform.queries import (
     MICROSOFT,
@@ -42,7 +44,6 @@ _WEIGHTED = LAYERS | {
 }
 _PRODUCTS = {("", "MatMul"), ("", "Gemm"), (MICROSOFT, "Attention")}
 _MOST_NAMED = 3
-_K = TypeVar("_K")
 
 Use = tuple[ir.Value | None, int]
 """A float matrix, and the axis of a layer's output channels in it."""
@@ -183,7 +184,7 @@ def tied_uses(editor: Editor) -> dict[Use, ir.Value]:
 
 def pools(editor: Editor) -> dict[ir.Node, str]:
     """A name for what each product reads. Branches that apply the same weights share it."""
-    groups = grouped(filter(is_product, editor.nodes), lambda node: (node.graph, node.inputs[0]))
+    groups = grouped(((n.graph, n.inputs[0]), n) for n in editor.nodes if is_product(n))
     return {
         node: repr(sorted((str(source(each, 1).name), use_of(each)[1]) for each in nodes))
         for nodes in groups.values()
@@ -197,13 +198,4 @@ def layer_name(node: ir.Node) -> str:
 
 
 def listed(nodes: Sequence[ir.Node], quote: str = "") -> str:
-    more = len(nodes) - _MOST_NAMED
-    first = ", ".join(f"{quote}{layer_name(node)}{quote}" for node in nodes[:_MOST_NAMED])
-    return first + (f" and {more} more" if more > 0 else "")
-
-
-def grouped(nodes: Iterable[ir.Node], key: Callable[[ir.Node], _K]) -> dict[_K, list[ir.Node]]:
-    groups: dict[_K, list[ir.Node]] = {}
-    for node in nodes:
-        groups.setdefault(key(node), []).append(node)
-    return groups
+    return errors.listed((f"{quote}{layer_name(node)}{quote}" for node in nodes), _MOST_NAMED)

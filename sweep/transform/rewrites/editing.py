@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from sweep.transform.editor import Editor as Editor
-from sweep.transform.editor import Input
-from sweep.transform.queries import source as source
+from sweep.transform.editor import Editor, Input
+from sweep.transform.queries import source
 
 M = TypeVar("M")
 TOO_DYNAMIC = "too many sizes are dynamic (give them with --dim)"

@@ -1,7 +1,7 @@
 """Choosing the reader for a file or a folder of samples."""
 
 import zipfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sweep.errors import SweepError
 from sweep.files import reading
+from sweep.grouping import grouped
 from sweep.workload.samples import audio, processors, tables, tensors, text
 from sweep.workload.samples.arrays import array_source
 from sweep.workload.samples.consumer import Consumer
@@ -97,10 +98,7 @@ def _commonest(files: Sequence[Path]) -> tuple[_Kind | None, list[Path]]:
         return _protos, protos
     if lists := [file for file in files if file.name.lower() == _INPUT_LIST]:
         return _input_lists, lists
-    kinds = defaultdict(list)
-    for file in files:
-        if (kind := _kind(file)) and kind is not _protos:
-            kinds[kind].append(file)
+    kinds = grouped((kind, file) for file in files if (kind := _kind(file)) and kind is not _protos)
     # Lines and tables beside other samples are their labels or captions.
     ranks = {k: (k not in (_lines, _texts), len(own), k is _texts) for k, own in kinds.items()}
     best = max(ranks, key=ranks.__getitem__, default=None)

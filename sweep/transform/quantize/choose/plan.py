@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from sweep.grouping import grouped
 from sweep.transform.flags.fixes import FUSED
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.masks import find_masks
@@ -16,7 +17,6 @@ from sweep.transform.quantize.layers import (
     LAYERS,
     MOVERS,
     UNFUSE,
-    grouped,
     has_weights,
     kernel_of,
     listed,
@@ -110,7 +110,7 @@ def choose(study: Study, recipe: Recipe) -> Choice:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(missed.items()))
         notes.append(f"These nodes cannot be quantized, and stay in float: {kinds}.")
     layers = [node for node in chosen if node in unable and has_weights(node)]
-    left = grouped(layers, planner.obstacle).items()
+    left = grouped((planner.obstacle(node), node) for node in layers).items()
     warnings = (f"Left in float, as {why}: {quoted(nodes)}." for why, nodes in left)
     return Choice(plans, stored_only, tuple(notes), tuple(warnings))
 

@@ -17,6 +17,7 @@ import onnx_ir as ir
 from sweep import cache
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.errors import ModelError
+from sweep.grouping import grouped
 from sweep.transform.draft import Draft
 from sweep.transform.editor import Editor, release
 from sweep.transform.flags.quant import CALIBRATIONS
@@ -109,10 +110,7 @@ def _write(
     ready.save(folder / _MODEL, external_data=True)
     del ready  # Read back, its weights stay in the file.
     editor = Editor.of(Draft.read(folder / _MODEL, draft.op_libraries))
-    layers = defaultdict(list)
-    for node in editor.nodes:
-        if kernel := kernel_of(node):
-            layers[kernel].append(node)
+    layers = grouped((kernel, node) for node in editor.nodes if (kernel := kernel_of(node)))
     sizes = {kernel: Correlations.size_bytes(kernel.groups, kernel.width) for kernel in layers}
     unseen = {value for value in editor.values() if not value.const_value}
     histograms: dict[ir.Value, Histogram] = defaultdict(Histogram)

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
+from sweep.grouping import grouped
 from sweep.transform.editor import Editor
 from sweep.transform.flags.recipe import Recipe
 from sweep.transform.quantize.choose.nodes import chosen_nodes
-from sweep.transform.quantize.layers import grouped, is_product, matrix_of, tied_uses, use_of
+from sweep.transform.quantize.layers import is_product, matrix_of, tied_uses, use_of
 from sweep.transform.quantize.observe.products import Channels, measure_channels
 from sweep.transform.queries import attribute, operand, readers, source, weight_shape
 from sweep.transform.samples import Calibration
@@ -52,7 +53,7 @@ def smooth(
         return {}, ()
     tied = {} if recipe.whole_graph else tied_uses(editor)  # Rescaled, they would be stored twice.
     products = (n for n in chosen_nodes(editor, recipe) if is_product(n) and use_of(n) not in tied)
-    groups = grouped(products, lambda node: (node.graph, source(node)))
+    groups = grouped(((node.graph, source(node)), node) for node in products)
     seen = measure_channels(editor, calibration) if seen is None else seen
     divisors: dict[ir.Node, np.ndarray] = {}
     count, stored = 0, _Stored()

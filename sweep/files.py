@@ -138,3 +138,7 @@ def stamp(file: Path) -> tuple[object, ...]:
         status = file.stat()
         return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return (str(file),)
+
+
+def stamps(files: Iterable[str | Path]) -> tuple[object, ...]:
+    return tuple(stamp(Path(file)) for file in files)

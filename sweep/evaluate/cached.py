@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from sweep import cache
 from sweep.device.job import Job
-from sweep.files import read_text, stamp, write_atomic
+from sweep.files import read_text, stamp, stamps, write_atomic
 from sweep.graph.hashing import content_hash
 
 T = TypeVar("T")
@@ -46,5 +46,5 @@ def key_of(job: Job, content: str | None = None) -> str:
     parts = {name: (own.model, own.opt_level) for name, own in job.components.items()}
     model = (job.model, parts) if parts else content or _content(job.model)
     jobs = job, *job.components.values()
-    libraries = [stamp(Path(file)) for each in jobs for file in each.op_libraries]
+    libraries = stamps(file for each in jobs for file in each.op_libraries)
     return cache.key(model, job.runtime.name, _RUNTIME_VERSION, libraries, NOISE_VERSION)

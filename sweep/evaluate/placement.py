@@ -26,9 +26,13 @@ class Placement(Record):
     fallback_ops: dict[str, int] = Field(default_factory=dict)
 
     @property
+    def fallback_nodes(self) -> int:
+        return sum(self.fallback_ops.values())
+
+    @property
     def burden(self) -> int:
         """The nodes on the CPU. Each further partition copies tensors, and counts as several."""
-        return sum(self.fallback_ops.values()) + _NODES_A_PARTITION * max(0, self.partitions - 1)
+        return self.fallback_nodes + _NODES_A_PARTITION * max(0, self.partitions - 1)
 
     def falls_back_more(self, other: "Placement") -> bool:
         """Whether some operator falls back to the CPU more often than in the other."""

@@ -21,6 +21,7 @@ class Status(Word):
     PLANNED = "planned"
 
 
+RAN = (Status.TIMED, Status.ESTIMATED)
 FAULTS = (Status.WRONG_OUTPUT, Status.FAILED, Status.CRASHED, Status.TIMEOUT)
 
 

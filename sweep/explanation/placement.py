@@ -36,7 +36,7 @@ class Placed:
 
     @property
     def fallback_nodes(self) -> int:
-        return sum(self.placement.fallback_ops.values())
+        return self.placement.fallback_nodes
 
     @cached_property
     def refused(self) -> dict[int, str]:

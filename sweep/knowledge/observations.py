@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE, Origin, Status
+from sweep.evaluate.status import BASELINE, CONTROL, RAN, SAFE_BASELINE, Origin, Status
 from sweep.knowledge.records import Effect
 from sweep.objective import Objective
 from sweep.results.records import Cell, Interval, Trial
@@ -19,7 +19,6 @@ _FAULTS = {
     Status.CRASHED: Effect.FAILS,
     Status.TIMEOUT: Effect.HANGS,
 }
-_RAN = (Status.TIMED, Status.ESTIMATED)
 _LATENCY = frozenset({Effect.SLOWER, Effect.FASTER})
 _BROKEN = frozenset(_FAULTS.values())
 
@@ -57,7 +56,7 @@ def observe(cell: Cell, trials: Sequence[Trial]) -> Iterator[Observation]:
             observation = None if is_theirs else _fault(trial, baseline, bool(emulated))
         elif trial.status is Status.NO_OP:
             observation = None if emulated else _no_op(trial, trials)
-        elif trial.status in _RAN:
+        elif trial.status in RAN:
             observation = (
                 _placed(trial, baseline)
                 if emulated

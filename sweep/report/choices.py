@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.evaluate.status import CONTROL, Status
+from sweep.evaluate.status import CONTROL, RAN, Status
 from sweep.grouping import grouped
 from sweep.report.answer import trial_name
 from sweep.results.cells import CellResult
@@ -35,7 +35,7 @@ class CellChoices:
 
 def trade_off(view: CellResult, comparing: bool) -> CellChoices | None:
     """None where nothing was traded."""
-    ran = (t for t in view.trials if t.status in (Status.TIMED, Status.ESTIMATED))
+    ran = (t for t in view.trials if t.status in RAN)
     found = {t.hypothesis: _of_trial(t, view) for t in ran if t.hypothesis != CONTROL}
     if comparing:
         return CellChoices(view, tuple(found.values()), ()) if found else None

@@ -219,7 +219,7 @@ def _preflight(best: Champion, trial: Trial | None, baseline: Trial) -> str:
     if trial and trial.cycle_ratio and trial is not baseline:
         said.append(f"The estimated cycles change by {change(trial.cycle_ratio)}.")
     if trial and (placed := trial.placement):
-        on_cpu = sum(placed.fallback_ops.values())
+        on_cpu = placed.fallback_nodes
         rest = f"leaves {plural(on_cpu, 'node')} to the CPU" if on_cpu else "nothing falls back"
         said.append(f"It runs in {plural(placed.partitions, 'partition')}, and {rest}.")
     return " ".join(said)

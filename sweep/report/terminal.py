@@ -144,7 +144,7 @@ def _estimated(trial: Trial) -> Row:
     placed, cycles = trial.placement, trial.cycle_ratio
     return {
         "Partitions": str(placed.partitions) if placed else "",
-        "On CPU": str(sum(placed.fallback_ops.values())) if placed else "",
+        "On CPU": str(placed.fallback_nodes) if placed else "",
         "Error": f"{trial.output_error:.2g}" if trial.output_error is not None else "",
         "Cycles": change(cycles) if cycles and trial.hypothesis != BASELINE else "",
         "Estimate": estimate_text(trial.estimated_ms),

@@ -69,7 +69,7 @@ def _speed(view: CellResult, trial: Trial) -> dict[str, str]:
     if any(each.median_ms for each in view.frontier):
         title = "Speed" if view.cell.objective is Objective.LATENCY else "Gain"
         return {title: speed_up(trial.ratio or 1)}
-    on_cpu = sum(trial.placement.fallback_ops.values()) if trial.placement else 0
+    on_cpu = trial.placement.fallback_nodes if trial.placement else 0
     return {
         "On CPU": str(on_cpu or ""),
         "Cycles": change(trial.cycle_ratio) if trial.cycle_ratio and trial.flags else "",

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sweep.documents import Record
 from sweep.evaluate.placement import Placement
 from sweep.evaluate.protocol import Protocol
-from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, Status
+from sweep.evaluate.status import BASELINE, CONTROL, FAULTS, RAN, Status
 from sweep.grouping import grouped
 from sweep.objective import Objective
 from sweep.results.records import Alarm, Cell, Champion, Results, Trial
@@ -56,7 +56,7 @@ class CellResult(Record):
     @property
     def baseline(self) -> Trial | None:
         """What the others are compared with."""
-        return next((t for t in self.trials if t.status in (Status.TIMED, Status.ESTIMATED)), None)
+        return next((t for t in self.trials if t.status in RAN), None)
 
     @property
     def best(self) -> Champion | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from sweep.evaluate.status import BASELINE, SAFE_BASELINE, Status
+from sweep.evaluate.status import BASELINE, RAN, SAFE_BASELINE, Status
 from sweep.grouping import grouped
 from sweep.objective import Objective
 from sweep.results.cells import CellResult
@@ -138,7 +138,7 @@ def _ratio(result: CellResult, trial: Trial, own: Champion) -> float | None:
 
 def _obstacle(trial: Trial, exact: bool) -> Obstacle | None:
     accuracy = trial.accuracy
-    if trial.status not in (Status.TIMED, Status.ESTIMATED):
+    if trial.status not in RAN:
         return Obstacle.WRONG if trial.status is Status.WRONG_OUTPUT else Obstacle.FAILS
     if accuracy and (accuracy.ruined or accuracy.meets is False):
         return Obstacle.MISSES

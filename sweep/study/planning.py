@@ -1,6 +1,5 @@
 """What a cell will try: its model's analysis and its knowledge, to its plan."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +9,9 @@ from sweep.analysis.analyze import analyze_graph
 from sweep.analysis.check_optim import applicable_flags
 from sweep.analysis.records import Analysis
 from sweep.device.supervisor import WorkerFault
-from sweep.documents import read_json
+from sweep.evaluate.cached import cached_json
 from sweep.evaluate.setup import Setup, Workers, component_setup
-from sweep.files import write_atomic
+from sweep.files import stamps
 from sweep.graph.operators import Architecture
 from sweep.results.records import Cell, Component
 from sweep.study.plan import Configuration, Flags, Plan, default_hypotheses
@@ -158,15 +157,15 @@ def flags_that_apply(setup: Setup, workers: Workers, asked: Flags = _EVERY_FLAG)
     model = setup.model
     question = setup.target.name, model.inputs.dims, model.op_libraries, asked
 
-    def make(folder: Path) -> None:
+    def ask() -> list[str]:
         flags = workers.builder.call(_applicable, model.path, *question)
         cache.require_whole(model.path)
-        write_atomic(folder / "flags.json", json.dumps(flags))
+        return flags
 
     if model.traits.precompiled or not asked:
         return []
-    key = cache.key(model.content, question, builder_key())
-    return list(read_json(cache.entry("applicable", key, make) / "flags.json"))
+    key = model.content, question, stamps(model.op_libraries), builder_key()
+    return list(cached_json("applicable", key, ask))
 
 
 def _applicable(

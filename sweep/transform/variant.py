@@ -16,7 +16,7 @@ import onnxruntime
 from sweep import cache
 from sweep.documents import Record, parse, read_json, write_json
 from sweep.errors import SweepError
-from sweep.files import read_text
+from sweep.files import read_text, stamps
 from sweep.graph import walk
 from sweep.graph.load import model_files, read_graph
 from sweep.targets import get_target
@@ -144,7 +144,7 @@ def rank_layers(
             layers = rank(draft, recipe, samples, scratch, read_graph(model))
         write_json(folder / _RANKING, _Ranking(layers=tuple(layers)))
 
-    subject = content, source.path != model and source.path, op_libraries
+    subject = content, source.path != model and source.path, stamps(op_libraries)
     key = cache.key(builder_key(), subject, asdict(recipe), samples.key)
     folder = cache.entry("ranking", key, make)
     return list(parse(_Ranking, read_json(folder / _RANKING), folder).layers)
@@ -188,7 +188,7 @@ class _Build:
 
     def __init__(self, model: Path, content: str, op_libraries: Sequence[str]) -> None:
         self.path, self.op_libraries = model, op_libraries
-        self.key = cache.key(content, builder_key(), op_libraries)
+        self.key = cache.key(content, builder_key(), stamps(op_libraries))
         self.matched: list[str] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []

@@ -46,6 +46,7 @@ TRAINS = "r = Constant<value_float = 0.25>() t = Constant<value = bool {1}>()"
         (TRAINS + " y = Dropout(x, r, t)", 17),
         (TRAINS + " z, y = Dropout(x, r, t)", 12),
         ("a = RandomNormalLike(x) b = RandomNormalLike(x) y = Sub(a, b)", 17),
+        ("d = Cast<to = 11>(x) a = RandomNormalLike(d) y = RandomNormalLike(a)", 10),
     ],
 )
 def test_fixed_noise_repeats_and_is_distributed_as_the_real(body, opset):

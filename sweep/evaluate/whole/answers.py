@@ -18,7 +18,7 @@ from sweep.evaluate.rows import Outputs
 from sweep.evaluate.setup import Original, Workload
 from sweep.evaluate.whole.original import blaming
 from sweep.evaluate.whole.recording import following
-from sweep.files import stamp
+from sweep.files import stamps
 from sweep.workload import npz
 from sweep.workload.pipelines.layout import Kind
 from sweep.workload.samples.processors import running
@@ -117,7 +117,7 @@ def with_text(workload: Workload, answer: Outputs) -> Outputs:
     if not workload.vocabulary:
         return answer
     files = workload.vocabulary
-    tokenizer = _tokenizer(tuple(files.items()), tuple(map(stamp, files.values())))
+    tokenizer = _tokenizer(tuple(files.items()), stamps(files.values()))
     # For CTC the blank has to stay until the repeats are merged, or "hello" would lose an "l".
     with running("The tokenizer cannot read the model's tokens", "Give the model's own"):
         text = tokenizer.decode(

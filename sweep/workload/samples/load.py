@@ -13,7 +13,7 @@ import onnx
 
 from sweep import cache
 from sweep.errors import SweepError
-from sweep.files import read_text, reading, stamp
+from sweep.files import read_text, reading, stamp, stamps
 from sweep.workload import npz
 from sweep.workload.inputs import Inputs, make_inputs
 from sweep.workload.samples import Provenance, prepare
@@ -109,8 +109,8 @@ def from_files(
 ) -> Samples:
     """What `keep` makes of the feeds. Unchanged files are decoded once for each purpose."""
     reader = reader_for(path, model, notes)
-    stamps = [stamp(file) for file in (*reader.files, model.file.path)]
-    key = cache.key(readers_key(), stamps, notes, model.ports, model.dims, model.one_size, purpose)
+    files = stamps((*reader.files, model.file.path))
+    key = cache.key(readers_key(), files, notes, model.ports, model.dims, model.one_size, purpose)
     return recall(
         key, lambda: keep(prepare.whole_feeds(chosen(reader.open(), notes), model, notes))
     )

@@ -1,5 +1,6 @@
 import json
 import textwrap
+import time
 from itertools import islice
 
 import numpy as np
@@ -85,17 +86,26 @@ def test_the_budget_blames_only_a_function_that_is_stuck(tmp_path, monkeypatch):
 
 def test_its_processes_rest_between_calls_and_end_with_their_use(tmp_path):
     code = """
-        import os, subprocess, sys
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        import os, subprocess, sys, threading, time
+        ticks = [__file__ + ".1", __file__ + ".2"]
+        TICK = "import time\\nwhile open({!r}, 'ab', 0).write(b'.'): time.sleep(0.02)"
+        threading.Thread(target=exec, args=[TICK.format(ticks[0]), {}], daemon=True).start()
+        child = subprocess.Popen([sys.executable, "-c", TICK.format(ticks[1])])
         log = open(__file__ + ".log", "w")
         def f():
             log.write("unflushed")
+            while not all(map(os.path.exists, ticks)):
+                time.sleep(0.02)
             return os.getpid(), child.pid
     """
+
+    def ticks_after_a_while():
+        time.sleep(0.3)
+        return [(tmp_path / f"mine.py.{number}").stat().st_size for number in (1, 2)]
+
     with user_workers():
         pids = function(tmp_path, code)()
-        psutil.wait_procs([psutil.Process(pid) for pid in pids], 0.3)
-        assert [psutil.Process(pid).status() for pid in pids] == [psutil.STATUS_STOPPED] * 2
+        assert ticks_after_a_while() == ticks_after_a_while()
     assert all(map(has_ended, pids))
     assert (tmp_path / "mine.py.log").read_text() == "unflushed"
 

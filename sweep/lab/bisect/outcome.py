@@ -7,7 +7,7 @@ from sweep.evaluate.status import Status
 from sweep.knowledge.learn import learn_range
 from sweep.knowledge.records import Effect, Releases
 from sweep.results.records import Cell
-from sweep.results.wording.text import change
+from sweep.results.wording.text import change, plural
 from sweep.stats import Verdict
 from sweep.study.journal import Entry, Journal
 from sweep.study.observations import Time
@@ -94,7 +94,8 @@ def _tried(entry: Entry, found: Answer, journal: Journal) -> Tried:
     ratio, error = reading and reading.figures.ratio, candidate.facts.output_error
     said = ["Compiles" if candidate.simulated else f"Runs with an error of {error or 0:.2g}"]
     if placement and candidate.connection.target.accelerator:
-        said += [f"{placement.partitions} partition(s), {on_cpu(placement)} node(s) on the CPU"]
+        left = plural(on_cpu(placement), "node")
+        said += [f"{plural(placement.partitions, 'partition')}, {left} on the CPU"]
     said += [f"{cycles:,} cycles"] if cycles else []
     said += [f"{change(ratio)} in time against {found.ends[0]}"] if ratio else []
     summary = ", ".join(said) + "."

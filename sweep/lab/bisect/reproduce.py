@@ -66,7 +66,7 @@ def measure(settings: dict[str, Any]) -> tuple[str, bool]:
         parts = session.get_provider_graph_assignment_info()
         others = [part for part in parts if part.ep_name != settings["provider"]]
         left = Counter(node.op_type for part in others for node in part.get_nodes())
-        return f"{len(parts) - len(others)} part(s), and on the CPU {dict(left)}", False
+        return f"partitions: {len(parts) - len(others)}, on the CPU: {dict(left)}", False
     times = timeit.repeat(lambda: session.run(None, feed), number=1, repeat=50)
     return f"median {1000 * np.median(times):.4g} ms", False
 

@@ -38,8 +38,7 @@ def own_faults(inquiry: Inquiry, earlier: Sequence[Night]) -> Iterator[Alarm]:
             yield _alarm(inquiry, BASELINE, kind, why, last)
         elif inquiry.task.model.limits and trial.status in _PASSED and not trial.accuracy:
             unknown = f"The accuracy of {inquiry.task.title} could not be measured for its limit."
-            alarm = _alarm(inquiry, BASELINE, MISSED_LIMIT, "", None)
-            yield alarm.replace(confirmed=False, summary=unknown)
+            yield inquiry.alarm(BASELINE, None, unknown, kind=MISSED_LIMIT, confirmed=False)
     if tonight.champion and tonight.champion_flags and (why := _miss(tonight.champion.accuracy)):
         which = flags_text(tonight.champion_flags)
         yield _alarm(inquiry, CHAMPION, MISSED_LIMIT, why, last, which)
@@ -50,10 +49,9 @@ def old_champion_fault(inquiry: Inquiry, then: Night) -> Alarm | None:
     flags, tonight = then.champion_flags, inquiry.tonight
     if flags == tonight.champion_flags or not any(t.status in _PASSED for t in tonight.trials):
         return None
-    if (trial := _trial_of(inquiry, flags)) is None:
-        return None
-    kind, why = _fault(trial)
-    if kind is None:
+    trial = _trial_of(inquiry, flags)
+    kind, why = _fault(trial) if trial else (None, "")
+    if not (trial and kind):
         return None
     which = f"{flags_text(flags)}, from the night of {then.run_id}"
     alarm = _alarm(inquiry, CHAMPION, kind, why, then, which)
@@ -90,12 +88,5 @@ def _alarm(
     advice = inquiry.how_to_bisect(since, flags) if since and kind != MISSED_LIMIT else ""
     where = task.title + (f" ({which})" if which else "")
     what = f"The {subject} of {where} {_VERBS[kind]}{' on the emulator' * emulated}."
-    return Alarm(
-        model=task.model.name,
-        target=task.target,
-        subject=subject,
-        kind=kind,
-        cause=change.cause if change else "unknown",
-        confirmed=True,
-        summary=" ".join(filter(None, (what, why, change.text if change else None))) + advice,
-    )
+    summary = " ".join(filter(None, (what, why, change.text if change else None))) + advice
+    return inquiry.alarm(subject, change, summary, kind=kind)

@@ -10,7 +10,7 @@ from sweep import cache
 from sweep.device.runtimes import is_release, names_runtime
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.old_models import find_model
-from sweep.results.records import Trial
+from sweep.results.records import Alarm, Trial
 from sweep.study.catalog import ModelEntry, Rival
 from sweep.study.causes import command_for
 from sweep.study.cell import run_cell
@@ -52,22 +52,24 @@ class Inquiry:
             return WhatChanged(cause, said[0])
         return None
 
+    def alarm(self, subject: str, change: WhatChanged | None, summary: str, **fields: Any) -> Alarm:
+        model, target = self.task.key
+        cause = change.cause if change else "unknown"
+        fields = {"confirmed": True, "cause": cause, **fields}
+        return Alarm(model=model, target=target, subject=subject, summary=summary, **fields)
+
     def how_to_bisect(self, then: Night, flags: Flags) -> str:
         """A sentence to add to an alarm, for each package that has another release tonight."""
-        if self.task.model.pipeline:  # bisect takes one model.
+        if (task := self.task).model.pipeline:  # bisect takes one model.
             return ""
-        task, old, new, said = self.task, then.versions, self.tonight.versions, ""
         baseline = [flag for flag in self.tonight.cell.baseline_flags if not names_runtime(flag)]
         source = task.source.removeprefix(f"{Path.cwd()}{os.sep}")  # A runner's folder is no one's.
-        for package, key in () if task.model.pipeline else TARGETS[task.target].packages.items():
-            if (
-                old.get(key) != new.get(key)
-                and is_release(old.get(key))
-                and is_release(new.get(key))
-            ):
-                ends = "--package", package, "--from", old[key], "--to", new[key]
-                command = command_for(task, ("bisect", source, *ends), baseline, flags)
-                said += f" To find the release, run `{command}`."
+        said = ""
+        for package, key in TARGETS[task.target].packages.items():
+            old, new = then.versions.get(key, ""), self.tonight.versions.get(key, "")
+            if old != new and is_release(old) and is_release(new):
+                words = "bisect", source, "--package", package, "--from", old, "--to", new
+                said += f" To find the release, run `{command_for(task, words, baseline, flags)}`."
         return said
 
     @property

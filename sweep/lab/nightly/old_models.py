@@ -40,9 +40,9 @@ def _find(workspace: Workspace, cell: Cell) -> Path | None:
 
 def keep_model(workspace: Workspace, cell: Cell) -> bool:
     """Copy it into the workspace, where no pruning reaches it. False if it is nowhere."""
-    found = find_model(workspace, cell)
+    found, parts = find_model(workspace, cell), _parts(cell)
     for name, path in (found or {}).items():
-        folder = _kept(workspace, _parts(cell)[name])
+        folder = _kept(workspace, parts[name])
         if not (path.is_relative_to(folder) and _is_unshared(path)):
             keep_in(folder, path)
     return found is not None

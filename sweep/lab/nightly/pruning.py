@@ -12,6 +12,7 @@ from sweep.files import remove_files, write_atomic
 from sweep.graph.load import model_files
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.standards import read_standards
+from sweep.lab.request import NIGHTLY
 from sweep.report.html import REPORT_FILE, REPORT_OPENING
 from sweep.report.markdown import summary
 from sweep.results import store
@@ -42,7 +43,7 @@ def prune_old_nights(
             continue
         with suppress(SweepError, OSError):  # Another tool's, or damaged.
             results = read_results(folder)
-            if results.run.kind == "nightly":
+            if results.run.kind == NIGHTLY:
                 models = _models(folder, results, standards, in_use)
                 remove_files(folder, [*models, *_timings_and_logs(folder, results)])
                 _retract_advice(folder, results)

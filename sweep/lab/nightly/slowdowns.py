@@ -13,13 +13,15 @@ from sweep import stats
 from sweep.device.runtimes import list_runtimes
 from sweep.evaluate.status import BASELINE, Status
 from sweep.explanation.brief import what_grew
-from sweep.lab.nightly.estimates import compiles_worse
+from sweep.lab.nightly.estimates import Worsening, estimated_tonight, worsening
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.inquiry import Inquiry, WhatChanged
-from sweep.results.records import Alarm, Interval, Trial
+from sweep.results.records import Alarm, Trial
 from sweep.results.wording.text import change as change_text
+from sweep.results.wording.text import plural
 from sweep.stats import Verdict
 from sweep.study.catalog import ModelEntry, Rival
+from sweep.study.strategies.releases import Kind
 from sweep.targets import TARGETS
 from sweep.targets.detect import detect
 from sweep.targets.device import version_changes
@@ -31,6 +33,7 @@ _MIN_NIGHTS = 3
 _SURE_WITH_HISTORY = 1.25
 _SURE_WITHOUT = 2.0
 _NOISE = WhatChanged("noise", "Model, runtime and driver are the same, so the night was noisy.")
+_UNKNOWN = WhatChanged("unknown", "Model and versions are the same: sweep or the samples changed.")
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,13 @@ class NightPair:
 
     @property
     def change(self) -> WhatChanged:
-        return self.inquiry.change_since(self.then) or _NOISE
+        unexplained = _UNKNOWN if self.inquiry.tonight.emulated else _NOISE
+        return self.inquiry.change_since(self.then) or unexplained
 
     def alarms(self, subjects: Sequence[str]) -> list[Alarm]:
         then, now = self.then, self.inquiry.tonight
         if now.emulated:
-            return list(compiles_worse(self.inquiry, then, self.name, subjects))
+            return list(filter(None, map(self._compiles_worse, subjects)))
         runtime = self._old_runtime() if subjects else None
         differs = self.change.cause == "model" or runtime
         if not (subjects and differs and (old := self.inquiry.model_of(then))):
@@ -67,8 +71,8 @@ class NightPair:
             best = min(rivals, key=lambda trial: trial.ratio or 0)
             sure = all(trial.verdict is Verdict.SLOWER for trial in rivals)
             if sure or (best.ratio or 1) > 1 + self.inquiry.task.options.protocol.threshold:
-                ratio, how = best.ratio or 1, "timed interleaved"
-                alarms.append(self._alarm(subject, sure, ratio, best.ratio_ci, how, best.cause))
+                slow = self._slower(subject, sure, best.ratio or 1, "timed interleaved", best.cause)
+                alarms.append(slow.replace(ratio_ci=best.ratio_ci))
         if runtime is None and then.cell.dims == now.cell.dims and not _any_sure(alarms):
             # Both models ran in tonight's versions, which may themselves be the slower ones.
             history = self._against_history(subjects)
@@ -110,16 +114,14 @@ class NightPair:
             history = [math.log(_latency_ms(night, subject)) for night in self.alike]
             usual_ms = math.exp(fmean(history))
             ratio = _latency_ms(tonight, subject) / usual_ms
-            chose_another = (
-                subject == CHAMPION and tonight.champion_flags != self.then.champion_flags
-            )
-            if ratio < _NOTABLE or (noise and chose_another):
+            chose_another = tonight.champion_flags != self.then.champion_flags
+            if ratio < _NOTABLE or (noise and subject == CHAMPION and chose_another):
                 continue
             bar = _bar(history)
             suspect = not noise and ratio > bar and not tonight.cell.warnings
             sure = suspect and self._again(subject) > bar * usual_ms
-            how = f"not interleaved, by the usual time of {len(history)} night(s)"
-            return [self._alarm(subject, sure, ratio, None, how, self._what_grew(subject))]
+            how = f"not interleaved, by the usual time of {plural(len(history), 'night')}"
+            return [self._slower(subject, sure, ratio, how, self._what_grew(subject))]
         return []
 
     def _what_grew(self, subject: str) -> str | None:
@@ -133,34 +135,28 @@ class NightPair:
         flags = combine(self.inquiry.tonight.baseline_flags, winner)
         return self.inquiry.time(self.inquiry.model, flags)[0].median_ms or 0.0
 
-    def _alarm(
-        self,
-        subject: str,
-        confirmed: bool,
-        ratio: float,
-        interval: Interval | None,
-        how: str,
-        layers: str | None,
+    def _slower(
+        self, subject: str, sure: bool, ratio: float, how: str, layers: str | None
     ) -> Alarm:
-        task, verb = self.inquiry.task, "is slower" if confirmed else "read slower"
-        figure = f"{change_text(ratio)}, {how}"
-        said = (
-            f"The {subject} of {task.title} {verb} than {self.name}: {figure}. {self.change.text}"
-        )
-        if confirmed:
-            flags = self.then.champion_flags if subject == CHAMPION else ()
-            said += f" {layers}" * bool(layers) + self.inquiry.how_to_bisect(self.then, flags)
-        return Alarm(
-            model=task.model.name,
-            target=task.target,
-            subject=subject,
-            cause=self.change.cause,
-            confirmed=confirmed,
-            ratio=round(ratio, 4),
-            ratio_ci=interval,
-            against=self.then.run_id,
-            summary=said,
-        )
+        verb, figures = "is slower" if sure else "read slower", f"{change_text(ratio)}, {how}"
+        flags = self.then.champion_flags if subject == CHAMPION else ()
+        advice = f" {layers}" * bool(layers) + self.inquiry.how_to_bisect(self.then, flags)
+        found = Worsening(Kind.SLOWER, verb, figures, round(ratio, 4))
+        return self._alarm(subject, found, advice if sure else "").replace(confirmed=sure)
+
+    def _compiles_worse(self, subject: str) -> Alarm | None:
+        """With the flags that it had then, since that is what users have shipped."""
+        before = self.then.baseline if subject == BASELINE else self.then.champion_trial
+        after = before and estimated_tonight(self.inquiry, before)
+        if not (before and after and (found := worsening(before, after))):
+            return None
+        return self._alarm(subject, found, self.inquiry.how_to_bisect(self.then, before.flags))
+
+    def _alarm(self, subject: str, found: Worsening, advice: str) -> Alarm:
+        what = f"The {subject} of {self.inquiry.task.title} {found.verb} than {self.name}"
+        summary = f"{what}: {found.figures}. {self.change.text}{advice}"
+        figures = {"kind": found.kind, "ratio": found.ratio, "against": self.then.run_id}
+        return self.inquiry.alarm(subject, self.change, summary, **figures)
 
 
 def is_comparable(then: Night, now: Night) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sweep.evaluate.status import BASELINE, CONTROL
 from sweep.lab.selftest.records import Check, Outcome, judged
 from sweep.results.records import Results, Trial
+from sweep.results.wording.text import plural
 from sweep.stats import Verdict
 from sweep.targets import Target
 from sweep.targets.device import Device, State
@@ -49,6 +50,7 @@ def _described(trial: Trial) -> str:
     if trial.median_ms is None or trial.placement is None:
         return f"{trial.hypothesis} is {trial.status}. {trial.reason}"
     return (
-        f"{trial.hypothesis} takes {trial.median_ms:.3g} ms in {trial.placement.partitions} "
-        f"partition(s). Fallback: {trial.placement.describe_fallback() or 'none'}."
+        f"{trial.hypothesis} takes {trial.median_ms:.3g} ms in "
+        f"{plural(trial.placement.partitions, 'partition')}. "
+        f"Fallback: {trial.placement.describe_fallback() or 'none'}."
     )

@@ -18,6 +18,7 @@ from sweep.lab.api import run
 from sweep.lab.selftest.records import Check, judged
 from sweep.results.records import Champion
 from sweep.results.store import read_results, run_folders
+from sweep.results.wording.text import plural
 from sweep.workspace import Workspace
 
 _TIMEOUT_S = 900.0
@@ -82,7 +83,7 @@ def of_kill(target: str, model: str, workspace: Workspace) -> Check:
     if not workers:
         return judged(target, "kill", False, "The run did not reach its second model.")
     if left := _outlive(workers):
-        return judged(target, "kill", False, f"{left} worker(s) outlived the run that was killed.")
+        return judged(target, "kill", False, f"{plural(left, 'worker')} outlived the killed run.")
     resumed = run(catalog, resume=True, workspace=workspace.root)
     same = [folder.name for folder in run_folders(workspace)] == [resumed.run.id]
     errors = " ".join(cell.error for cell in resumed.cells if cell.error)

@@ -9,7 +9,7 @@ import typer
 
 import sweep
 from sweep.cli import doctor, knowledge, model, results, runtime, schedule, sweeps
-from sweep.cli.commands import Group, complain
+from sweep.cli.commands import Group, complain, option
 from sweep.errors import INTERRUPTED, SweepError
 from sweep.report.streams import safe_standard_streams
 
@@ -36,7 +36,7 @@ app.add_typer(runtime.app, name="runtime")
 
 @app.callback(invoke_without_command=True)
 def _root(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    version: Annotated[bool, option("--version", "Show the version.")] = False,
 ) -> None:
     if version:
         print(f"sweep {sweep.__version__}")

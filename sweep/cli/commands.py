@@ -58,18 +58,21 @@ def takes(*keywords: str, **helps: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def option(usage: str, help: str, **limits: Any) -> Any:
+    """`usage` has its spellings, and then what stands for its value, unless it is a switch."""
+    spellings = usage.split()
+    metavar = None if spellings[-1].startswith("-") else spellings.pop()
+    return typer.Option(*spellings, metavar=metavar, help=help, **limits)
+
+
 def _parameter(name: str, help: str | None) -> inspect.Parameter:
-    option, is_switch = SHARED[name], SHARED[name].kind is bool
-    spellings = option.usage.split()
-    metavar = None if is_switch else spellings.pop()
-    kind = (list[str] if option.kind is list else option.kind) | None
+    shared = SHARED[name]
+    kind = (list[str] if shared.kind is list else shared.kind) | None
     return inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if is_switch else None,
-        annotation=Annotated[
-            kind, typer.Option(*spellings, metavar=metavar, help=help or option.help)
-        ],
+        default=False if shared.kind is bool else None,
+        annotation=Annotated[kind, option(shared.usage, help or shared.help)],
     )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweep.cli.commands import print_json, say
+from sweep.cli.commands import option, print_json, say
 from sweep.destinations import require_own
 from sweep.files import write_atomic, writing
 from sweep.workspace import Workspace
@@ -22,13 +22,13 @@ def doctor(
     workspace: Workspace,
     as_json: bool,
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the JSON document here.")
+        Path | None, option("--output FILE", "Also write the JSON document here.")
     ] = None,
     self_test: Annotated[
         bool,
-        typer.Option(
+        option(
             "--self-test",
-            help="Also try each real target, for some minutes, and write a file for a bug report. "
+            "Also try each real target, for some minutes, and write a file for a bug report. "
             f"Default: {_REPORT} in the workspace.",
         ),
     ] = False,
@@ -73,6 +73,7 @@ def _self_test(workspace: Workspace, file: Path, as_json: bool) -> int:
     from sweep.lab.selftest.main import self_test, shareable
     from sweep.lab.selftest.records import Check, Outcome
     from sweep.report.screen import print_warnings, write
+    from sweep.results.wording.text import plural
     from sweep.targets.setup import diagnose
 
     def show(check: Check) -> None:
@@ -92,5 +93,5 @@ def _self_test(workspace: Workspace, file: Path, as_json: bool) -> int:
     else:
         print()
         print_warnings(report.diagnosis.warnings)
-        say(f"{failed} check(s) failed. To report a bug, attach {file}")
+        say(f"{plural(failed, 'check')} failed. To report a bug, attach {file}")
     return 1 if failed else 0

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweep.cli.commands import Group, complain, one_model, print_json, say, takes
+from sweep.cli.commands import Group, complain, one_model, option, print_json, say, takes
 from sweep.errors import SweepError, choose
 from sweep.workspace import Workspace
 
@@ -40,8 +40,8 @@ def list_findings(
     targets: list[str],
     workspace: Workspace,
     as_json: bool,
-    status: Annotated[str | None, typer.Option(metavar="S", help="Only this status.")] = None,
-    notes: Annotated[bool, typer.Option("--notes", help="Also the imported remarks.")] = False,
+    status: Annotated[str | None, option("--status S", "Only this status.")] = None,
+    notes: Annotated[bool, option("--notes", "Also the imported remarks.")] = False,
 ) -> None:
     """List the findings, and the wider scopes that they support."""
     from sweep.knowledge.curate import all_findings, all_notes, unused
@@ -95,22 +95,20 @@ def why(
 def add(
     workspace: Workspace,
     as_json: bool,
-    target: Annotated[str, typer.Option(metavar="T", help="The target that it is about.")],
-    flags: Annotated[list[str], typer.Option("--flag", metavar="F", help="Repeat for several.")],
+    target: Annotated[str, option("--target T", "The target that it is about.")],
+    flags: Annotated[list[str], option("--flag F", "Repeat for several.")],
     effect: Annotated[
-        str, typer.Option(metavar="E", help="slower, faster, wrong_output, fallback, fails, hangs.")
+        str, option("--effect E", "slower, faster, wrong_output, fallback, fails, hangs.")
     ],
-    summary: Annotated[str, typer.Option(metavar="TEXT", help="What was seen.")],
-    source: Annotated[str, typer.Option(metavar="TEXT", help="Who says so, and where.")],
+    summary: Annotated[str, option("--summary TEXT", "What was seen.")],
+    source: Annotated[str, option("--source TEXT", "Who says so, and where.")],
     action: Annotated[
-        str | None, typer.Option(metavar="A", help="skip, try_first or none. Default: by effect.")
+        str | None, option("--action A", "skip, try_first or none. Default: by effect.")
     ] = None,
-    model: Annotated[
-        str | None, typer.Option("-m", "--model", metavar="MODEL", help="Scope: this graph.")
-    ] = None,
-    tag: Annotated[str | None, typer.Option(metavar="TAG", help="Scope: an analyzer tag.")] = None,
+    model: Annotated[str | None, option("-m --model MODEL", "Scope: this graph.")] = None,
+    tag: Annotated[str | None, option("--tag TAG", "Scope: an analyzer tag.")] = None,
     architecture: Annotated[
-        str | None, typer.Option(metavar="A", help="Scope: cnn, transformer, hybrid or other.")
+        str | None, option("--architecture A", "Scope: cnn, transformer, hybrid or other.")
     ] = None,
 ) -> None:
     """Record a claim as `reported`. With no scope, it is about all models."""
@@ -128,7 +126,7 @@ def promote(
     targets: list[str],
     workspace: Workspace,
     name: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Apply every proposal.")] = False,
+    everything: Annotated[bool, option("--all", "Apply every proposal.")] = False,
 ) -> None:
     """Widen what three models confirm to their tag or architecture. Alone, list the proposals."""
     from sweep.knowledge import promotion
@@ -150,7 +148,7 @@ def retract(
     targets: list[str],
     workspace: Workspace,
     as_json: bool,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it is wrong. Required.")] = "",
+    reason: Annotated[str, option("--reason TEXT", "Why it is wrong. Required.")] = "",
 ) -> None:
     """Overturn a finding, packaged or not: its history stays and its skip is lifted."""
     from sweep.knowledge import curate
@@ -175,7 +173,7 @@ def import_files(
     path: Annotated[Path, typer.Argument(metavar="PATH")],
     workspace: Workspace,
     as_json: bool,
-    target: Annotated[str | None, typer.Option(metavar="T", help="If the file names none.")] = None,
+    target: Annotated[str | None, option("--target T", "If the file names none.")] = None,
 ) -> None:
     """Take in the knowledge files of winml-cli's autoconfig tool, as `reported`."""
     from sweep.lab.autoconfig.knowledge import import_knowledge

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.cli.commands import one_model, one_target, print_json, say, takes
-from sweep.cli.options import DATA
+from sweep.cli.commands import one_model, one_target, option, print_json, say, takes
 from sweep.errors import SweepError
+from sweep.lab.request import BISECT, EXPLAIN, OPTIMIZE, OPTIONS, Request
 
 _MODEL = typer.Argument(metavar="MODEL", help="An ONNX file, hf:REPO or zoo:NAME.")
 _AS_OPTION = "The model, as an option."
@@ -21,9 +21,7 @@ def analyze(
     argument: Annotated[str | None, _MODEL] = None,
     check_optim: Annotated[
         bool,
-        typer.Option(
-            "--check-optim", help="Add what each flag changes, and where the result is supported."
-        ),
+        option("--check-optim", "Add what each flag changes, and where the result is supported."),
     ] = False,
     **options: Any,
 ) -> None:
@@ -40,10 +38,7 @@ def analyze(
 
 
 @takes(
-    "flags",
-    *DATA,
-    "pipeline",
-    "accuracy",
+    *OPTIONS[OPTIMIZE],
     "output",
     models=_AS_OPTION,
     flags="A flag to apply, or --enable-NAME or --disable-NAME. Default: the target's rewrites.",
@@ -56,9 +51,9 @@ def optimize(
     as_json: bool,
     arguments: Annotated[list[str] | None, _MODEL] = None,
     check_optim: Annotated[
-        bool, typer.Option("--check-optim", help="Write nothing; show what each flag would do.")
+        bool, option("--check-optim", "Write nothing; show what each flag would do.")
     ] = False,
-    list_flags: Annotated[bool, typer.Option("--list-flags", help="List every flag.")] = False,
+    list_flags: Annotated[bool, option("--list-flags", "List every flag.")] = False,
     **options: Any,
 ) -> None:
     """Apply flags to a model, check its outputs, and write it."""
@@ -89,10 +84,7 @@ def optimize(
 
 
 @takes(
-    "flags",
-    "baseline",
-    *DATA,
-    "pipeline",
+    *OPTIONS[EXPLAIN],
     "output",
     models=_AS_OPTION,
     flags="Explain what this changes.",
@@ -112,8 +104,7 @@ def explain(
         ),
     ] = None,
     trace: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write the profile in Chrome's format, for Perfetto."),
+        Path | None, option("--trace FILE", "Write the profile in Chrome's format, for Perfetto.")
     ] = None,
     **options: Any,
 ) -> None:
@@ -123,29 +114,19 @@ def explain(
     from sweep.report.progress import Stages
 
     named, target = [*models, *(arguments or ())], one_target(targets) or "cpu"
-    if options["pipeline"] and named:  # They are one job, and no pair.
-        first, named = list(named), []
-    else:
-        first = [one_model(*named[:1])]
-    if len(named) > 2:
+    is_job = options["pipeline"] and named  # Then they are no pair.
+    first, others = (named, []) if is_job else ([one_model(*named[:1])], named[1:])
+    if len(others) > 1:
         raise SweepError(f"explain takes one model or two, not {len(named)}. Leave some out.")
     with Stages() as progress:
-        found = explain(
-            first, *named[1:], target=target, trace=trace, _progress=progress, **options
-        )
+        found = explain(first, *others, target=target, trace=trace, _progress=progress, **options)
     if (output := options["output"]) and not found.first_divergence:
         found = found.replace(notes=(*found.notes, f"There is no fault to write to {output}."))
     return print_json(found) if as_json else print_explanation(found, verbose)
 
 
 @takes(
-    "targets",
-    "flags",
-    "baseline",
-    *DATA,
-    "threshold",
-    "timeout_s",
-    "workspace",
+    *OPTIONS[BISECT],
     models=_AS_OPTION,
     flags="A flag to run it with.",
     baseline="A flag that it always has, and that is not in question.",
@@ -153,25 +134,23 @@ def explain(
 def bisect(
     models: list[str],
     as_json: bool,
-    first: Annotated[str, typer.Option("--from", metavar="VERSION", help="One end.")],
-    last: Annotated[str, typer.Option("--to", metavar="VERSION", help="The other end.")],
+    first: Annotated[str, option("--from VERSION", "One end.")],
+    last: Annotated[str, option("--to VERSION", "The other end.")],
     package: Annotated[
-        str, typer.Option(metavar="NAME", help="onnxruntime, or a plug-in such as onnxruntime-qnn.")
+        str, option("--package NAME", "onnxruntime, or a plug-in such as onnxruntime-qnn.")
     ] = "onnxruntime",
     output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="DIR", help="Write a bug report into this folder."),
+        Path | None, option("-o --output DIR", "Write a bug report into this folder.")
     ] = None,
     arguments: Annotated[list[str] | None, _MODEL] = None,
     **options: Any,
 ) -> None:
     """Find the release that broke, slowed or mended a model."""
     from sweep.lab.bisect.main import bisect
-    from sweep.lab.request import Request
     from sweep.report.progress import Stages
 
     one_target(options["targets"])
-    request = Request("bisect", models=[one_model(*(arguments or ()), *models)], **options)
+    request = Request(BISECT, models=[one_model(*(arguments or ()), *models)], **options)
     with Stages() as progress:
         try:
             found = bisect(request, package, (first, last), output, progress)

@@ -87,4 +87,3 @@ SHARED = {
 }
 GIVEN_WITH = {"targets": ("ep", "device"), "baseline": ("chip",)}
 """Other ways to give an option. A command that has it has these too."""
-DATA = ("dims", "inputs", "samples", "preprocessor", "op_libraries")

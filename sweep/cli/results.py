@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweep.cli.commands import Group, complain, print_json, say, takes
+from sweep.cli.commands import Group, complain, option, print_json, say, takes
 from sweep.destinations import require_own
 from sweep.errors import choose, printable
 from sweep.files import write_atomic
@@ -90,10 +90,7 @@ def export(
     workspace: Workspace,
     run: Run = None,
     kind: Annotated[
-        str | None,
-        typer.Option(
-            "--format", metavar="F", help="csv, json or markdown. Default: by -o, or csv."
-        ),
+        str | None, option("--format F", "csv, json or markdown. Default: by -o, or csv.")
     ] = None,
 ) -> None:
     """Write one row a trial, of one run or by default of all."""
@@ -126,7 +123,7 @@ def import_files(
     path: Annotated[Path, typer.Argument(metavar="PATH")],
     workspace: Workspace,
     as_json: bool,
-    target: Annotated[str | None, typer.Option(metavar="T", help="If a file names none.")] = None,
+    target: Annotated[str | None, option("--target T", "If a file names none.")] = None,
 ) -> None:
     """Store a results file of winml-cli's autoconfig tool, or a folder of them, as a run."""
     from sweep.lab.autoconfig.results import import_results

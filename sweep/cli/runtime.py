@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sweep.cli.commands import Group, print_json, say
+from sweep.cli.commands import Group, option, print_json, say
 from sweep.errors import SweepError
 
 app = Group("Add, list and remove the Python environments that workers run in.")
@@ -19,11 +19,10 @@ def add(
     name: Name,
     ep_library: Path | None,
     python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="An interpreter that has ONNX Runtime.")
+        str | None, option("--python PATH", "An interpreter that has ONNX Runtime.")
     ] = None,
     requirements: Annotated[
-        list[str] | None,
-        typer.Option("--requirement", metavar="SPEC", help="Build a new environment with this."),
+        list[str] | None, option("--requirement SPEC", "Build a new environment with this.")
     ] = None,
 ) -> None:
     """Add a runtime. `dml` and `winml` need no options."""

@@ -2,9 +2,7 @@
 
 from typing import Annotated
 
-import typer
-
-from sweep.cli.commands import Group, say, takes
+from sweep.cli.commands import Group, option, say, takes
 from sweep.cli.doctor import print_diagnosis
 from sweep.errors import SweepError
 from sweep.workspace import Workspace
@@ -18,20 +16,16 @@ def install(
     catalog: str | None,
     budget: str | None,
     workspace: Workspace,
-    at: Annotated[str, typer.Option(metavar="HH:MM", help="The local time to start.")] = "02:00",
+    at: Annotated[str, option("--at HH:MM", "The local time to start.")] = "02:00",
     logged_on: Annotated[
-        bool, typer.Option("--logged-on", help="Windows: run in your session, and only then.")
+        bool, option("--logged-on", "Windows: run in your session, and only then.")
     ] = False,
     wait: Annotated[
-        int,
-        typer.Option(min=0, metavar="SECONDS", help="Time for the trial of doctor; 0 skips it."),
+        int, option("--wait SECONDS", "Time for the trial of doctor; 0 skips it.", min=0)
     ] = 120,
-    print_only: Annotated[
-        bool, typer.Option("--print", help="Print the entry, and install nothing.")
-    ] = False,
+    print_only: Annotated[bool, option("--print", "Print the entry, and install nothing.")] = False,
     kind: Annotated[
-        str | None,
-        typer.Option("--scheduler", metavar="windows|systemd", help="The entry for --print."),
+        str | None, option("--scheduler windows|systemd", "The entry for --print.")
     ] = None,
 ) -> None:
     """Add the workspace's nightly job, or replace it, and try `sweep doctor` as that job."""

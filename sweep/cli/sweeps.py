@@ -1,6 +1,5 @@
 """The commands that time cells: `tune`, `run`, `compare` and `nightly`, with its `accept`."""
 
-import inspect
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -8,29 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweep.cli.commands import Command, complain, print_json, say, takes
-from sweep.cli.options import DATA
+from sweep.cli.commands import complain, option, print_json, say, takes
 from sweep.errors import INTERRUPTED, MISSED_LIMIT, SweepError
 from sweep.files import writing
-from sweep.lab import api
-from sweep.lab.request import COMPARE, NIGHTLY, RUN, TUNE, Request
+from sweep.lab.request import COMPARE, NIGHTLY, OPTIONS, RUN, TUNE, Request
 from sweep.workspace import Workspace
 
 if TYPE_CHECKING:
     from sweep.results.records import Results
 
 _SIZES = "The size of a dynamic axis, or several: 16,64."
-_CELLS = ("catalog", "models", "targets", "hypotheses", "require_device")
-_TIMING = ("sessions", "iterations", "budget")
-
-
-def _keywords(function: Command) -> list[str]:
-    """A command has the options of its public function."""
-    return [name for name in inspect.signature(function).parameters if not name.startswith("_")]
 
 
 @takes(
-    *_keywords(api.tune),
+    *OPTIONS[TUNE],
     budget="Spend at most this long. Default: 10m a model.",
     dims=_SIZES,
     hypotheses="Search only these and their combinations.",
@@ -50,7 +40,7 @@ def tune(
     _sweep(Request(TUNE, command=context.obj, **options), as_json)
 
 
-@takes(*_keywords(api.run), dims=_SIZES)
+@takes(*OPTIONS[RUN], dims=_SIZES)
 def run(
     context: typer.Context,
     as_json: bool,
@@ -69,7 +59,7 @@ def run(
         raise
 
 
-@takes(*_keywords(api.compare), flags="A flag for every model.")
+@takes("models", *OPTIONS[COMPARE], flags="A flag for every model.")
 def compare(
     as_json: bool,
     arguments: Annotated[
@@ -84,11 +74,12 @@ def compare(
 
 
 def _sweep(request: Request, as_json: bool) -> None:
+    from sweep.lab.api import perform
     from sweep.report.progress import Bar
     from sweep.report.terminal import print_results
 
     with closing(Bar()) as bar:
-        results = api.perform(request, bar)
+        results = perform(request, bar)
     folder = request.workspace.results / results.run.id
     if as_json:
         print_json(results)
@@ -121,19 +112,17 @@ def _print_misses(results: "Results") -> int:
     return MISSED_LIMIT if misses else 0
 
 
-@takes(*_CELLS, *DATA, "pipeline", "accuracy", *_TIMING, "resume", "workspace")
+@takes(*OPTIONS[NIGHTLY])
 def nightly(
     context: typer.Context,
     as_json: bool,
     keep_days: Annotated[
         int,
-        typer.Option(
-            metavar="N", min=0, max=36500, help="Keep a night's samples, logs and models so long."
+        option(
+            "--keep-days N", "Keep a night's samples, logs and models so long.", min=0, max=36500
         ),
     ] = 14,
-    log: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Append the log here, not to stderr.")
-    ] = None,
+    log: Annotated[Path | None, option("--log FILE", "Append the log here, not to stderr.")] = None,
     **options: Any,
 ) -> None:
     """Sweep unattended. Exit with 4 on wrong outputs or a missed limit, and 3 on a slowdown."""

@@ -21,7 +21,7 @@ from sweep.workload.samples.feeds import Spool, spool
 from sweep.workload.samples.load import SamplesArgument
 from sweep.workload.samples.readers import medium_of
 from sweep.workload.shapes import OpenAxes, open_axes
-from sweep.workload.sources import graph_only, is_zoo
+from sweep.workload.sources import expand, graph_only, is_zoo
 from sweep.workload.usercode import UserFunction, packed
 from sweep.workspace import PathLike
 
@@ -41,24 +41,24 @@ def named_by(request: Request, models: Sequence[PathLike]) -> tuple[ModelEntry, 
     return entries_of(models, _samples(request.samples), read_pipeline(request.pipeline))
 
 
-def one_or_whole(
-    request: Request, given: PathLike | Sequence[PathLike]
-) -> tuple[str, ModelEntry | None]:
-    """For a command that takes one: the first source, and the workload if that is what is meant."""
-    sources = [given] if isinstance(given, str | os.PathLike) else list(given)
+def one_or_whole(request: Request, other: PathLike | None = None) -> list[ModelEntry]:
+    """For a command that takes one model or one job: that, and then the `other` model."""
+    sources = [os.fspath(each) for each in request.models]
     if not sources or (len(sources) > 1 and not request.pipeline):
         raise SweepError("Name one model, or several with the pipeline that calls them.")
     found = named_by(request, sources)[0] if request.pipeline or request.samples else None
-    whole = with_one_size([found], request)[0] if found and found.pipeline else None
-    return os.fspath(sources[0]), whole
+    if found and found.pipeline:
+        if other:
+            raise SweepError("explain takes one job. To time two against each other, use compare.")
+        return with_one_size([found], request)
+    sources += [] if other is None else [os.fspath(other)]
+    return with_one_size((ModelEntry(expand(each)[0].name, each) for each in sources), request)
 
 
 def with_inputs(entries: Iterable[ModelEntry], request: Request) -> list[ModelEntry]:
     """What the command line says of inputs and limits goes over what the catalog does."""
-    inputs, preprocessor = (
-        existing(request.inputs, "inputs"),
-        existing(request.preprocessor, "file"),
-    )
+    inputs = existing(request.inputs, "inputs")
+    preprocessor = existing(request.preprocessor, "file")
     samples, limits = _samples(request.samples), parse_limits(request.accuracy or ())
     libraries = [str(Path(library).absolute()) for library in request.op_libraries]
     return [
@@ -127,10 +127,9 @@ def _axes_of(source: str) -> OpenAxes | None:
 def _axes_in(
     entry: ModelEntry, source: str, axes_of: Callable[[str], OpenAxes | None] = _axes_of
 ) -> OpenAxes | None:
-    if not entry.pipeline:
-        return axes_of(source)
-    if not (entry.inputs or entry.pipeline.function or medium_of(entry.samples)):
-        return axes_of(source)  # A stream's chunks have the sizes of its one model.
+    job = entry.pipeline
+    if not (job and (entry.inputs or job.function or medium_of(entry.samples))):
+        return axes_of(source)  # A stream's chunks have the sizes of its one model, too.
     if entry.inputs or {*entry.dims, *entry.size_lists} - {NEW_TOKENS}:
         raise SweepError(
             f"The samples of {entry.name} decide its inputs and their sizes. Leave out --inputs, "

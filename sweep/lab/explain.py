@@ -1,8 +1,7 @@
 """`sweep.explain`: from what was asked to an explanation."""
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -29,8 +28,9 @@ from sweep.explanation.trace import chrome_trace
 from sweep.files import write_atomic
 from sweep.graph.load import read_graph
 from sweep.graph.traits import traits
-from sweep.lab.entries import one_or_whole, with_one_size, with_samples_kept
-from sweep.lab.request import Request
+from sweep.lab.entries import one_or_whole, with_samples_kept
+from sweep.lab.outputs import files_read
+from sweep.lab.request import EXPLAIN, Request, shows_options
 from sweep.study.catalog import ModelEntry
 from sweep.study.prepare import model_of, set_up
 from sweep.study.task import CellTask, Progress
@@ -38,28 +38,21 @@ from sweep.targets import Target, get_target
 from sweep.targets.device import State
 from sweep.transform.flags.components import component_of, foreign_component
 from sweep.transform.flags.parse import combine, flags_for, parse_flags, target_of
-from sweep.transform.output import input_files, require_model_destination
-from sweep.workload.samples.load import SamplesArgument
-from sweep.workload.sources import expand, fetch
+from sweep.transform.output import require_model_destination
+from sweep.workload.sources import fetch
 from sweep.workspace import PathLike
 
 
+@shows_options
 def explain(
     model: PathLike | Sequence[PathLike],
     other: PathLike | None = None,
     *,
-    flags: str | Sequence[str] = (),
-    baseline: str | Sequence[str] = (),
     target: str = "cpu",
-    dims: Mapping[str, int] | None = None,
-    inputs: PathLike | None = None,
-    samples: SamplesArgument | None = None,
-    preprocessor: PathLike | None = None,
-    pipeline: str | None = None,
-    op_libraries: Sequence[PathLike] = (),
     output: PathLike | None = None,
     trace: PathLike | None = None,
     _progress: Progress | None = None,
+    **options: Any,
 ) -> Explanation:
     """Where a model's time goes, why nodes leave the target, and where its answers part.
 
@@ -69,21 +62,14 @@ def explain(
     Of a whole job it gives each component's share, and explains the slowest, or the one that
     `flags` name.
     """
-    request = with_samples_kept(Request.of("explain", locals()))
+    request = with_samples_kept(Request.of(EXPLAIN, options, models=model))
     device, progress = get_target(target), _progress or Progress()
     base, own = (parse_flags(each, device) for each in (request.baseline, request.flags))
-    source, workload = one_or_whole(request, model)
-    sources = [source, *([] if other is None else [os.fspath(other)])]
-    if workload and other:
-        raise SweepError("explain takes one job. To time two against each other, use compare.")
-    named = (ModelEntry(expand(each)[0].name, each) for each in sources)
-    entries = [workload] if workload else with_one_size(named, request)
+    entries = one_or_whole(request, other)
+    job = model_of(CellTask(entries[0], device.name)).workload if entries[0].pipeline else None
+    models = job.layout.models.values() if job else [fetch(entry.source) for entry in entries]
     piece, trace_file = (None if path is None else Path(path) for path in (output, trace))
-    files = model_of(CellTask(workload, device.name)).workload if workload else None
-    models = [f.path for f in (files.layout.models.values() if files else map(fetch, sources))]
-    others = inputs, samples, preprocessor, pipeline, *request.op_libraries
-    read = input_files(models, [*sources, *others])
-    _require_destinations(piece, trace_file, read)
+    _require_destinations(piece, trace_file, files_read(entries, (each.path for each in models)))
     with (
         exclusive(progress.say),
         cache.within_cap(),
@@ -93,15 +79,13 @@ def explain(
         progress.stage("reading the model")
         setups = [_set_up(entries[0], device, base, workers, folder)]
         about: dict[str, Any] = {"flags": own}
-        if not workload and (reason := foreign_component(own, ())):
-            raise SweepError(reason)
-        if workload:
+        if job:
             about["components"] = times = _components(whole := setups[0], workers)
             about["component"] = chosen = _chosen(times, own)
-            setups, own = (
-                [component_setup(whole, chosen)],
-                flags_for(chosen, own, whole.baseline_flags),
-            )
+            setups = [component_setup(whole, chosen)]
+            own = flags_for(chosen, own, whole.baseline_flags)
+        elif reason := foreign_component(own, ()):
+            raise SweepError(reason)
         for entry in entries[1:]:
             copy = aligned_copy(setups[0].model.path, fetch(entry.source).path, folder)
             setups.append(_set_up(replace(entry, copy=copy), device, base, workers, folder))

@@ -44,8 +44,6 @@ _OVERHEAD_S = 2.5
 
 @dataclass(frozen=True)
 class Order:
-    """The cells of a request."""
-
     request: Request
     tasks: Sequence[CellTask]
     options: Options
@@ -64,7 +62,7 @@ def make_order(request: Request) -> Order:
     catalog = _catalog(request)
     if catalog.contests:
         return _settling(request, catalog)
-    named = tuple(dict.fromkeys(get_target(name).name for name in request.targets))
+    named = _named_targets(request)
     targets = named or catalog.targets or tuple(installed_targets())
     hypotheses = hypotheses_of(request, catalog, targets)
     baselines = baselines_of(request, catalog, targets)
@@ -73,7 +71,7 @@ def make_order(request: Request) -> Order:
     require_runtimes([baselines, *hypotheses.values()])
     searches = request.kind == TUNE or (request.kind == NIGHTLY and catalog.tune)
     protocol = _for_workloads(catalog.protocol, catalog.models)
-    options = _options(request, protocol.replace(iterations=AUTO) if searches else protocol)
+    options = options_of(request, protocol.replace(iterations=AUTO) if searches else protocol)
     objective = options.protocol.objective
     if request.kind == NIGHTLY and objective is not Objective.LATENCY:
         raise SweepError("nightly watches latency. Take `objective` out of the catalog's protocol.")
@@ -90,7 +88,7 @@ def make_order(request: Request) -> Order:
     ]
     return Order(
         request,
-        _in_shard(tasks, request.shard) if request.shard else tasks,
+        _in_shard(tasks, request.shard),
         options,
         catalog.name,
         any_target=not named and not catalog.targets,
@@ -107,14 +105,12 @@ def _comparison(request: Request) -> Order:
     first, *others = with_one_size(_named_apart(found), request)
     for entry in (first, *others):
         prepare_model(entry, entry.source, CPU)  # A bad file is found before anything is written.
-    common, options = (
-        parse_flags(request.flags),
-        _options(request, _for_workloads(Protocol(), found)),
-    )
+    common = parse_flags(request.flags)
+    options = options_of(request, _for_workloads(Protocol(), found))
     rivals = tuple(Rival(m.name + ".onnx" * (m.name in RESERVED), m, common) for m in others)
     tasks = [
         CellTask(first, target, options, common, {}, Aim.COMPARE, required=True, rivals=rivals)
-        for target in dict.fromkeys(get_target(name).name for name in request.targets or [CPU.name])
+        for target in _named_targets(request) or [CPU.name]
     ]
     return Order(request, tasks, options)
 
@@ -123,25 +119,24 @@ def _settling(request: Request, catalog: Catalog) -> Order:
     """A shortlist is a comparison for each of its models."""
     if request.kind != RUN or request.hypotheses or request.flags:
         raise SweepError("A shortlist holds built models. Time them with a plain `sweep run`.")
-    options, extra, tasks = _options(request, catalog.protocol), parse_flags(request.baseline), []
+    options, extra, tasks = options_of(request, catalog.protocol), parse_flags(request.baseline), []
     for entry in with_one_size(catalog.models, request):
         if (contest := catalog.contests.get(entry.name)) is None:
             raise SweepError(unknown("model", entry.name, catalog.contests))
-        rivals = tuple(
-            Rival(
-                r.name, replace(entry, source=r.model.source), combine(r.flags, extra), scored=True
-            )
-            for r in contest.rivals
-        )
+        files = ((each, replace(entry, source=each.model.source)) for each in contest.rivals)
+        rivals = tuple(Rival(r.name, m, combine(r.flags, extra), scored=True) for r, m in files)
         task = CellTask(entry, contest.target, options, combine(contest.flags, extra), {})
         tasks.append(replace(task, aim=Aim.COMPARE, required=True, rivals=rivals))
-    named = {get_target(name).name for name in request.targets}
+    named = set(_named_targets(request))
     if absent := named - {task.target for task in tasks}:
         raise SweepError(f"The shortlist has nothing built for {min(absent)}. Leave out --target.")
-    tasks = [task for task in tasks if task.target in named or not named]
-    tasks = _in_shard(tasks, request.shard) if request.shard else tasks
+    tasks = _in_shard([t for t in tasks if t.target in named or not named], request.shard)
     comparing = replace(request, kind=COMPARE)
     return Order(comparing, tasks, options, catalog.name, budget_s=parse_budget(request.budget))
+
+
+def _named_targets(request: Request) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(get_target(name).name for name in request.targets))
 
 
 def _for_workloads(protocol: Protocol, entries: Sequence[ModelEntry]) -> Protocol:
@@ -156,7 +151,7 @@ def _require_few(trials: int) -> None:
         raise SweepError(f"{trials} trials are over the limit of {MAX_TRIALS}. Split the catalog.")
 
 
-def _options(request: Request, protocol: Protocol) -> Options:
+def options_of(request: Request, protocol: Protocol) -> Options:
     """With what the request says in place of the protocol's own."""
     said = {key: getattr(request, key, None) for key in Protocol.model_fields}
     said["objective"] = request.objective and choose("objective", request.objective, Objective)
@@ -177,8 +172,8 @@ def _budget_s(request: Request, models: int) -> float:
     return whole_s - min(_OVERHEAD_S, whole_s / 3)  # Starting up and reporting come out of it too.
 
 
-def _in_shard(tasks: Sequence[CellTask], shard: str) -> list[CellTask]:
-    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", shard)
+def _in_shard(tasks: Sequence[CellTask], shard: str | None) -> list[CellTask]:
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", shard or "1/1")
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise SweepError(f"--shard '{shard}' is not I/N. Count from 1, as in --shard 2/4.")
     # Target by target, or each of four shards would get one of four targets.

@@ -10,6 +10,7 @@ from pathlib import Path
 import sweep
 from sweep import cache
 from sweep.device.host import exclusive
+from sweep.errors import SweepError
 from sweep.evaluate.setup import connect
 from sweep.files import writing
 from sweep.graph.load import model_files
@@ -62,7 +63,9 @@ def unzip(data: bytes, folder: Path) -> None:
 
 def pack(task: CellTask) -> PackedTask:
     """The user's text, images and code are read here, so a worker gets arrays alone."""
-    model, entry = model_of(task), task.model
+    if (entry := task.model).pipeline and not entry.pipeline.function:
+        raise SweepError(f"{entry.name} is a whole job, which cannot be sent to Dask. Use --shard.")
+    model = model_of(task)
     files, samples = model_files(model.path), model.samples.folder
     return PackedTask(
         replace(task, model=replace(entry, inputs=None, samples=None, preprocessor=None)),
@@ -87,7 +90,7 @@ def run_remotely(packed: PackedTask) -> tuple[str, bytes]:
             unzip(packed.samples, aside / "samples")
             entry = replace(entry, samples=aside / "samples")
         result = run_cell(replace(task, model=entry), folder, Progress())
-        result = result.replace(cell=result.cell.replace(source=task.source))
+        result = result.with_cell(source=task.source)
         files = _zip([file for file in folder.rglob("*") if file.is_file()], folder)
         cache.prune()
     return result.model_dump_json(), files

@@ -1,13 +1,14 @@
 """What was asked for: the options of a command as one record. It imports nothing heavy."""
 
+import inspect
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sweep.errors import SweepError
+from sweep.errors import SweepError, unknown
 from sweep.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
@@ -15,7 +16,28 @@ if TYPE_CHECKING:
     from sweep.workload.samples.load import SamplesArgument
 
 RUN, TUNE, COMPARE, NIGHTLY = "run", "tune", "compare", "nightly"
+OPTIMIZE, EXPLAIN, BISECT = "optimize", "explain", "bisect"
+
+_CELLS = ("catalog", "models", "targets", "hypotheses")
+_DATA = ("samples", "inputs", "dims", "preprocessor", "op_libraries")
+_JOB = (*_DATA, "pipeline", "accuracy")
+_SEARCH = ("baseline", "objective", "pace", "force", "time_emulated")
+_TIMING = ("sessions", "iterations", "warmup", "threshold")
+_RECORDED = ("budget", "resume", "require_device", "workspace")
+_RUN_ONLY = ("timeout_s", "dry_run", "ep_library", "shard", "scheduler")
+OPTIONS = {
+    RUN: (*_CELLS, "flags", *_JOB, *_SEARCH, *_TIMING, *_RUN_ONLY, *_RECORDED),
+    TUNE: (*_CELLS, *_JOB, *_SEARCH, "iterations", *_RECORDED),
+    COMPARE: (*_JOB, "targets", "flags", *_TIMING, "require_device", "time_emulated", "workspace"),
+    NIGHTLY: (*_CELLS, *_JOB, "sessions", "iterations", *_RECORDED),
+    OPTIMIZE: ("flags", *_JOB),
+    EXPLAIN: ("flags", "baseline", *_DATA, "pipeline"),
+    BISECT: ("targets", "flags", "baseline", *_DATA, "threshold", "timeout_s", "workspace"),
+}
+"""The fields of `Request` that each command takes, in a terminal and in Python."""
+
 _UNITS_S = {"h": 3600, "m": 60, "min": 60, "s": 1}
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -58,16 +80,33 @@ class Request:
     """The words after `sweep`, if a command asked."""
 
     @classmethod
-    def of(cls, kind: str, given: Mapping[str, Any]) -> "Request":
-        """Those of these keywords that are options. One name stands for a list of one."""
-        defaults = {each.name: each.default for each in fields(cls)}
-        options: dict[str, Any] = {
-            key: [value] if defaults[key] == () and isinstance(value, str | os.PathLike) else value
-            for key, value in given.items()
-            if key in defaults and value is not None
+    def of(cls, kind: str, options: Mapping[str, Any], **named: Any) -> "Request":
+        """From the arguments of a public function. One name stands for a list of one."""
+        for name in options.keys() - OPTIONS[kind]:
+            raise TypeError(f"sweep.{kind}(): {unknown('keyword', name, OPTIONS[kind])}")
+        lists = {each.name for each in fields(cls) if each.default == ()}
+        given: dict[str, Any] = {
+            name: [value] if name in lists and isinstance(value, str | os.PathLike) else value
+            for name, value in {**options, **named}.items()
+            if value is not None
         }
-        options["workspace"] = Workspace.at(given.get("workspace"))
-        return cls(kind, **options)
+        given["workspace"] = Workspace.at(given.get("workspace"))
+        return cls(kind, **given)
+
+
+def shows_options(function: Function) -> Function:
+    """Spell out the `**options` of a public function, for `help` and for completion."""
+    signature, known = inspect.signature(function), Request.__dataclass_fields__
+    listed = {p.name: p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD}
+    for option in (known[name] for name in OPTIONS[function.__name__] if name not in listed):
+        listed[option.name] = inspect.Parameter(
+            option.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=getattr(Request, option.name, None),
+            annotation=PathLike | None if option.type is Workspace else option.type,
+        )
+    vars(function)["__signature__"] = signature.replace(parameters=[*listed.values()])
+    return function
 
 
 def parse_budget(budget: str | float | None) -> float:

@@ -6,12 +6,13 @@ import numpy as np
 import onnx
 import pytest
 
+from sweep.errors import SweepError
 from sweep.knowledge.store import read_layer
 from sweep.lab import remote
 from sweep.lab.order import make_order
 from sweep.lab.request import Request
 from sweep.results.cells import CellResult
-from tests.lab import rig
+from tests.lab import jobs, rig
 from tests.lab.snapdragon import is_quantized
 
 QUICK = "--target", "cpu", "--iterations", 20, "--warmup", 2, "--json"
@@ -67,6 +68,13 @@ def test_a_worker_without_the_files_measures_the_same_accuracy(
     assert there.trials[-1].accuracy.held_out
     assert there.trials[-1].accuracy == here.trials[-1].accuracy
     assert there.cell.inputs == here.cells[0].inputs
+
+
+def test_a_job_that_would_arrive_as_one_model_is_not_sent(tmp_path):
+    model, chunks = jobs.stream(tmp_path)
+    order = make_order(Request(models=[model], targets=["cpu"], samples=chunks))
+    with pytest.raises(SweepError, match="whole job"):
+        remote.pack(*order.tasks)
 
 
 def test_a_failure_on_odd_inputs_prunes_nothing_for_others(cpu, files, tmp_path):

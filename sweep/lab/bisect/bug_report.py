@@ -14,7 +14,7 @@ from sweep import cache, files
 from sweep.device.job import Job
 from sweep.device.runtimes import Runtime
 from sweep.device.supervisor import WorkerFault
-from sweep.errors import ModelError, SweepError
+from sweep.errors import ModelError
 from sweep.evaluate.expectation import with_reference
 from sweep.evaluate.inspector import inputs_of, repeatable
 from sweep.evaluate.setup import Setup, Workers, connect
@@ -34,16 +34,6 @@ from sweep.workload import npz
 _SCRIPT = Path(__file__).with_name("reproduce.py")
 _SETTINGS = ("provider", "plugin", "adapter", "provider_options", "opt_level", "threads", "config")
 _FAULTS = (Kind.FAILS, Kind.WRONG_OUTPUT)
-
-
-def require_free(output: Path) -> None:
-    with files.writing(output):
-        if output.is_symlink() or (output.exists() and not _is_empty_folder(output)):
-            raise SweepError(f"{output} exists. Name a new folder for the bug report.")
-
-
-def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir()) and not path.samefile(".")
 
 
 def write_bug_report(

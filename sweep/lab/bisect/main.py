@@ -14,7 +14,6 @@ from sweep import cache
 from sweep.destinations import data_folder
 from sweep.device import runtimes
 from sweep.device.host import exclusive
-from sweep.documents import parse
 from sweep.errors import MachineError, ModelError, SweepError, choose
 from sweep.evaluate.candidate import Rejection
 from sweep.evaluate.expectation import with_reference
@@ -22,9 +21,11 @@ from sweep.evaluate.protocol import AUTO, Protocol
 from sweep.evaluate.setup import Setup, Workers, connect
 from sweep.evaluate.status import Status
 from sweep.knowledge.store import read_findings
-from sweep.lab.bisect.bug_report import require_free, write_bug_report
+from sweep.lab.bisect.bug_report import write_bug_report
 from sweep.lab.bisect.outcome import Bisection, described, learn
 from sweep.lab.entries import with_one_size
+from sweep.lab.order import options_of
+from sweep.lab.outputs import require_new_folder
 from sweep.lab.request import Request
 from sweep.study.catalog import entries_of
 from sweep.study.cell import observed
@@ -36,7 +37,7 @@ from sweep.study.observer import Observer
 from sweep.study.planning import plan_cell
 from sweep.study.prepare import connection_of, set_up
 from sweep.study.strategies.releases import Answer, Question, answer, bisection
-from sweep.study.task import CellTask, Options, Progress
+from sweep.study.task import CellTask, Progress
 from sweep.targets import CPU, TARGETS, get_target
 from sweep.targets.detect import problem_with
 from sweep.targets.device import State
@@ -56,7 +57,7 @@ def bisect(
     if any(map(runtimes.names_runtime, (*flags, *task.baseline))):
         raise SweepError("bisect builds its own runtimes. Leave out runtime=NAME.")
     if output:
-        require_free(output)
+        require_new_folder(output, "the bug report")
     read_findings(request.workspace, task.target)  # A damaged file stops it in its first second.
     request.workspace.require_writable()
     needs = _requirements(task, package, ends)
@@ -105,10 +106,8 @@ def _task(request: Request, package: str) -> tuple[CellTask, str]:
     entry, *others = with_one_size(entries_of(request.models), request)
     if others:
         raise SweepError(f"bisect takes one model, and this names {1 + len(others)}. Choose one.")
-    said = {"iterations": AUTO, "threshold": request.threshold, "timeout_s": request.timeout_s}
-    protocol = parse(Protocol, {k: v for k, v in said.items() if v is not None}, "The protocol")
-    baseline = parse_flags(request.baseline, target)
-    return CellTask(entry, target.name, Options(protocol), baseline, hypotheses={}), package
+    options = options_of(request, Protocol(iterations=AUTO))
+    return CellTask(entry, target.name, options, parse_flags(request.baseline, target), {}), package
 
 
 def _requirements(task: CellTask, package: str, ends: tuple[str, str]) -> dict[str, Requirements]:

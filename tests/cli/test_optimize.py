@@ -15,8 +15,10 @@ from sweep.workload.sources import fetch
 from tests.lab import rig
 from tests.transform.flags.graphs import CONV_RELU, GRAPHS, operators, run, save
 
+pytestmark = pytest.mark.usefixtures("in_process")
 
-def test_winmls_spellings_write_a_checked_model(cli, tmp_path):
+
+def test_winmls_spellings_write_a_checked_model(real_workers, cli, tmp_path):
     path = save(tmp_path, CONV_RELU)
     arguments = "--enable-conv-activation-fusion", "--ep", "QNN", "--device", "NPU", "--json"
     status, out, err = cli("optimize", "-m", path, *arguments)

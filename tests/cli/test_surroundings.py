@@ -17,8 +17,8 @@ pytestmark = pytest.mark.skipif(not LINUX, reason="needs Linux's devices and fil
 ODD = os.fsdecode(b"caf\xe9") if LINUX else ""
 
 
-def catalog(path, source):
-    hypotheses = '[hypotheses]\nh = ["opset=21"]\n'
+def catalog(path, source, hypothesis=""):
+    hypotheses = f"[hypotheses]\n{hypothesis}\n"
     path.write_text(f'{QUICK_TOML}{hypotheses}[[models]]\nsource = "{source}"', encoding="utf-8")
     return path
 
@@ -36,7 +36,7 @@ def test_a_run_outlives_its_stderr_and_its_log(tmp_path, line):
     catalog(tmp_path / "c.toml", dense(tmp_path / "m.onnx").name)
     reader, broken_pipe = os.pipe()
     os.close(reader)
-    done = sweep(tmp_path, f"{line} --catalog c.toml --json", stderr=broken_pipe)
+    done = sweep(tmp_path, f"{line} --catalog c.toml --sessions 1 --json", stderr=broken_pipe)
     os.close(broken_pipe)
     results = json.loads(done.stdout)
     assert (done.returncode, results["run"]["complete"]) == (0, True)
@@ -58,8 +58,8 @@ def test_a_full_log_still_closes():
 def test_names_that_are_not_utf8(cli, tmp_path):
     (folder := tmp_path / ODD).mkdir()
     dense(tmp_path / "m.onnx", 64).rename(folder / f"{ODD}.onnx")
-    file, where = catalog(folder / f"{ODD}.toml", "."), ("--workspace", folder)
-    status, out, _ = cli("run", "--catalog", file, "--json", *where)
+    file, where = catalog(folder / f"{ODD}.toml", ".", 'h = ["opset=21"]'), ("--workspace", folder)
+    status, out, _ = cli("run", "--catalog", file, "--sessions", 1, "--json", *where)
     results = json.loads(out)
     assert (status, results["run"]["catalog"]) == (0, r"caf\udce9")
     assert {trial["model"] for trial in results["trials"]} == {r"caf\udce9"}

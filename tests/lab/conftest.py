@@ -1,6 +1,13 @@
 import pytest
 
+from tests.lab.in_process import in_process, real_workers  # noqa: F401
 from tests.lab.snapdragon import Snapdragon
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Only a power cut would tell."""
+    monkeypatch.setattr("os.fsync", lambda _descriptor: None)
 
 
 @pytest.fixture

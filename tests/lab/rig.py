@@ -54,9 +54,9 @@ def negated(path, op="Neg"):
     return save(path, graph, w=(8, 8))
 
 
-def samples(path, rows=4, width=16):
-    """Sixty inputs for `dense`."""
-    np.savez(path, x=np.random.default_rng(0).standard_normal((60, rows, width), np.float32))
+def samples(path, rows=4, width=16, count=60):
+    """Inputs for `dense`."""
+    np.savez(path, x=np.random.default_rng(0).standard_normal((count, rows, width), np.float32))
     return path
 
 

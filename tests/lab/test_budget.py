@@ -39,26 +39,28 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("observations", [1, 4, 7, 12, 17])
 def test_a_killed_search_repeats_no_observation_and_ends_as_an_unbroken_one(
-    cpu, job, tmp_path, monkeypatch, observations
+    cpu, job, tmp_path, monkeypatch
 ):
     cpu.rng.lognormvariate = lambda *_: 1.0
-    written, append = [], journal_file.JournalFile.append
+    rig.samples(job["samples"], count=20)
+    written, append, killed_after = [], journal_file.JournalFile.append, None
 
     def append_until_killed(file, observation):
         append(file, observation)
         written.append(observation.request)
-        if len(written) == observations:
+        if len(written) == killed_after:
             raise Killed
 
     monkeypatch.setattr(journal_file.JournalFile, "append", append_until_killed)
-    with pytest.raises(Killed):
-        sweep.tune(**job)
-    resumed, in_two_parts = sweep.tune(**job, resume=True), [*written]
-    unbroken = sweep.tune(**job | {"workspace": tmp_path / "other"})
-    assert (summary(resumed), in_two_parts) == (summary(unbroken), written[len(in_two_parts) :])
-    assert not list(tmp_path.glob("results/*/journals/*"))
+    unbroken = summary(sweep.tune(**job)), [*written]
+    for killed_after in (1, 4, 7, 12, 17):
+        written.clear()
+        job["workspace"] = tmp_path / str(killed_after)
+        with pytest.raises(Killed):
+            sweep.tune(**job)
+        assert (summary(sweep.tune(**job, resume=True)), written) == unbroken, killed_after
+    assert not list(tmp_path.glob("*/results/*/journals/*"))
 
 
 METRIC = """import pathlib

@@ -8,6 +8,8 @@ import sweep
 from tests.lab import rig
 from tests.lab.snapdragon import is_quantized
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def test_the_champion_drops_idle_flags_and_its_snippet_runs(tmp_path):
     rig.foldable(tmp_path / "m.onnx")

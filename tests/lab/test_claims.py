@@ -16,6 +16,8 @@ from sweep.workload.sources import fetch
 from tests.lab import rig
 from tests.lab.snapdragon import is_quantized
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 W8A8 = "precision=w8a8"
 
 
@@ -174,7 +176,7 @@ def test_every_command_reports_the_same_accuracy(
         over = Greater(first, cut) kept = Compress<axis = 0>(y, over)
     }}"""
     model = rig.save(folder / "m.onnx", graph, w=(16, width))
-    asked = {"samples": rig.samples(folder / "s.npz", rows), "accuracy": "cosine=0.8"}
+    asked = {"samples": rig.samples(folder / "s.npz", rows, count=20), "accuracy": "cosine=0.8"}
     written = sweep.optimize(model, flags=W8A8, **asked)
     quick = {"targets": "cpu", "iterations": 20, "workspace": folder, **asked}
     others = (

@@ -14,6 +14,8 @@ from sweep import cache
 from sweep.targets import TARGETS
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 @pytest.fixture
 def npu():

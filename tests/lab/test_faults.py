@@ -15,6 +15,8 @@ from sweep import cache
 from sweep.results.store import read_results
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 TWO = '[hypotheses]\nh_bad = ["threads=3"]\nh_fine = ["threads=2"]\n[[models]]\nsource = "m.onnx"\n'
 
 

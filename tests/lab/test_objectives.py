@@ -6,6 +6,8 @@ from sweep.evaluate.timing.session import Timing
 from sweep.objective import Objective
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def test_each_objective_reads_its_own_figure_once_a_round():
     timing = Timing(

@@ -7,6 +7,8 @@ import pytest
 from tests.lab import rig
 from tests.workload.cases import ODD, WRONG, write_odd
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 BRIEF = {"sessions": 1, "iterations": 3, "hypotheses": "h_conv_fusions"}
 
 
@@ -91,7 +93,7 @@ def test_a_sensitive_output_does_not_loosen_the_check_of_another(cpu, tmp_path):
     assert any("loosely" in note and "'z'" in note for note in results.cells[0].notes)
 
 
-def test_an_option_that_acts_once_a_process_is_checked_in_a_fresh_one(tmp_path):
+def test_an_option_that_acts_once_a_process_is_checked_in_a_fresh_one(real_workers, tmp_path):
     graph = """g (float[64] x) => (float[64] y) <float[1] tiny = {1e-20}, float[1] huge = {1e20}> {
         a = Mul(x, tiny) b = Mul(a, tiny) c = Mul(b, huge) y = Mul(c, huge)
     }"""

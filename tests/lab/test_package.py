@@ -14,6 +14,8 @@ from sweep.study.package import member, packaged
 from sweep.targets.device import State
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 GRAPH = """g (float[1,n,512] x) => (float[1,n,512] y) {
     h = MatMul(x, w) r = Relu(h) y = MatMul(r, v) }"""
 WEIGHTS = 2 * 512 * 512

@@ -10,6 +10,8 @@ from sweep.targets.device import State
 from sweep.workload.samples.store import shuffled
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 SQUARES = "g (float[1,32] x) => (float[1,32] y) { h = MatMul(x, w) s = Mul(h, h) y = MatMul(s, v) }"
 
 

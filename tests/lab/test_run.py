@@ -7,8 +7,10 @@ from sweep import cache
 from sweep.results.store import read_results
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
 
-def test_a_regression_is_confirmed_learned_and_then_skipped(tmp_path):
+
+def test_a_regression_is_confirmed_learned_and_then_skipped(real_workers, tmp_path):
     model = rig.foldable(tmp_path / "m.onnx")
     first = rig.run(tmp_path, model, hypotheses=["h_no_opt", "h_conv_fusions"])
     trials = rig.by_name(first)
@@ -102,6 +104,13 @@ def test_bad_usage_is_one_line_and_status_2(cli, tmp_path, arguments, said):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_function_refuses_a_keyword_that_is_not_its_own():
+    with pytest.raises(TypeError, match=r"sweep\.run.*Did you mean 'targets'"):
+        sweep.run(target="cpu")
+    with pytest.raises(TypeError, match="'sessions'"):
+        sweep.tune("zoo:resnet-demo", sessions=1)
+
+
 def test_an_absent_target_is_a_result_unless_it_is_required(cli, tmp_path):
     rig.require("qnn_gpu", "absent")
     rig.dense(tmp_path / "m.onnx")
@@ -114,7 +123,7 @@ def test_an_absent_target_is_a_result_unless_it_is_required(cli, tmp_path):
     assert cli("run", "--catalog", path, "--ep", "QNN", "--device", "GPU")[0] == 1
 
 
-def test_a_spent_budget_lists_what_it_left(tmp_path):
+def test_a_spent_budget_lists_what_it_left(real_workers, tmp_path):
     models = [rig.dense(tmp_path / f"{name}.onnx") for name in "ab"]
     results = rig.run(tmp_path, models, hypotheses="h_no_opt", budget="2s", iterations=1_000_000)
     assert {trial.status for trial in results.trials} == {"skipped"}

@@ -70,7 +70,7 @@ def test_a_champion_is_held_to_the_median_of_its_sweep(cpu, tmp_path):
     assert (check.outcome, check.seen[:12]) == ("failed", "run.py takes")
 
 
-def test_a_killed_run_passes(tmp_path):
+def test_a_killed_run_passes(in_process, tmp_path):
     check = processes.of_kill("cpu", str(rig.dense(tmp_path / "m.onnx")), Workspace(tmp_path))
     assert check.outcome == "passed", check.seen
 

@@ -71,7 +71,7 @@ def test_settings_reach_the_champion_and_its_snippets(cpu, tmp_path):
         np.testing.assert_allclose(run({"x": x})[0], x @ weights, atol=1e-5)
 
 
-def test_optimize_pins_shapes_by_the_flag(tmp_path):
+def test_optimize_pins_shapes_by_the_flag(in_process, tmp_path):
     model = rig.save(tmp_path / "m.onnx", DYNAMIC, w=(16, 16))
     result = sweep.optimize(model, flags=["pin_shapes=1"], output=tmp_path / "o.onnx")
     assert result.matched == ("pin_shapes=1",)

@@ -12,6 +12,8 @@ from sweep.report.terminal import print_results
 from sweep.study.strategies import space as spaces
 from tests.lab import rig
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 BRIEF = {"hypotheses": "h_no_opt", "dry_run": True}
 
 
@@ -124,7 +126,7 @@ def test_a_dry_run_estimates_each_target(tmp_path, capsys):
     assert "(cpu 80 s, dml_gpu 20 s)" in capsys.readouterr().out
 
 
-def test_a_later_sizes_winner_is_tried_at_the_earlier_size(tmp_path, monkeypatch, capsys):
+def test_a_later_sizes_winner_is_tried_at_the_earlier_size(cpu, tmp_path, monkeypatch, capsys):
     def blind_at_first(task, *rest):
         """The first size's own search finds nothing."""
         space = space_of(task, *rest)
@@ -132,10 +134,9 @@ def test_a_later_sizes_winner_is_tried_at_the_earlier_size(tmp_path, monkeypatch
 
     space_of = spaces.space_of
     monkeypatch.setattr(spaces, "space_of", blind_at_first)
-    graph = """g (float[n, 8] x) => (float[n, 8] y) {
-        a = MatMul(w, w) b = MatMul(a, w) c = MatMul(left, b) d = MatMul(c, right) y = MatMul(x, d)
-    }"""
-    model = rig.save(tmp_path / "m.onnx", graph, w=(400, 400), left=(8, 400), right=(400, 8))
+    cpu.latency_ms = lambda job: 5.0 if "variant-" in job["model"] else 10.0
+    graph = "g (float[n, 8] x) => (float[n, 8] y) { v = Neg(w) y = MatMul(x, v) }"
+    model = rig.save(tmp_path / "m.onnx", graph, w=(8, 8))
     results = sweep.tune(
         model,
         dims={"n": [1, 2]},

@@ -14,11 +14,15 @@ from sweep.evaluate.timing.meter import with_confirmation
 from sweep.evaluate.timing.readings import Cost, Figures, Measurement, Reading
 from sweep.graph.hashing import content_hash
 from sweep.knowledge.store import read_findings
+from sweep.lab.api import perform
+from sweep.lab.request import TUNE, Request
 from sweep.study.strategies.changes import settled
 from sweep.study.task import Progress
 from sweep.targets.device import State
 from sweep.workspace import Workspace
 from tests.lab import rig
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 # Quantizing folds the model's constants, which this baseline computes anew in each run.
 SLOW = ["threads=1", "opt_level=disable"]
@@ -36,6 +40,20 @@ def job(tmp_path):
         "baseline": SLOW,
         "workspace": tmp_path,
     }
+
+
+@pytest.fixture
+def played(cpu, job):
+    """The same job with a tiny model, on a machine where any optimization halves its time."""
+    cpu.adapters = []
+    cpu.latency_ms = lambda job: (
+        5.0 if "variant-" in job["model"] or job["opt_level"] != "disable" else 10.0
+    )
+    graph = """g (float[1, 8] x) => (float[1, 3] y) {
+        v = Neg(w) logits = MatMul(x, v) y = Softmax(logits)
+    }"""
+    rig.save(job["models"], graph, w=(8, 3))
+    return job
 
 
 def recommended(results):
@@ -79,26 +97,12 @@ def test_it_ends_with_a_folder_to_ship_whose_flags_rebuild_it(cli, job, tmp_path
     [(None, "Add --accuracy"), ("top1=0.99", "Too few samples"), ("error=0.00001", "looser limit")],
 )
 def test_nothing_lossy_is_recommended_without_a_limit_that_it_is_shown_to_meet(
-    cli, job, limit, said, tmp_path
+    cli, played, limit, said, tmp_path
 ):
-    graph = """g (float[1, 8] x) => (float[1, 8] y) {
-        a = MatMul(w, w) b = MatMul(a, w) c = MatMul(left, b) d = MatMul(c, right)
-        logits = MatMul(x, d) y = Softmax(logits)
-    }"""
-    rig.save(tmp_path / "m.onnx", graph, w=(400, 400), left=(8, 400), right=(400, 8))
     arguments = [word for flag in SLOW for word in ("--baseline", flag)]
     arguments += ["--accuracy", limit] if limit else []
-    status, out, _ = cli(
-        "tune",
-        "m.onnx",
-        "--samples",
-        "samples.npz",
-        "--hypothesis",
-        "h_int8_dynamic",
-        "--hypothesis",
-        LOSSY,
-        *arguments,
-    )
+    arguments += ["--hypothesis", "h_int8_dynamic", "--hypothesis", LOSSY]
+    status, out, _ = cli("tune", "m.onnx", "--samples", "samples.npz", *arguments)
     (file,) = tmp_path.glob("results/*/results.json")
     (champion,) = json.loads(file.read_text(encoding="utf-8"))["champions"]
     assert (status, champion["flags"], champion["recommended"]) == (0, [], True)
@@ -117,9 +121,9 @@ class Impatient(Progress):
             raise KeyboardInterrupt
 
 
-def test_an_interrupted_search_gives_its_best_and_resumes(job, monkeypatch):
-    job |= {"accuracy": "cosine=0.99", "hypotheses": [LOSSY, "h_mem_arena=0"]}
-    first = sweep.tune(**job, _progress=Impatient())
+def test_an_interrupted_search_gives_its_best_and_resumes(played, monkeypatch):
+    job = played | {"accuracy": "cosine=0.99", "hypotheses": [LOSSY, "h_mem_arena=0"]}
+    first = perform(Request.of(TUNE, job), Impatient())
     assert (first.run.complete, first.cells[0].search) == (False, "interrupted")
     assert (job["workspace"] / "results" / first.run.id / recommended(first).path).is_file()
     assert "precision=w8a8" in recommended(first).flags
@@ -145,7 +149,7 @@ def test_the_budget_ends_a_search_whose_trials_hang(job, monkeypatch):
     assert not any(champion.flags for champion in results.champions)
 
 
-def test_a_catalog_can_make_the_night_tune(cli, job, tmp_path):
+def test_a_catalog_can_make_the_night_tune(cli, played, tmp_path):
     text = f'tune = true\ntargets = ["cpu"]\n[baseline]\ncpu = {json.dumps(SLOW)}\n'
     (tmp_path / "c.toml").write_text(text + '[[models]]\nsource = "m.onnx"', encoding="utf-8")
     status, out, _ = cli("nightly", "--catalog", "c.toml", "--hypothesis", EXACT, "--json")
@@ -157,9 +161,9 @@ def test_a_catalog_can_make_the_night_tune(cli, job, tmp_path):
 
 def test_a_preflight_exports_a_recipe_and_claims_no_speed(cli, tmp_path):
     rig.require("qnn_npu", State.EMULATED)
-    graph = "g (float[1, 128, 16, 16] x) => (float[1, 128, 14, 14] y) { y = Conv(x, k) }"
+    graph = "g (float[1, 128, 8, 8] x) => (float[1, 128, 6, 6] y) { y = Conv(x, k) }"
     rig.save(tmp_path / "m.onnx", graph, k=(128, 128, 3, 3))
-    np.savez(tmp_path / "s.npz", x=np.random.default_rng(0).random((15, 128, 16, 16), np.float32))
+    np.savez(tmp_path / "s.npz", x=np.random.default_rng(0).random((15, 128, 8, 8), np.float32))
     status, out, _ = cli(
         *("tune", "m.onnx", "--target", "qnn_npu", "--samples", "s.npz"),
         *("--accuracy", "cosine=0.9", "--hypothesis", LOSSY),
@@ -183,6 +187,7 @@ def test_a_preflight_exports_a_recipe_and_claims_no_speed(cli, tmp_path):
     moved = file.parent.rename(tmp_path / "on the device")
     (tmp_path / "m.onnx").unlink()
     quick = "--time-emulated", "--sessions", "1", "--iterations", "2", "--warmup", "0"
+    quick += "--threshold", "0.9"
     status, out, _ = cli("run", "--catalog", str(moved / "shortlist.toml"), *quick, "--json")
     timed = [t["hypothesis"] for t in json.loads(out)["trials"] if t["status"] == "timed"]
     assert (status, timed) == (0, ["baseline", "control", best["path"].rsplit("/", 2)[0]])
@@ -203,12 +208,12 @@ def test_a_new_champion_must_gain_on_the_old_one(ratio, crowned):
     assert found.readings["new"].gains is crowned
 
 
-def test_a_finished_search_settles_the_next_one_with_the_same_samples(job, monkeypatch):
+def test_a_finished_search_settles_the_next_one_with_the_same_samples(played, monkeypatch):
     monkeypatch.setattr("sweep.study.observer.small_changes", lambda *_: (("opt_level=basic",),))
     monkeypatch.setattr("sweep.study.plan.recipes_for", lambda *_: [])
-    (first, second) = (sweep.tune(**job) for _ in range(2))
+    (first, second) = (sweep.tune(**played) for _ in range(2))
     assert recommended(second).flags == recommended(first).flags == ("opt_level=basic",)
-    findings = read_findings(Workspace.at(job["workspace"]), "cpu")
+    findings = read_findings(Workspace.at(played["workspace"]), "cpu")
     assert settled(findings, first.cells[0]) == ("opt_level=basic",)
     assert settled(findings, first.cells[0].replace(inputs="other")) is None
     assert settled(findings, first.cells[0].replace(limits=("top1=0.9",))) is None

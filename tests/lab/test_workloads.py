@@ -13,8 +13,11 @@ import pytest
 
 import sweep
 from sweep.errors import SweepError
+from sweep.targets import CPU
 from tests.lab import jobs
 from tests.lab.rig import QUICK_TOML, by_name, require, run
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 DECODER = "decoder_model_merged"
 
@@ -120,7 +123,7 @@ def test_a_stream_is_calibrated_and_judged_with_its_true_state(tmp_path):
     assert np.linalg.norm(got - want) / np.linalg.norm(want) < 0.1
 
 
-def test_a_search_of_the_users_pipeline_goes_on_once_it_is_corrected(tmp_path, space):
+def test_a_search_of_the_users_pipeline_goes_on_once_it_is_corrected(real_workers, tmp_path, space):
     failing = "assert number != FAILING, 'smudged'"
     hook = f"FAILING = {jobs.LATE_SAMPLE}; {failing}"
     asked = jobs.application(tmp_path, hook) | {"accuracy": "wer=0.5", "workspace": tmp_path}
@@ -159,7 +162,7 @@ def test_a_pipeline_that_would_do_less_is_timed_on_the_originals_work(tmp_path):
         ("import time; return str(time.time())", "gives two answers"),
     ],
 )
-def test_a_fault_of_the_users_function_is_named(tmp_path, hook, message):
+def test_a_fault_of_the_users_function_is_named(real_workers, tmp_path, hook, message):
     asked = jobs.application(tmp_path, hook)
     (cell,) = run(tmp_path, **asked, hypotheses="baseline", timeout_s=3).cells
     assert re.search(message, cell.error), cell.error
@@ -177,6 +180,19 @@ def test_a_changed_text_meets_no_limit_on_the_arrays_beside_it(tmp_path):
             output=tmp_path / "out",
             **asked,
         )
+
+
+def test_a_job_keeps_the_defaults_that_are_not_held_off_and_needs_a_new_folder(
+    tmp_path, monkeypatch
+):
+    asked, (first, *others) = jobs.application(tmp_path), CPU.optimize_defaults
+    models = asked.pop("models")
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    with pytest.raises(SweepError, match="new folder"):
+        sweep.optimize(models, output=".", **asked)
+    made = sweep.optimize(models, flags=f"no_{first}", **asked)
+    assert others and set(made.flags) == {f"no_{first}", *others}
 
 
 def test_the_copy_keeps_weights_of_one_name_apart_and_leaves_an_apps_settings(tmp_path):

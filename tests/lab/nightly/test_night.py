@@ -1,4 +1,4 @@
-"""Several nights, on real workers."""
+"""Several nights, with models that are really run and timed."""
 
 import json
 from xml.etree import ElementTree
@@ -10,8 +10,10 @@ from sweep.results.records import Cell, Trial
 from sweep.results.store import read_results, write_results
 from sweep.study.catalog import ModelEntry
 from sweep.study.task import CellTask
-from sweep.targets.detect import ask_runtime
+from sweep.targets import detect
 from tests.lab import rig
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 MODEL = '[[models]]\nname = "mine"\nsource = "m.onnx"\n'
 
@@ -23,8 +25,7 @@ def night(cli):
         assert "\r" not in err.replace("\r\n", "\n")
         return status, json.loads(out)
 
-    yield one
-    ask_runtime.cache_clear()
+    return one
 
 
 def findings(folder):
@@ -32,14 +33,14 @@ def findings(folder):
     return json.loads(text)["findings"]
 
 
-def test_a_regression_is_learned_skipped_stale_and_refuted(night, tmp_path, monkeypatch):
+def test_a_regression_is_learned_skipped_stale_and_refuted(cpu, night, tmp_path, monkeypatch):
     rig.dense(tmp_path / "m.onnx")
     path = rig.catalog(tmp_path, '[hypotheses]\nh = ["threads=3"]\n' + MODEL)
 
     def trial(document):
         return next(each for each in document["trials"] if each["hypothesis"] == "h")
 
-    rig.sabotage(monkeypatch, threads=3, how="crawl", at="run")
+    cpu.latency_ms = lambda job: 50.0 if job["threads"] == 3 else 1.0
     status, first = night(path)
     assert (status, trial(first)["verdict"]) == (0, "slower")
     assert [finding["status"] for finding in findings(tmp_path)] == ["confirmed"]
@@ -48,7 +49,9 @@ def test_a_regression_is_learned_skipped_stale_and_refuted(night, tmp_path, monk
     assert (status, trial(second)["status"]) == (0, "skipped")
 
     # The new runtime is slow with one thread instead, in the baseline, so `h` is now a gain.
-    rig.sabotage(monkeypatch, threads=1, how="crawl", at="run", version="9.9.9")
+    cpu.latency_ms = lambda job: 50.0 if job["threads"] == 1 else 1.0
+    monkeypatch.setattr("onnxruntime.__version__", "9.9.9")
+    detect.ask_runtime.cache_clear()
     _, third = night(path)
     assert trial(third)["verdict"] == "faster"
     history = [event["status"] for event in findings(tmp_path)[0]["evidence"]]

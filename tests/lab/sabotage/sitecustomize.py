@@ -3,8 +3,8 @@
 SABOTAGE is JSON. `threads` picks the sessions to hit by their thread count (all if absent), `at`
 is `load` or `run`, `after` the runs to let pass first, and `how` what happens. With `once`, the
 path of a file, only the first worker is hit. With `crowd`, a folder and a number, workers
-are hit only while more than that many sessions are alive. `version` changes the version
-that workers report. With `builder`, the builder is hit instead of the workers.
+are hit only while more than that many sessions are alive. With `builder`, the builder is hit
+instead of the workers.
 """
 
 import json
@@ -74,7 +74,6 @@ def install():
             return super().run(*arguments)
 
     onnxruntime.InferenceSession = Sabotaged
-    onnxruntime.__version__ = PLAN.get("version", onnxruntime.__version__)
 
 
 PROGRAM = ".variant" if PLAN.get("builder") else "standalone.py"

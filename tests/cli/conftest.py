@@ -1,0 +1,1 @@
+from tests.lab.in_process import in_process, real_workers  # noqa: F401

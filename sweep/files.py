@@ -34,6 +34,11 @@ def read_text(path: Path, limit_bytes: int = MAX_TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def at_home(path: str | os.PathLike[str]) -> Path:
+    """With `~` spelled out. Unlike pathlib's way, a user who does not exist raises nothing."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def encodable(text: str) -> str:
     """Spell out what UTF-8 cannot hold, such as the bytes of a file name that is not UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode("utf-8")

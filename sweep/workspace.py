@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweep.files import require_space, writing
+from sweep.files import at_home, require_space, writing
 
 _MIN_FREE_BYTES = 50 * 2**20
 _PACKAGE = Path(__file__).parent
@@ -24,7 +24,7 @@ class Workspace:
 
     @classmethod
     def at(cls, folder: PathLike | None = None) -> "Workspace":
-        return cls(Path(os.path.expanduser(folder or ".")).resolve())  # noqa: PTH111 (never raises)
+        return cls(at_home(folder or ".").resolve())
 
     @property
     def catalogs(self) -> Path:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sweep.errors import SweepError
 from sweep.evaluate.accuracy.limits import parse_limits
+from sweep.files import at_home
 from sweep.graph.load import read_graph
 from sweep.lab.request import Request
 from sweep.study.catalog import ModelEntry, entries_of, read_pipeline
@@ -83,7 +84,7 @@ def _samples(given: SamplesArgument | None) -> Path | Spool | None:
     if not isinstance(given, str | os.PathLike):
         return given if given is None or isinstance(given, Spool) else spool(given)
     is_function = UserFunction.read(os.fspath(given), None) is not None
-    return Path(given).absolute() if is_function else existing(given, "samples")
+    return at_home(given).absolute() if is_function else existing(given, "samples")
 
 
 def existing(path: PathLike | None, what: str) -> Path | None:

@@ -88,7 +88,7 @@ def explain(
             raise SweepError(reason)
         for entry in entries[1:]:
             copy = aligned_copy(setups[0].model.path, fetch(entry.source).path, folder)
-            setups.append(_set_up(replace(entry, copy=copy), device, base, workers, folder))
+            setups.append(_set_up(replace(entry, copies={"": copy}), device, base, workers, folder))
         if trace_file and setups[0].emulated:
             raise SweepError(f"{device.name} is emulated here, so it has no times for --trace.")
         wanted = [(setups[0], ())] + [(setups[-1], own)] * bool(own or other)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sweep import cache
 from sweep.device.deadline import OutOfTime, time_limit
 from sweep.evaluate.protocol import AUTO
-from sweep.evaluate.status import BASELINE, Origin, Status
+from sweep.evaluate.status import BASELINE, RAN, Origin, Status
 from sweep.knowledge.store import read_findings
 from sweep.lab.order import SEARCH_S, Order
 from sweep.lab.recorder import Recorder
@@ -210,4 +210,4 @@ def _kept_for_sizes_s(tasks: Sequence[CellTask], budget_s: float) -> float:
 def _device_failed(result: CellResult) -> bool:
     first, statuses = result.trials[0], {trial.status for trial in result.trials}
     lost = first.status in DEVICE_FAULTS or first.origin is Origin.DEVICE
-    return lost and not statuses & {Status.TIMED, Status.ESTIMATED}
+    return lost and statuses.isdisjoint(RAN)

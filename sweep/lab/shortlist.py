@@ -8,6 +8,7 @@ from typing import Any
 import tomli_w
 
 from sweep.files import write_atomic
+from sweep.results.champions import folder_of
 from sweep.results.records import Cell, Shortlisted
 from sweep.results.store import SHORTLIST_FILE
 from sweep.targets import TARGETS
@@ -29,7 +30,7 @@ def write_shortlist(cells: Sequence[Cell], folder: Path) -> None:
 
 def _model(cell: Cell, has_other_targets: bool, folder: Path) -> dict[str, Any]:
     first, *others = cell.shortlist
-    libraries = sorted((folder / _home(first)).glob("lib/*/*"))
+    libraries = sorted(folder_of(first, folder).glob("lib/*/*"))
     table = {
         "name": cell.model + f" on {cell.target}" * has_other_targets,
         "target": cell.target,
@@ -37,13 +38,9 @@ def _model(cell: Cell, has_other_targets: bool, folder: Path) -> dict[str, Any]:
         "dims": {} if TARGETS[cell.target].needs_static_shapes else cell.dims,
         "op_libraries": [library.relative_to(folder).as_posix() for library in libraries],
     }
-    rivals = {_home(each): _file(each) for each in others}
+    rivals = {str(folder_of(each, PurePosixPath())): _file(each) for each in others}
     return {key: value for key, value in table.items() if value} | {"rivals": rivals}
 
 
 def _file(listed: Shortlisted) -> dict[str, Any]:
     return {"source": listed.path, "flags": list(listed.session_flags)}
-
-
-def _home(listed: Shortlisted) -> str:
-    return "/".join(PurePosixPath(listed.path).parts[:2])

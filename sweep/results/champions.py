@@ -13,7 +13,7 @@ from sweep.destinations import sha256
 from sweep.documents import read_json
 from sweep.errors import SweepError
 from sweep.files import replace, write_atomic, writing
-from sweep.results.records import Champion
+from sweep.results.records import Champion, Shortlisted
 
 CHAMPIONS_FOLDER = "champions"
 MODEL_FOLDER = "model"
@@ -22,7 +22,7 @@ _CHECKSUMS_FILE = "checksums.json"
 P = TypeVar("P", bound=PurePath)
 
 
-def folder_of(champion: Champion, run_folder: P) -> P:
+def folder_of(champion: Champion | Shortlisted, run_folder: P) -> P:
     return run_folder.joinpath(*PurePosixPath(champion.path or "").parts[:2])
 
 

@@ -1,6 +1,5 @@
 """All of a workspace's runs: finding one, and their trials as a table."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from sweep.documents import in_bulk
 from sweep.errors import SweepError, unknown
 from sweep.evaluate.accuracy.limits import METRICS
+from sweep.files import at_home
 from sweep.results.records import Results, Trial
 from sweep.results.store import RESULTS_FILE, read_results, run_folders
 from sweep.workspace import PathLike, Workspace
@@ -37,7 +37,7 @@ def find_run(workspace: Workspace, name: str | None) -> Path:
     folders = {folder.name: folder for folder in run_folders(workspace)}
     if name in folders:
         return folders[name]
-    if name and (path := _expanded(name)).is_file():
+    if name and (path := at_home(name)).is_file():
         return path.parent if path.name == RESULTS_FILE else path
     if name and (path / RESULTS_FILE).is_file():
         return path
@@ -56,7 +56,7 @@ def find_run(workspace: Workspace, name: str | None) -> Path:
 
 def find_runs(workspace: Workspace, name: str) -> list[Path]:
     """As `find_run`, but a workspace or a folder of runs stands for all that it holds."""
-    return _runs_below(_expanded(name)) or [find_run(workspace, name)]
+    return _runs_below(at_home(name)) or [find_run(workspace, name)]
 
 
 def find_pair(workspace: Workspace, before: str | None, after: str | None) -> tuple[Path, Path]:
@@ -93,7 +93,7 @@ def load_results(
     Among all the runs, a damaged one is left out with a warning.
     """
     space = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace)
-    folders = run_folders(space) if path is None else _runs_below(_expanded(path))
+    folders = run_folders(space) if path is None else _runs_below(at_home(path))
     if path is not None and not folders:
         return trial_table([read_results(find_run(space, str(path)))])
     damaged: list[str] = []
@@ -101,10 +101,6 @@ def load_results(
     for problem in damaged:
         warnings.warn(problem, stacklevel=2)
     return table
-
-
-def _expanded(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
 
 
 def _runs_below(path: Path) -> list[Path]:

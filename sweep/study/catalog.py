@@ -13,6 +13,7 @@ from sweep.errors import SweepError, choose, spelling
 from sweep.evaluate.accuracy.limits import Limit, parse_limits
 from sweep.evaluate.protocol import Protocol, not_a_bool
 from sweep.evaluate.status import BASELINE, CONTROL, SAFE_BASELINE
+from sweep.files import at_home
 from sweep.targets import TARGETS, get_target
 from sweep.transform.flags.parse import parse_flags
 from sweep.workload.dims import split_dims
@@ -76,8 +77,6 @@ class ModelEntry:
     samples: Path | Spool | None = None
     preprocessor: Path | None = None
     limits: tuple[Limit, ...] = ()
-    copy: Path | None = None
-    """The model as it once was, to read in place of the source's file."""
     size_lists: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The axes with several sizes. A run makes an entry for each size, which has no lists."""
     family: str | None = None
@@ -87,7 +86,7 @@ class ModelEntry:
     pipeline: Pipeline | None = None
     """Of a workload, whose `source` is its folder."""
     copies: Mapping[str, Path] = field(default_factory=dict)
-    """As `copy`, by component."""
+    """Files to read in place of the source's, by component. One model has the name ""."""
 
     @property
     def functions(self) -> list[UserFunction]:
@@ -140,7 +139,7 @@ def find_catalog(name: PathLike, workspace: Workspace) -> Path:
     """A file, or a name in the workspace's catalog folder or in the packaged one."""
     text = str(name).strip()
     if Path(text).is_file() or text.lower().endswith(".toml") or set(text) & set("/\\"):
-        return Path(text).expanduser().absolute()
+        return at_home(text).absolute()
     folders = (PACKAGED / "catalog", workspace.catalogs)
     known = {file.stem: file for folder in folders for file in sorted(folder.glob("*.toml"))}
     return known[choose("catalog", text, known)]

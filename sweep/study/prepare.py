@@ -71,7 +71,7 @@ def prepare_model(entry: ModelEntry, source: str, target: Target, pinned: bool =
     if entry.pipeline:
         return prepare_workload(entry, source)
     file = fetch(source)
-    file = replace(file, path=entry.copy or file.path)
+    file = replace(file, path=entry.copies.get("", file.path))
     read_graph(file.path)  # So that what is wrong with it is said of the user's file.
     copy = snapshot(file.path)
     graph = read_graph(copy.path)

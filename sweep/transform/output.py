@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sweep.destinations import remember, require_apart, require_own, require_plain, sha256
-from sweep.files import beside, replace, writing
+from sweep.files import at_home, beside, replace, writing
 from sweep.graph.load import model_files
 from sweep.transform.draft import Draft, data_file
 
@@ -17,7 +17,7 @@ def input_files(models: Iterable[Path], others: Iterable[object]) -> list[Path]:
     """All that a command reads. Of `others`, paths count, and the file of `FILE.py:FUNCTION`."""
     texts = [os.fspath(each) for each in others if isinstance(each, str | os.PathLike)]
     code = [re.sub(r"\s*:\s*\w+\s*$", "", text).strip().replace("\\", "/") for text in texts]
-    named = [Path(os.path.expanduser(text)) for text in (*texts, *code)]  # noqa: PTH111 (never raises)
+    named = [at_home(text) for text in (*texts, *code)]
     return [file for model in models for file in model_files(model)] + named
 
 

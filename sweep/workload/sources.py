@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweep.errors import ModelError, SweepError
-from sweep.files import encodable
+from sweep.files import at_home, encodable
 from sweep.grouping import grouped
 from sweep.workload import hub, zoo
 from sweep.workload.snapshot import without_links
@@ -130,7 +130,7 @@ def _absolute(text: str, base: Path | None) -> Path:
     """Links stay unresolved: external data lies beside the link in the hub's cache."""
     folder = (base or Path()).absolute()
     if not os.path.lexists(folder / text):
-        text = os.path.expanduser(text.strip().replace("\\", "/"))  # noqa: PTH111 (never raises)
+        return folder / at_home(text.strip().replace("\\", "/"))
     return folder / text
 
 

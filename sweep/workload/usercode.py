@@ -7,7 +7,6 @@ and death are not ours. Only plain values come back from there.
 import atexit
 import gc
 import io
-import os
 import pickle
 import re
 import sys
@@ -27,7 +26,7 @@ from sweep.device.calls import Caller
 from sweep.device.deadline import OutOfTime, time_limit
 from sweep.device.supervisor import TIMEOUT_S, FaultKind, WorkerFault
 from sweep.errors import MachineError, UserCodeError, printable, unknown
-from sweep.files import read_text
+from sweep.files import at_home, read_text
 
 PICKLED = "sweep.pickled"
 HOW_TO_YIELD = "Yield a dict of arrays by input name for each sample."
@@ -51,8 +50,7 @@ class UserFunction:
         """None if the address is not of the form `FILE.py:FUNCTION`."""
         if not (match := _ADDRESS.fullmatch(address.strip())):
             return None
-        name = os.path.expanduser(match[1].replace("\\", "/"))  # noqa: PTH111 (never raises)
-        file = (base or Path()).absolute() / name
+        file = (base or Path()).absolute() / at_home(match[1].replace("\\", "/"))
         return cls(str(file), match[2], read_text(file))
 
     def __str__(self) -> str:

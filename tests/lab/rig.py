@@ -17,6 +17,7 @@ from sweep.targets.detect import ask_runtime, detect
 
 # One thread and a wide threshold: tests assert only effects that no noise can make or hide.
 QUICK = {"sessions": 2, "iterations": 20, "warmup": 2, "threshold": 0.9, "baseline": "threads=1"}
+ESTIMATES = sys.platform != "win32"  # QNN's compiler for Windows gives no cycles.
 QUICK_TOML = """targets = ["cpu"]
 [protocol]
 sessions = 2

@@ -36,7 +36,7 @@ def test_the_preflight_shows_fallback_and_no_latency(npu, tmp_path):
     assert "FusedConv" in fused.reason
     assert trials["h_w8a16"].placement.fallback_ops == {}
     cycles = trials["h_w8a16"].cycle_ratio
-    assert cycles is None if sys.platform == "win32" else cycles > 0  # That compiler gives none.
+    assert cycles > 0 if rig.ESTIMATES else cycles is None
     assert trials["h_gelu_fusion"].status == "no_op"
     exact = results.champions[0]
     assert (exact.flags, exact.ratio, exact.recommended, exact.emulated) == ((), None, True, True)

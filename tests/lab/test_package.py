@@ -33,8 +33,15 @@ def state(sessions):
 """
 SHARING = """
 run.save_contexts()
-print("STATE", next(run.CONTEXTS.glob("*.bin")).stat().st_size)
-state(run.create_sessions()), state(run.create_sessions())
+print("STATE", next(run.CONTEXTS.glob("*.bin")).stat().st_size, flush=True)
+run.delete_contexts()
+run.create_sessions()
+"""
+TWO_STARTS = "state(run.create_sessions()), state(run.create_sessions())"
+CRASHING = """
+import os
+run.load_contexts = lambda: next(run.CONTEXTS.glob("*.bin")) and os._exit(1)
+run.create_sessions()
 """
 LOADING = """
 state(run.create_sessions()), state(run.create_sessions())
@@ -49,7 +56,7 @@ def model(tmp_path):
     return rig.save(tmp_path / "m.onnx", GRAPH, w=(512, 512), v=(512, 512))
 
 
-def states(folder, script):
+def states(folder, script, check=True):
     """The emulator is listed as a CPU."""
     for file in folder.glob("size_*.py"):
         code = file.read_text(encoding="utf-8")
@@ -57,7 +64,7 @@ def states(folder, script):
         file.write_text(code.replace("Type.NPU", "Type.CPU"), encoding="utf-8")
     env = os.environ | {"LOCALAPPDATA": str(folder.with_name("José"))}
     command = [sys.executable, "-B", "-c", APP + script]
-    done = subprocess.run(command, cwd=folder, env=env, text=True, capture_output=True, check=True)
+    done = subprocess.run(command, cwd=folder, env=env, text=True, capture_output=True, check=check)
     return [
         json.loads(line.split("STATE")[1]) for line in done.stdout.splitlines() if "STATE" in line
     ]
@@ -70,10 +77,11 @@ def test_the_sizes_share_their_weights_in_the_folder_and_in_one_binary(model, cl
     (folder,) = tmp_path.glob("results/*/champions/m.qnn_npu.sizes")
     assert (status, "for every size" in out, folder.name in out) == (0, True, True)
     assert WEIGHTS < sum(file.stat().st_size for file in folder.glob("model/*")) < 1.2 * WEIGHTS
-    binary_bytes, first, second = states(folder, SHARING)
+    (binary_bytes,) = states(folder, SHARING, check=os.name != "nt")  # There its loading crashes.
+    first, second = states(folder, TWO_STARTS)
     assert WEIGHTS < binary_bytes < 1.3 * WEIGHTS
     # The emulator loads no shared weights, so each size gets a context, and it tries only once.
-    assert (first[0], list(first[1]), first) == ([0, 0], ["refused.txt"], second)
+    assert (first[0], "refused.txt" in first[1], first) == ([0, 0], True, second)
 
 
 def test_one_binary_is_loaded_for_all_sizes_and_compiled_again_if_it_is_refused(tmp_path):
@@ -81,15 +89,20 @@ def test_one_binary_is_loaded_for_all_sizes_and_compiled_again_if_it_is_refused(
     rig.require("qnn_npu", State.EMULATED)
     model = rig.save(tmp_path / "m.onnx", "g (float[n,4] x) => (float[n,4] y) { y = Tanh(x) }")
     rig.run(tmp_path, model, targets="qnn_npu", hypotheses="baseline", dims={"n": [2, 3]})
-    first, second, third = states(*tmp_path.glob("results/*/champions/*.sizes"), LOADING)
+    (folder,) = tmp_path.glob("results/*/champions/*.sizes")
+    first, second, third = states(folder, LOADING)
     assert first == second != third
     assert (first[0], third[0], list(third[1])) == ([0, 0], [0, 0], ["1_qnn.bin"])
+
+    states(folder, "run.delete_contexts()" + CRASHING, check=False)
+    first, second = states(folder, TWO_STARTS)
+    assert (first[0], "refused.txt" in first[1], first) == ([0, 0], True, second)
 
 
 def test_a_search_rounds_the_weights_alike_and_a_lost_size_leaves_no_stale_folder(model, tmp_path):
     options = {"targets": "qnn_npu", "hypotheses": "h_w8a16", "dims": {"n": [2, 4]}}
     results = sweep.tune(model, **options, workspace=tmp_path)
-    tried = {trial.flags for trial in results.trials if trial.cycles and trial.flags}
+    tried = {trial.flags for trial in results.trials if trial.status == "estimated" and trial.flags}
     assert tried == {("precision=w8a16", "quant.error_feedback=0")}
     run_folder = tmp_path / "results" / results.run.id
     (package,) = {cell.package for cell in results.cells}

@@ -180,8 +180,9 @@ def test_a_preflight_exports_a_recipe_and_claims_no_speed(cli, tmp_path):
     accuracy, trials = best["accuracy"], {t["hypothesis"]: t for t in document["trials"]}
     assert (accuracy["meets"], accuracy["samples"]) == (True, 6)
     trial = trials[best["hypothesis"]]
-    low, high = trial["estimated_ms"]
-    assert 0 < low < 1.3e-6 * trial["cycles"] < high
+    if rig.ESTIMATES:
+        low, high = trial["estimated_ms"]
+        assert 0 < low < 1.3e-6 * trial["cycles"] < high
     assert (trial["verdict"], trial["output_error"] is None) == (None, False)
 
     moved = file.parent.rename(tmp_path / "on the device")

@@ -14,7 +14,7 @@ import pytest
 import sweep
 from sweep.errors import SweepError
 from sweep.targets import CPU
-from tests.lab import jobs
+from tests.lab import jobs, rig
 from tests.lab.rig import QUICK_TOML, by_name, require, run
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -253,7 +253,8 @@ def test_a_preflight_puts_the_encoder_on_the_npu_and_leaves_the_decoder(tmp_path
     )
     (cell,), trial = results.cells, by_name(results)["h_flags"]
     assert f"{DECODER}:target=cpu" in cell.baseline_flags
-    assert trial.status == "estimated" and trial.cycles and trial.placement.partitions == 1
+    assert trial.status == "estimated" and trial.placement.partitions == 1
+    assert bool(trial.cycles) == rig.ESTIMATES
     assert trial.accuracy.meets
     settings = json.loads((folder_of(space, results).parent / "settings.json").read_text("utf-8"))
     providers = {name: own["provider"]["name"] for name, own in settings["components"].items()}

@@ -12,7 +12,7 @@ from sweep.stats import Verdict
 from sweep.study.journal import Entry, Journal
 from sweep.study.observations import Time
 from sweep.study.plan import Flags
-from sweep.study.strategies.releases import Answer, Kind, Question, on_cpu
+from sweep.study.strategies.releases import Answer, Kind, Question
 from sweep.study.task import CellTask
 from sweep.targets import TARGETS
 from sweep.transform.flags.parse import combine
@@ -94,7 +94,7 @@ def _tried(entry: Entry, found: Answer, journal: Journal) -> Tried:
     ratio, error = reading and reading.figures.ratio, candidate.facts.output_error
     said = ["Compiles" if candidate.simulated else f"Runs with an error of {error or 0:.2g}"]
     if placement and candidate.connection.target.accelerator:
-        left = plural(on_cpu(placement), "node")
+        left = plural(placement.fallback_nodes, "node")
         said += [f"{plural(placement.partitions, 'partition')}, {left} on the CPU"]
     said += [f"{cycles:,} cycles"] if cycles else []
     said += [f"{change(ratio)} in time against {found.ends[0]}"] if ratio else []

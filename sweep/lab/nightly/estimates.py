@@ -7,7 +7,7 @@ from sweep.evaluate.status import FAULTS, Status
 from sweep.lab.nightly.inquiry import Inquiry
 from sweep.results.records import Trial
 from sweep.results.wording.text import change, plural
-from sweep.study.strategies.releases import MORE_CYCLES, Kind, falls_back, on_cpu
+from sweep.study.strategies.releases import MORE_CYCLES, Kind, falls_back
 from sweep.transform.flags.parse import combine
 
 
@@ -30,12 +30,15 @@ def worsening(before: Trial, after: Trial) -> Worsening | None:
     old, new = before.placement, after.placement
     if old and new and falls_back(new, old):
         figures = (
-            f"{plural(on_cpu(new), 'node')} on the CPU ({new.describe_fallback() or 'none'}) and "
-            f"{plural(new.partitions, 'partition')}, instead of {on_cpu(old)} and {old.partitions}"
+            f"{plural(new.fallback_nodes, 'node')} on the CPU "
+            f"({new.describe_fallback() or 'none'}) and {plural(new.partitions, 'partition')}, "
+            f"instead of {old.fallback_nodes} and {old.partitions}"
         )
         return Worsening(Kind.FALLBACK, "falls back more", figures)
     # Nodes that come over from the CPU bring their cycles with them.
-    if not (before.cycles and after.cycles) or (old and new and on_cpu(new) < on_cpu(old)):
+    if not (before.cycles and after.cycles) or (
+        old and new and new.fallback_nodes < old.fallback_nodes
+    ):
         return None
     if (ratio := after.cycles / before.cycles) <= MORE_CYCLES:
         return None

@@ -7,7 +7,7 @@ the old one still runs it. So its flags are checked on tonight's model too.
 from collections.abc import Iterator, Sequence
 
 from sweep.evaluate.accuracy.record import Accuracy
-from sweep.evaluate.status import BASELINE, FAULTS, SAFE_BASELINE, Status
+from sweep.evaluate.status import BASELINE, FAULTS, RAN, SAFE_BASELINE, Status
 from sweep.lab.nightly.history import Night
 from sweep.lab.nightly.inquiry import Inquiry
 from sweep.lab.nightly.slowdowns import CHAMPION
@@ -22,7 +22,6 @@ _VERBS = {
     MISSED_LIMIT: "misses its accuracy limit",
     FAILS: "no longer runs",
 }
-_PASSED = (Status.TIMED, Status.ESTIMATED)
 
 
 def own_faults(inquiry: Inquiry, earlier: Sequence[Night]) -> Iterator[Alarm]:
@@ -36,7 +35,7 @@ def own_faults(inquiry: Inquiry, earlier: Sequence[Night]) -> Iterator[Alarm]:
             yield _alarm(inquiry, BASELINE, kind, why, ran)
         elif kind and kind != FAILS:
             yield _alarm(inquiry, BASELINE, kind, why, last)
-        elif inquiry.task.model.limits and trial.status in _PASSED and not trial.accuracy:
+        elif inquiry.task.model.limits and trial.status in RAN and not trial.accuracy:
             unknown = f"The accuracy of {inquiry.task.title} could not be measured for its limit."
             yield inquiry.alarm(BASELINE, None, unknown, kind=MISSED_LIMIT, confirmed=False)
     if tonight.champion and tonight.champion_flags and (why := _miss(tonight.champion.accuracy)):
@@ -47,7 +46,7 @@ def own_faults(inquiry: Inquiry, earlier: Sequence[Night]) -> Iterator[Alarm]:
 def old_champion_fault(inquiry: Inquiry, then: Night) -> Alarm | None:
     """What is wrong tonight with the champion of an earlier night."""
     flags, tonight = then.champion_flags, inquiry.tonight
-    if flags == tonight.champion_flags or not any(t.status in _PASSED for t in tonight.trials):
+    if flags == tonight.champion_flags or not any(t.status in RAN for t in tonight.trials):
         return None
     trial = _trial_of(inquiry, flags)
     kind, why = _fault(trial) if trial else (None, "")

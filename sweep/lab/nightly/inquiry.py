@@ -81,8 +81,7 @@ class Inquiry:
         paths = find_model(self.workspace, night.cell) or {}
         if paths.keys() != ({each.name for each in self.tonight.cell.components} or {""}):
             return None
-        given = replace(self.task.model, source=self.task.source, sources={})
-        return replace(given, copies=paths) if given.pipeline else replace(given, copy=paths[""])
+        return replace(self.task.model, source=self.task.source, sources={}, copies=paths)
 
     def time(self, model: ModelEntry, baseline: Flags, rivals: Sequence[Rival] = ()) -> Trials:
         return self._run(model, baseline, hypotheses={}, aim=Aim.COMPARE, rivals=tuple(rivals))

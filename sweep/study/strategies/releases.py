@@ -33,13 +33,9 @@ class Kind(Word):
     SLOWER = "slower"
 
 
-def on_cpu(placement: Placement) -> int:
-    return sum(placement.fallback_ops.values())
-
-
 def falls_back(one: Placement, other: Placement) -> bool:
     """Whether it has more nodes on the CPU than the other, or more partitions."""
-    return on_cpu(one) > on_cpu(other) or one.partitions > other.partitions
+    return one.fallback_nodes > other.fallback_nodes or one.partitions > other.partitions
 
 
 @dataclass(frozen=True)

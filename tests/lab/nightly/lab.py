@@ -94,7 +94,7 @@ class Lab:
         if task.aim is Aim.CHECK:
             trials.append(self._trial(cell, plan, "champion", task.hypotheses["champion"], ms))
         for rival in task.rivals:
-            ratio = self._ms(_plan(rival.model.copy), rival.flags) / ms
+            ratio = self._ms(_plan(rival.model.copies[""]), rival.flags) / ms
             verdict = "slower" if ratio > 1 + THRESHOLD else "same"
             trials.append(sample.timed(cell, rival.name, rival.flags, ratio, ms, verdict=verdict))
         return CellResult(cell=cell, trials=self._as_run(trials, plan))
@@ -111,7 +111,7 @@ class Lab:
         ]
 
     def _read(self, task):
-        copy = snapshot(task.model.copy or fetch(task.source).path)
+        copy = snapshot(task.model.copies.get("") or fetch(task.source).path)
         fields = {"source": task.source, "content": copy.content, "device": self.device}
         return sample.cell(task.model.name, **fields), _plan(copy.path)
 

@@ -18,12 +18,11 @@ VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
 
-# A hybrid, whose risky flag is skipped, and a transformer, where lower precision wins. In a
+# A hybrid, whose risky flag is skipped, and which has gained from exact changes. In a
 # workspace of its own, so that what it learns stays out of the checkout's knowledge.
-# Seeded weights meet no limit, so it shows that speed and recommends the model as it is.
 DEMO = (
-    "tune zoo:mobilevit-demo zoo:all-MiniLM-L6-v2 --accuracy cosine=0.99 --budget 2m "
-    "--hypothesis h_highdimRTR --hypothesis h_int8_dynamic"
+    "tune zoo:mobilevit-demo "
+    "--hypothesis h_highdimRTR --hypothesis h_self_attention_fusion --hypothesis h_one_thread"
 )
 
 

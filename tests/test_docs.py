@@ -1,6 +1,7 @@
 """The manual's `sh`, `python` and `toml` blocks work, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -87,6 +88,16 @@ def test_the_walkthrough_works_as_written(tiny_hub_model, cli, monkeypatch, tmp_
     assert "The limit is cosine=0.99" in " ".join(said.split())
     assert "h_no_opt is skipped" in said
     assert "h_one_thread is skipped" in said
+
+
+def test_the_demo_shows_a_confirmed_win_and_the_pruned_flag(cli, monkeypatch, tmp_path):
+    machine = Snapdragon(monkeypatch, tmp_path, target="cpu")
+    machine.adapters, machine.latency_ms = [], lambda job: 1.0 if job["threads"] == 1 else 2.0
+    status, out, _ = cli(*runpy.run_path(ROOT / "scripts" / "dev.py")["DEMO"].split())
+    said = " ".join(out.split())
+    assert (status, "budget" in said) == (0, False)
+    assert "Skipped h_highdimRTR" in said
+    assert re.search(r"use the flags of this folder .* as fast as the original \(95%", said)
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):

@@ -211,15 +211,17 @@ def _facts(trial: Trial, baseline: Trial) -> Iterator[str]:
 
 
 def _champion(view: CellResult, champion: Champion) -> str:
+    is_rivalled = champion is view.champions[0] and len(view.champions) > 1
+    best = "Best at the baseline's accuracy" if is_rivalled else "Best"
     if not champion.flags:
-        return "Best: the baseline."
+        return f"{best}: the baseline."
     ratio, ends = champion.ratio, champion.ratio_ci
     gain = f", {change(ratio)} ({_interval(ends)})" if ratio and ends else ""
     if champion.exact or champion is view.champions[0]:
-        return f"Best: {short_flags(champion.flags)}{gain}."
+        return f"{best}: {short_flags(champion.flags)}{gain}."
     loss = champion.precision_loss
     cost = "outputs not checked" if loss is None else f"relative error {loss:.2g}"
-    return f"Best if inexact ({cost}): {short_flags(champion.flags)}{gain}."
+    return f"Best with a loss ({cost}): {short_flags(champion.flags)}{gain}."
 
 
 def _overview(view: CellResult) -> Row | None:

@@ -33,7 +33,7 @@ def frontier_table(view: CellResult) -> Table:
             **_speed(view, t),
             **metrics | accuracy_columns(t.accuracy),
             "Size": _size(t.size_mb),
-            "Flags": flags_text(t.flags),
+            "Flags": flags_text(view.fewest_flags(t)),
         }
         for t in view.frontier
     ]

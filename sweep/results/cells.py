@@ -91,6 +91,12 @@ class CellResult(Record):
         """As its trial has them. The champion's own spell out the recipe's defaults."""
         return next((t.flags for t in self.trials if t.hypothesis == best.hypothesis), best.flags)
 
+    def fewest_flags(self, trial: Trial) -> tuple[str, ...]:
+        """Without those that turned out to change nothing, as its champion has them."""
+        twins = (t for t in self.trials if t.same_as == trial.hypothesis)
+        shorter = (t.flags for t in twins if set(t.flags) < set(trial.flags))
+        return min(shorter, key=len, default=trial.flags)
+
     def trial_of(self, flags: Iterable[str]) -> Trial | None:
         """The trial that tried these flags; for a no-op, the trial that it equals."""
         wanted = set(flags)

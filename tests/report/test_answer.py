@@ -103,6 +103,15 @@ def test_a_raced_trial_is_shown_by_its_flags_and_as_rough(tmp_path):
     assert "precision=w4 about 4.00x as fast only raced cosine 0.9600 misses the limit" in text
 
 
+def test_the_frontier_leaves_out_a_flag_that_changed_nothing(tmp_path, capsys):
+    results = search()
+    place, (first, winner, *rest) = results.cells[0], results.trials
+    twin = trial(place, "h_9", INT8, status="no_op", same_as="h_1")
+    trials = first, winner.replace(flags=("no_gelu_fusion", *INT8)), *rest, twin
+    print_results(results.replace(trials=trials), tmp_path)
+    assert "no_gelu_fusion" not in capsys.readouterr().out
+
+
 def test_a_model_is_shown_across_its_targets():
     results, gpu = search(), cell(target="dml_gpu")
     both = results.replace(trials=(*results.trials, timed(gpu, "baseline", (), 1.0, ms=3)))

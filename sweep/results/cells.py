@@ -76,7 +76,8 @@ class CellResult(Record):
 
     @property
     def frontier(self) -> list[Trial]:
-        return [trial for name in self.cell.frontier if (trial := self.named(name))]
+        named = {trial.hypothesis: trial for trial in self.trials}
+        return [named[name] for name in self.cell.frontier if name in named]
 
     @property
     def baseline_fault(self) -> Trial | None:

@@ -36,9 +36,8 @@ def worsening(before: Trial, after: Trial) -> Worsening | None:
         )
         return Worsening(Kind.FALLBACK, "falls back more", figures)
     # Nodes that come over from the CPU bring their cycles with them.
-    if not (before.cycles and after.cycles) or (
-        old and new and new.fallback_nodes < old.fallback_nodes
-    ):
+    has_taken_more = old and new and new.fallback_nodes < old.fallback_nodes
+    if has_taken_more or not (before.cycles and after.cycles):
         return None
     if (ratio := after.cycles / before.cycles) <= MORE_CYCLES:
         return None

@@ -17,7 +17,7 @@ from sweep.report.html import REPORT_FILE, REPORT_OPENING
 from sweep.report.markdown import summary
 from sweep.results import store
 from sweep.results.champions import CHAMPIONS_FOLDER, MODEL_FOLDER, folder_of, is_unchanged
-from sweep.results.records import Champion, Results
+from sweep.results.records import Champion, Results, Shortlisted
 from sweep.results.store import LOGS_FOLDER, SAMPLES_FOLDER, read_results, run_folders
 from sweep.workspace import Workspace
 
@@ -61,13 +61,11 @@ def _models(
     standards: Collection[tuple[str, str, str]],
     in_use: Collection[Path],
 ) -> Iterator[Path]:
-    listed = (
-        Champion(model=cell.model, target=cell.target, path=each.path)
-        for cell in results.cells
-        for each in cell.shortlist
-    )
-    for best in {each.path: each for each in (*results.champions, *listed)}.values():
-        if best.path and (results.run.id, best.model, best.target) not in standards:
+    built: list[tuple[tuple[str, str], Champion | Shortlisted]]
+    built = [(best.key, best) for best in results.champions]
+    built += [(cell.key, each) for cell in results.cells for each in cell.shortlist]
+    for key, best in {each.path: (key, each) for key, each in built}.values():
+        if best.path and (results.run.id, *key) not in standards:
             with suppress(SweepError, OSError, ValueError):  # Gone already, or no longer ours.
                 home, model = folder_of(best, folder), folder / best.path
                 within = [file for file in model.rglob("*") if file.is_file()]  # Of a workload.

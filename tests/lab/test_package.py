@@ -81,7 +81,8 @@ def test_the_sizes_share_their_weights_in_the_folder_and_in_one_binary(model, cl
     first, second = states(folder, TWO_STARTS)
     assert WEIGHTS < binary_bytes < 1.3 * WEIGHTS
     # The emulator loads no shared weights, so each size gets a context, and it tries only once.
-    assert (first[0], "refused.txt" in first[1], first) == ([0, 0], True, second)
+    left = ["1_qnn.bin"] * (os.name == "nt") + ["refused.txt"]  # A crash deletes nothing.
+    assert (first[0], sorted(first[1]), first) == ([0, 0], left, second)
 
 
 def test_one_binary_is_loaded_for_all_sizes_and_compiled_again_if_it_is_refused(tmp_path):
@@ -96,13 +97,14 @@ def test_one_binary_is_loaded_for_all_sizes_and_compiled_again_if_it_is_refused(
 
     states(folder, "run.delete_contexts()" + CRASHING, check=False)
     first, second = states(folder, TWO_STARTS)
-    assert (first[0], "refused.txt" in first[1], first) == ([0, 0], True, second)
+    assert (first[0], sorted(first[1]), first) == ([0, 0], ["1_qnn.bin", "refused.txt"], second)
 
 
 def test_a_search_rounds_the_weights_alike_and_a_lost_size_leaves_no_stale_folder(model, tmp_path):
     options = {"targets": "qnn_npu", "hypotheses": "h_w8a16", "dims": {"n": [2, 4]}}
     results = sweep.tune(model, **options, workspace=tmp_path)
-    tried = {trial.flags for trial in results.trials if trial.status == "estimated" and trial.flags}
+    ran = (t for t in results.trials if (t.cycles if rig.ESTIMATES else t.status == "estimated"))
+    tried = {trial.flags for trial in ran if trial.flags}
     assert tried == {("precision=w8a16", "quant.error_feedback=0")}
     run_folder = tmp_path / "results" / results.run.id
     (package,) = {cell.package for cell in results.cells}
